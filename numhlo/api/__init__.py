@@ -1,0 +1,1 @@
+"""The public functions: call, guards, program, write back."""

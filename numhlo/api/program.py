@@ -1,0 +1,219 @@
+"""A traced call as a program: its graph, its executable, and the one flat Python function that launches it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numhlo import passes
+from numhlo.api import results
+from numhlo.api.convention import Convention, Input
+from numhlo.api.donation import shared_buffer
+from numhlo.api.tracing import StorageInput, Traced
+from numhlo.api.views import SharedMemory, separate
+from numhlo.errors import NumhloError
+from numhlo.ir import Region, verify
+from numhlo.runtime.devices import Default, Device, resolve_device
+from numhlo.staging.outside import ArrayInput, Span
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.cells import Cell
+from numhlo.tracer.guards import Guards
+from numhlo.tracer.state import ErrorSite, Marker
+
+MISS = Marker("MISS")  # the guards do not hold for this call
+Launcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    donate: tuple[int | str, ...] = ()
+    device: Device | str | None = None
+    precision: str = "highest"
+    checks: bool = True
+    fast_math: bool = False
+
+
+class ProgramError(Exception):
+    """Carries the exception that a program reported out through our own frames."""
+
+    def __init__(self, site: ErrorSite, detail: int, args: tuple[Any, ...] | None, has_effects: bool) -> None:
+        self.site, self.has_effects = site, has_effects
+        args = site.args if site.args is not None else args or ()
+        self.exception = site.type(args[0].format(detail)) if site.formatted else site.type(*args)
+
+
+def make_launcher(guards: Guards, body: Sequence[str]) -> Launcher:
+    """`launch(function, args, kwargs)`: the guards, then `body`."""
+    checks = [f"{name} = {code}" if name else f"if not ({code}): return MISS" for name, code in guards.lines]
+    lines = ["try:", *(f"    {line}" for line in checks), "except Exception:", "    return MISS", *body]
+    namespace = {**guards.constants, "MISS": MISS}
+    exec(compile("\n    ".join(["def launch(function, args, kwargs):", *lines]), "<numhlo launch>", "exec"), namespace)
+    return namespace.pop("launch")
+
+
+class Program:
+    """`donated` holds the labels of the arguments whose `Array`s are given up."""
+
+    def __init__(self, traced: Traced, name: str, options: Options, donated: Sequence[str] = ()) -> None:
+        self.name, self.options = name, options
+        self.staging = staging = traced.staging
+        self.guards, cells = staging.guards, staging.outside.cells
+        stored = [cell for cell in cells if isinstance(cell.origin, StorageInput)]
+        self.device = self._choose_device([cell.origin for cell in stored])
+        self._released = [cell for cell in stored if self._is_donated(cell, donated)]
+        with staging:
+            self._finish(traced.result, self.device if stored else None)
+        self._guard_aliasing(stored)
+        verify(staging.graph)
+        self.graph: Region = passes.simplify(staging.graph)
+
+    def _choose_device(self, storages: list[StorageInput]) -> Device:
+        found = {storage.device for storage in storages}
+        if self.options.device is not None or not found:
+            found.add(resolve_device(self.options.device))
+        if self.options.device is None and not storages:
+            self.guards.require(f"{self.guards.constant(Default)}.device is {self.guards.constant(Default.device)}")
+        if len(found) > 1:
+            raise NumhloError(
+                f"`{self.name}` is asked to run on {sorted(map(str, found))} at once; move its arrays with `to_device`."
+            )
+        return found.pop()
+
+    def _is_donated(self, cell: Cell, donated: Sequence[str]) -> bool:
+        outside = self.staging.outside
+        labels = [label for array in cell.origin.arrays for label in outside.paths[id(array)]]
+        within = [
+            label
+            for label in labels
+            if any(label == root or label.startswith((f"{root}.", f"{root}[")) for root in donated)
+        ]
+        if within and len(within) < len(labels):
+            other = next(label for label in labels if label not in within)
+            raise shared_buffer(within[0], other)
+        return bool(within)
+
+    def _finish(self, result: Any, device: Device | None) -> None:
+        staging, outside = self.staging, self.staging.outside
+        spans = [(cell.origin, cell.initial.size) for cell in outside.cells if isinstance(cell.origin, Span)]
+        for span, size in spans:
+            members = ", ".join(member.name for member in span.members)
+            span.name = self.guards.bind(f"{self.guards.constant(SharedMemory)}([{members}], {size})")
+            self.guards.require(f"{span.name}.fits")
+        after = results.Builder(staging, device, self._released)
+        error_args = results.final_value(staging.error_args)
+        after.survey([result, error_args, *outside.mutables, *(slot.value for slot in outside.closure_cells.values())])
+        journal = after.journal()
+        self.may_fail = staging.may_have_failed()
+        self._ending = [f"return {after.code(result)}"]
+        self._error_code = after.output(staging.error.value, results.NUMBER)
+        self._error_detail = after.output(staging.error_detail.value, results.NUMBER)
+        self._error_args = after.code(error_args if self.may_fail else None)
+        self._building = [*after.lines, *journal]
+        self.outputs = after.outputs
+        staging.graph.results = [output.value for output in after.outputs]
+        sources = {cell.initial: self._input_of(cell) for cell in outside.cells}
+        sources |= {param: Input(self.guards.name(host)) for param, host in self.guards.scalar_inputs.items()}
+        for span, _ in spans:
+            sources |= {
+                member.offset: Input(f"{span.name}.offsets[{index}]") for index, member in enumerate(span.members)
+            }
+        self.inputs = [sources[param] for param in staging.graph.params]
+
+    def _input_of(self, cell: Cell) -> Input:
+        origin, guards = cell.origin, self.guards
+        if isinstance(origin, StorageInput):
+            source = Input(
+                guards.bind(f"{origin.name}.buffer"), on_device=True, write_back=f"{origin.name}.buffer = {{}}"
+            )
+            # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
+            source.donated = cell in self._released and not self.may_fail
+        elif isinstance(origin, ArrayInput):
+            contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
+            source = Input(origin.name, contiguous=contiguous, write_back=f"{origin.name}[...] = {{}}")
+        else:
+            source = Input(f"{origin.name}.gather()", write_back=f"{origin.name}.scatter({{}})")
+        if cell.was_written() and not source.donated:
+            source.result = len(self.staging.graph.results)
+            self.staging.graph.results.append(cell.slot.value)
+        return source
+
+    def _guard_aliasing(self, stored: list[Cell]) -> None:
+        """What is written must stay apart from the other inputs, as it was while tracing."""
+        guards, outside = self.guards, self.staging.outside
+
+        def distinct(names: Sequence[str], wrap: str = "id({})") -> None:
+            if len(names) > 1:
+                guards.require(f"len({{{', '.join(map(wrap.format, names))}}}) == {len(names)}")
+
+        if self._released or any(cell.was_written() for cell in stored):
+            distinct([cell.origin.name for cell in stored], "{}")
+        for cls in {each.stands_for for each in outside.mutables if results.is_written(each)}:
+            distinct([each.name for each in outside.mutables if each.stands_for is cls and each.name])
+        if any(slot.value is not results.UNREAD for slot in outside.closure_cells.values()):
+            distinct(list(outside.closure_cells))
+        for record in outside.arrays:
+            if record.array.cell.write_attempted:
+                guards.require(f"{record.name}.flags.writeable is {record.example.flags.writeable}")
+            if record.array.cell.was_written() and not record.example.flags.forc:
+                guards.require(
+                    f"{guards.constant(layouts.overlaps_itself)}({record.name}) is {layouts.overlaps_itself(record.example)}"
+                )
+        self._guard_overlap(outside.arrays)
+
+    def _guard_overlap(self, records: list[ArrayInput]) -> None:
+        guards = self.guards
+        written = [record for record in records if record.array.cell.was_written()]
+        if not written or len(records) < 2:
+            return
+        if any(record.offset is not None for record in records):
+            for a, b in itertools.product(written, records):
+                if a.array.cell is not b.array.cell:
+                    guards.require(f"{guards.constant(separate)}([{a.name}], [{b.name}])")
+            return
+        names = [record.name for record in records]
+        groups = [
+            ", ".join(record.name for record in records if record.array.cell.was_written() is side)
+            for side in (True, False)
+        ]
+        own_memory = " and ".join(f"{name}.base is None" for name in names)
+        apart = f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}"
+        guards.require(f"({own_memory} and {apart}) or {guards.constant(separate)}([{groups[0]}], [{groups[1]}])")
+
+    @functools.cached_property
+    def _convention(self) -> Convention:
+        return Convention(self.graph, self.inputs, self.outputs, self.device, self.guards)
+
+    @functools.cached_property
+    def executable(self) -> Any:
+        from numhlo.lowering import Target, lower
+        from numhlo.runtime.executables import Executable
+
+        convention, options = self._convention, self.options
+        graph = passes.tune(convention.graph, self.device.platform)
+        module = lower(
+            graph, Target(self.device.platform, options.precision), self.name, convention.aliases, convention.donors
+        )
+        return Executable(module, [result.type for result in graph.results], self.device, options.fast_math)
+
+    def stablehlo(self) -> str:
+        from numhlo.lowering import Target, lower, module_text
+
+        return module_text(lower(self.graph, Target(None, self.options.precision), self.name))
+
+    def launcher(self) -> Launcher:
+        convention, constant = self._convention, self.guards.constant
+        body = [*convention.before, f"out = {constant(self.executable.run)}([{', '.join(convention.arguments)}])"]
+        body += [*convention.rebind, *convention.after]
+        code, sites = self._error_code, self.staging.sites
+        failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
+        beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
+        if beyond and not convention.rebind and not any(node.effectful for node in self.graph.nodes):
+            body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, has_effects=False)")
+        body += [*convention.write_back, *self._building]
+        if self.may_fail:
+            body.append(f"if {code}: raise {failure}, {self._error_args}, has_effects=True)")
+        return make_launcher(self.guards, [*body, *self._ending])

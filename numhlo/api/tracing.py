@@ -1,0 +1,193 @@
+"""Traces one call: imports its arguments, runs the interpreter, and retries when it has learnt something."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from numhlo.api.array import Array, Storage
+from numhlo.api.views import overlap
+from numhlo.errors import Location, NumhloError, TraceError
+from numhlo.ir import Value
+from numhlo.runtime.devices import Device
+from numhlo.staging import calls
+from numhlo.staging.branches import record_error
+from numhlo.staging.context import Staging
+from numhlo.staging.objects import Raised
+from numhlo.staging.outside import Outside, Span
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.cells import Cell
+from numhlo.tracer.guards import Host
+from numhlo.tracer.state import DEAD, OUTSIDE, Experience, refusal
+from numhlo.tracer.values import TracedArray, TracedScalar
+
+RECURSION_LIMIT = 6000  # the interpreter uses several Python frames for each level of the user's nesting
+
+
+@dataclass
+class StorageInput:
+    """The buffer of an `Array`, and of its views, as an input."""
+
+    name: str
+    example: Storage
+    array_name: str
+    device: Device
+    arrays: list[Array] = field(default_factory=list)
+
+
+def _import_array(outside: Outside, name: str, example: Array) -> Any:
+    guards, form, label = outside.guards, example._form, outside.guards.labels[name]
+    example._storage.live_buffer(f"`{label}`")
+    guards.require(f"{name}._form is {guards.constant(form)} or {name}._form == {guards.constant(form)}")
+    storage = guards.bind(f"{name}._storage", label)
+    origin = StorageInput(storage, example._storage, name, form.device)
+    cell: Cell = outside.once(storage, example._storage, lambda: outside.new_cell(form.stored, label, origin))
+    guards.bind(f"{cell.origin.name}.buffer")
+    cell.origin.arrays.append(example)
+    if form.is_scalar:
+        return TracedScalar(cell.initial)
+
+    def start(index: int, axis: int) -> Value:
+        return guards.input(
+            Host(f"{name}._starts[{index}][{axis}]", (), example._starts[index][axis], f"start of {label}")
+        )
+
+    path = tuple(
+        dataclasses.replace(window, starts=tuple(start(index, axis) for axis in range(len(window.source))))
+        for index, window in enumerate(form.path)
+    )
+    array = TracedArray(cell, path, form.layout, writeable=form.writeable)
+    array.born = OUTSIDE
+    return array
+
+
+Outside.importers[Array] = _import_array
+
+
+@dataclass
+class Traced:
+    """A finished trace, or the guards under which it was refused."""
+
+    staging: Staging
+    result: Any = DEAD
+    refusal: TraceError | None = None
+
+
+def floating_errors_raise() -> bool:
+    return not set(np.geterr().values()) <= {"ignore", "warn"}
+
+
+_error_state = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+
+
+def argument_labels(function: Any, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()  # type: ignore[assignment]
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return [names[index] if index < len(names) else f"args[{index}]" for index in range(count)]
+
+
+def trace_call(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], experience: Experience, checks: bool
+) -> Traced:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+    spans: list[Span] = []
+    guard_branches = False
+    while True:
+        traced = Traced(Staging(experience, checks, spans, guard_branches))
+        with traced.staging:
+            try:
+                traced.result = _run(traced.staging, function, args, kwargs)
+                if not (groups := _written_overlaps(traced.staging)):
+                    return traced
+                spans = [Span(group) for group in groups]
+                continue
+            except TraceError as error:
+                traced.refusal = error
+            except NumhloError:
+                raise
+            except Exception as error:
+                traced.refusal = _internal_refusal(error)
+        traced.refusal.stack = traced.refusal.stack or _definition_of(function)
+        if guard_branches or not traced.staging.met_input_branch:
+            return traced
+        guard_branches, spans = True, []
+
+
+def _internal_refusal(error: Exception) -> TraceError:
+    if isinstance(error, RecursionError):
+        made = refusal("Branches, loops and calls nest too deeply here.")
+    else:
+        made = refusal(f"This line could not be traced ({type(error).__name__}: {error}).")
+    made.internal = error
+    return made
+
+
+def _definition_of(function: Any) -> tuple[Location, ...]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+
+
+def _run(staging: Staging, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    guards, outside = staging.guards, staging.outside
+    guards.require(f"len(args) == {len(args)}")
+    guards.require(f"list(kwargs) == {guards.constant(list(kwargs))}" if kwargs else "not kwargs")
+    raises = floating_errors_raise()
+    condition = f"{guards.constant(floating_errors_raise)}() is {raises}"
+    if _error_state is not None:  # the same object means the same settings, and is much quicker to check
+        condition = f"{guards.constant(_error_state.get)}() is {guards.constant(_error_state.get())} or {condition}"
+    guards.require(condition)
+    if raises:
+        raise TraceError("Compiled code raises no floating-point errors, but `np.errstate` asks for them.")
+    labels = argument_labels(function, len(args))
+    values = [outside.read(f"args[{index}]", value, labels[index]) for index, value in enumerate(args)]
+    keywords = {name: outside.read(f"kwargs[{guards.constant(name)}]", value, name) for name, value in kwargs.items()}
+    try:
+        return calls.call(
+            outside.read("function", function, getattr(function, "__name__", "self")), *values, **keywords
+        )
+    except Raised as raised:
+        record_error(raised)
+        return DEAD
+
+
+def _written_overlaps(staging: Staging) -> list[list[np.ndarray]]:
+    """If a written ndarray shares memory with an input in another cell: the groups that must share a cell."""
+    records = staging.outside.arrays
+    groups = {id(record): [record] for record in records}
+    grew = False
+    for record in records:
+        if not record.array.cell.was_written():
+            continue
+        if layouts.overlaps_itself(record.example) and record.example.flags.writeable:
+            raise refusal(f"`{staging.guards.labels[record.name]}` is written to, and its elements share memory.")
+        for other in records:
+            together = other.array.cell is record.array.cell
+            if groups[id(other)] is not groups[id(record)] and (together or overlap(record.example, other.example)):
+                grew |= not together
+                joined = groups[id(record)] + groups[id(other)]
+                groups.update({id(member): joined for member in joined})
+    found = [
+        [record.example for record in group] for group in {id(g): g for g in groups.values()}.values() if len(group) > 1
+    ]
+    for group in found:
+        first, size = group[0], group[0].itemsize
+        aligned = all(
+            (x.ctypes.data - first.ctypes.data) % size == 0 and not any(s % size for s in x.strides) for x in group
+        )
+        if not aligned or any(x.dtype != first.dtype for x in group):
+            staging.guards.require(f"not {staging.guards.constant(_all_apart)}({', '.join(r.name for r in records)})")
+            raise refusal("Arguments of different dtypes share memory, and one of them is written to.", "Pass a copy.")
+    return found if grew else []
+
+
+def _all_apart(*arrays: np.ndarray) -> bool:
+    return not any(overlap(a, b) for index, a in enumerate(arrays) for b in arrays[:index])

@@ -1,0 +1,88 @@
+"""Real NumPy views for traced ones, and the memory that several ndarrays share."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from numhlo.runtime.memory import Memory, Result, address
+from numhlo.tracer.windows import Path, Window
+
+_OVERLAP_EFFORT = 10_000
+
+
+def view_of(array: np.ndarray, path: Sequence[Window], writeable: bool = True) -> np.ndarray:
+    for window in path:
+        source = array.reshape(window.source)
+        strides = [sum(a * b for a, b in zip(step, source.strides, strict=True)) for step in window.steps]
+        corner = source[(*(slice(start, None) for start in window.starts), ...)]
+        array = as_strided(corner.view(f"V{array.itemsize}"), window.shape, strides).view(array.dtype)
+    if not writeable and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def placed(path: Path, starts: Sequence[Any], shape: Sequence[int]) -> Path:
+    """`path` with its run-time starts and lengths filled in."""
+    windows = [dataclasses.replace(window, starts=tuple(at)) for window, at in zip(path, starts, strict=True)]
+    return (*windows[:-1], dataclasses.replace(windows[-1], shape=tuple(shape)))
+
+
+def overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _owner(array: np.ndarray) -> int:
+    """An identity for the allocation behind `array`, or zero if nothing is known of it."""
+    base: Any = array
+    while isinstance(base, np.ndarray) and base.base is not None:
+        base = base.base
+    return id(base) if isinstance(base, (np.ndarray, Result)) else 0
+
+
+def separate(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
+    """Whether no written array overlaps any other array of either list."""
+    owners = {_owner(array) for array in (*written, *others)}
+    if len(owners) == len(written) + len(others) and 0 not in owners:
+        return True
+    pairs = itertools.chain(itertools.combinations(written, 2), itertools.product(written, others))
+    return not any(overlap(a, b) for a, b in pairs)
+
+
+class SharedMemory:
+    """Overlapping ndarrays of one dtype, as views of one vector of at most `size` elements."""
+
+    def __init__(self, members: Sequence[np.ndarray], size: int) -> None:
+        self.members, self.size, self.dtype = members, size, members[0].dtype
+        self.start = min(byte_bounds(member)[0] for member in members)
+        self.used = (max(byte_bounds(member)[1] for member in members) - self.start) // self.dtype.itemsize
+        places = [divmod(address(member) - self.start, self.dtype.itemsize) for member in members]
+        self.offsets = [offset for offset, _ in places]
+        self.fits = self.used <= size and not any(rest for _, rest in places)
+
+    def _part(self, vector: np.ndarray, index: int) -> np.ndarray:
+        member = self.members[index]
+        return np.ndarray(member.shape, self.dtype, vector, self.offsets[index] * self.dtype.itemsize, member.strides)
+
+    def gather(self) -> np.ndarray:
+        vector = np.zeros(self.size, self.dtype)
+        for index, member in enumerate(self.members):
+            self._part(vector, index)[...] = member
+        return vector
+
+    def scatter(self, vector: np.ndarray) -> None:
+        for index, member in enumerate(self.members):
+            if member.flags.writeable:
+                member[...] = self._part(vector, index)
+
+    def in_place(self) -> np.ndarray:
+        """The vector on the members' own memory, to take views of. Only the members' elements may be touched."""
+        return Memory(self.members, self.start, (self.size,), self.dtype).array(self.dtype)

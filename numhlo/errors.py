@@ -1,0 +1,62 @@
+"""The exceptions and warnings that numhlo raises, and the source locations they point at."""
+
+import linecache
+from types import TracebackType
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def excerpt(self) -> str:
+        heading = f'  File "{self.file}", line {self.line}, in {self.function}'
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{heading}\n    {text}" if text else heading
+
+    def traceback(self) -> TracebackType | None:
+        """A one-frame traceback that shows this line, for errors that a compiled program reports."""
+        code = compile("raise Exception", self.file, "exec")
+        # One entry of CPython's location table: eight code units on the first line, with no columns.
+        code = code.replace(co_name=self.function, co_firstlineno=max(self.line, 1), co_linetable=b"\xef\x00")
+        try:
+            exec(code, {})
+        except Exception as error:
+            return error.__traceback__ and error.__traceback__.tb_next
+        return None
+
+
+UNKNOWN_LOCATION = Location("<unknown>", 0, "<unknown>")
+
+
+class NumhloError(Exception):
+    """Base of numhlo's errors. It derives from `Exception` alone, so `except ValueError` never hides one."""
+
+
+class TraceError(NumhloError):
+    """Some code cannot be compiled. Nothing has run or changed when this is raised."""
+
+    def __init__(self, cause: str, remedy: str = "", stack: tuple[Location, ...] = ()) -> None:
+        super().__init__(cause, remedy, stack)
+        self.cause = cause
+        self.remedy = remedy or "Move this part out of the compiled function, or write it with supported operations."
+        self.stack = stack
+        self.internal: BaseException | None = None  # our own exception behind it, for those who debug numhlo
+
+    def __str__(self) -> str:
+        lines = [self.cause, *(location.excerpt() for location in self.stack[-4:]), self.remedy]
+        return "\n".join(lines)
+
+
+class DonatedArrayError(NumhloError):
+    """An `Array` was used after `donate=` gave its buffer away, or could not be donated."""
+
+
+class FallbackWarning(UserWarning):
+    """Part of a compiled function runs in plain Python."""

@@ -1,0 +1,85 @@
+"""Elementwise functions that are not ufuncs."""
+
+from typing import Any
+
+import numpy as np
+
+from numhlo.functions.arithmetic import rint
+from numhlo.functions.ufuncs import deliver
+from numhlo.ir import Value, dtypes, ops
+from numhlo.tracer.broadcasting import map_elements
+from numhlo.tracer.cells import DetachedCell
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, result_type, weak_type
+
+_ABSENT: Any = object()
+
+
+@implements(np.where, padded=True)
+def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
+    if x is _ABSENT and y is _ABSENT:
+        return apply(np.nonzero, condition)
+    if y is _ABSENT:
+        raise ValueError("either both or neither of x and y should be given")
+    dtype = result_type(x, y)
+    return map_elements(ops.select, [condition, x, y], [dtypes.BOOL, dtype, dtype])[0]
+
+
+@implements(np.clip, np.ndarray.clip, padded=True)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    result = as_array(a)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    dtype = result_type(result, *(limit for limit in (low, high) if limit is not None))
+    if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast ufunc 'clip' output from {dtype!r} to {out.dtype!r}")
+    if result.dtype.kind in "iu":  # a Python int beyond the dtype's range does not bind
+        smallest, largest = dtypes.integer_range(result.dtype)
+        low = apply(_max, low, smallest) if weak_type(low) is int else low
+        high = apply(_min, high, _min(largest, 2**63 - 1)) if weak_type(high) is int else high
+    result = np.copy(as_array(result, dtype))  # type: ignore[assignment]
+    for limit, bind in ((low, np.maximum), (high, np.minimum)):
+        result = result if limit is None else bind(result, limit)
+    return deliver(as_array(result), out)
+
+
+_min, _max = min, max
+
+
+@implements(np.round, np.around, np.ndarray.round, padded=True)
+def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    x, decimals = as_array(a), concrete(decimals, "The number of decimals")
+    dtype = np.round(np.zeros(1, x.dtype), decimals).dtype
+    scale = 10.0 ** abs(decimals)
+
+    def rule(value: Value) -> Value:
+        if dtype.kind == "c":
+            return ops.complex_(rule(ops.real(value)), rule(ops.imag(value)))
+        if dtype.kind in "iu":
+            return value if decimals >= 0 else ops.convert(rint(ops.convert(value, np.float64) / scale) * scale, dtype)
+        return rint(value * scale) / scale if decimals >= 0 else rint(value / scale) * scale
+
+    return deliver(map_elements(rule, [x], [dtype])[0], out)
+
+
+def _part(x: Any, take: Any) -> Any:
+    x = as_operand(x)
+    if isinstance(x, TracedScalar):
+        python = x.python and {bool: int, complex: float}.get(x.python, x.python)
+        value = take(x.value)
+        return TracedScalar(ops.convert(value, np.int64) if python is int else value, python)
+    if x.dtype.kind == "c":
+        return TracedArray(DetachedCell(take(x.padded), x.cell, "a part of a complex array"), (), None, x.lengths)
+    if take is ops.real:
+        return x
+    zeros = np.zeros_like(x)
+    zeros.writeable = False  # type: ignore[attr-defined]
+    return zeros
+
+
+implements(np.real, np.ndarray.real, padded=True)(lambda val: _part(val, ops.real))
+implements(np.imag, np.ndarray.imag, padded=True)(lambda val: _part(val, ops.imag))
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate, padded=True)
+def conjugate(x: Any) -> Any:
+    return np.conjugate(x) if x.dtype.kind == "c" else x

@@ -1,0 +1,83 @@
+"""Python's operators: ufuncs on arrays and NumPy scalars, Python's own arithmetic on its numbers."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo.functions.python_numbers import python_operator, python_type
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+
+UFUNCS: dict[Callable[..., Any], np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    operator.abs: np.absolute,
+}
+IN_PLACE = {
+    getattr(operator, name): function
+    for function in UFUNCS
+    if hasattr(operator, name := f"i{function.__name__.rstrip('_')}")
+}
+
+
+def _operate(function: Callable[..., Any], *operands: Any) -> Any:
+    if all(map(python_type, operands)):
+        return python_operator(function, *operands) if function is not operator.matmul else function(1, 1)
+    if not all(isinstance(x, (Tracer, np.ndarray, list, tuple, range, *NUMBERS)) for x in operands):
+        if function in (operator.eq, operator.ne) and not any(isinstance(x, TracedArray) for x in operands):
+            python = any(map(python_type, operands))
+            return (bool if python else np.bool_)(function is operator.ne)  # a number never equals None or a string
+        return function(*concrete(operands))
+    if function is operator.pow and isinstance(operands[0], TracedArray) and type(operands[1]) is int:
+        dtype = (np.zeros(1, operands[0].dtype) ** min(operands[1], 3)).dtype  # a boolean's square is an int8
+        return apply(np.power, *operands, dtype=dtype)
+    if isinstance(operands[0], TracedScalar) and operands[0].python is complex and operands[-1].dtype == np.float64:
+        operands = (operands[0], apply(float, operands[1])) if isinstance(operands[1], TracedScalar) else operands
+        if all(map(python_type, operands)):  # np.float64 is a float, so complex answers first
+            return python_operator(function, *operands)
+    return apply(UFUNCS[function], *operands)
+
+
+def _register(function: Callable[..., Any], *aliases: Callable[..., Any]) -> None:
+    implements(function, *aliases, padded=True)(lambda *operands: _operate(function, *operands))
+
+
+def _register_in_place(in_place: Callable[..., Any], function: Callable[..., Any]) -> None:
+    @implements(in_place, padded=True)
+    def update(target: Any, other: Any) -> Any:
+        if isinstance(target, TracedArray):
+            return apply(UFUNCS[function], target, other, out=target)
+        return _operate(function, target, other)
+
+
+for _function in UFUNCS:
+    _register(_function, *{operator.abs: [abs], operator.pow: [pow]}.get(_function, []))  # type: ignore[call-overload]
+for _in_place, _function in IN_PLACE.items():
+    _register_in_place(_in_place, _function)
+
+
+@implements(divmod, padded=True)
+def _divmod(a: Any, b: Any) -> Any:
+    return _operate(operator.floordiv, a, b), _operate(operator.mod, a, b)

@@ -1,0 +1,280 @@
+"""Python's own arithmetic on traced numbers. An int is an int64 that is checked unless its range is proven."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo.functions import arithmetic
+from numhlo.ir import Value, ops
+from numhlo.ir.bounds import bounds, contains, exact_result
+from numhlo.ir.dtypes import BOOL, FLOAT64, INT64
+from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
+from numhlo.tracer.state import check, give_up_if, refusal
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
+
+_SMALLEST, _LARGEST = INT64_RANGE
+_WIDENING = (bool, int, float, complex)
+_PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
+
+
+def python_type(x: Any) -> type | None:
+    return x.python if isinstance(x, TracedScalar) else type(x) if type(x) in PYTHON_DTYPES else None
+
+
+def python_number(value: Value) -> TracedScalar:
+    return TracedScalar(value, _PYTHON_TYPES[value.dtype])
+
+
+def _overflow_if(overflowed: Value) -> None:
+    give_up_if(overflowed, OverflowError, "a Python int outgrew the 64 bits that compiled code gives it")
+
+
+def _python_message(function: Callable[..., Any], *args: Any) -> str:
+    """The wording of this version of Python for an error."""
+    try:
+        function(*args)
+    except (ArithmeticError, ValueError) as error:
+        return str(error)
+    return ""
+
+
+def _checked(name: str) -> Callable[[Value, Value], Value]:
+    def apply(a: Value, b: Value) -> Value:
+        result = getattr(ops, name)(a, b)
+        if a.dtype == INT64 and not contains(INT64_RANGE, exact_result(name, bounds(a), bounds(b))):
+            if name == "mul":
+                exact = ops.convert(a, FLOAT64) * ops.convert(b, FLOAT64)
+                _overflow_if(ops.abs_(exact - ops.convert(result, FLOAT64)) > 2.0**62)
+            elif name == "add":
+                _overflow_if(((a ^ result) & (b ^ result)) < 0)
+            else:
+                _overflow_if(((a ^ b) & (a ^ result)) < 0)
+        return result
+
+    return apply
+
+
+_add, _subtract, _multiply = map(_checked, ("add", "sub", "mul"))
+
+
+def _dividing(function: Callable[..., Any], rule: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def apply(a: Value, b: Value) -> Value:
+        kind = _PYTHON_TYPES[a.dtype]
+        check(ops.eq(b, 0), ZeroDivisionError, _python_message(function, kind(1), kind(0)))
+        return rule(a, b)
+
+    return apply
+
+
+def _true_divide(a: Value, b: Value) -> Value:
+    return ops.convert(a, FLOAT64) / ops.convert(b, FLOAT64) if a.dtype == INT64 else a / b
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if a.dtype == INT64:
+        _overflow_if(ops.eq(a, _SMALLEST) & ops.eq(b, -1))
+    return arithmetic.floor_divmod(a, b)[0]
+
+
+def _power(a: Value, b: Value) -> Value:
+    if a.dtype == INT64:
+        if bounds(b)[1] < 0:
+            return _power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
+        if b.known is not None:
+            return arithmetic.repeated_product(a, int(b.known), _multiply)
+        give_up_if(b < 0, ValueError, "a Python int to a negative power is a float, which compiled code did not expect")
+        largest = max(map(abs, bounds(a)))
+        if bounds(b)[1] * largest.bit_length() > 62:
+            _overflow_if(ops.power(ops.abs_(ops.convert(a, FLOAT64)), ops.convert(b, FLOAT64)) >= 2.0**63 - 2**12)
+        return arithmetic.wrapping_power(a, b)
+    result = ops.power(a, b) if ops.uniform(b) == 0.5 else arithmetic.power(a, b)
+    finite = arithmetic.isfinite(a) & arithmetic.isfinite(b)
+    zero_base = ops.eq(a, 0) & ((ops.real(b) < 0) | ops.ne(ops.imag(b), 0))
+    check(zero_base & finite, ZeroDivisionError, _python_message(pow, 0.0, -1.0))
+    if a.dtype == FLOAT64:
+        fractional = (a < 0) & ops.ne(b, ops.floor(b)) & finite
+        give_up_if(fractional, ValueError, "a negative float to a fractional power is complex, unlike in compiled code")
+    check(arithmetic.isinf(result) & finite, OverflowError, _python_message(pow, 1e300, 2.0))
+    return result
+
+
+def _shift_left(a: Value, b: Value) -> Value:
+    check(b < 0, ValueError, "negative shift count")
+    if bounds(b)[0] >= 0 and max(map(abs, bounds(a))).bit_length() + bounds(b)[1] < 63:
+        return a * ops.bounded(ops.shl(1, b), 1 << bounds(b)[0], 1 << bounds(b)[1])
+    result = ops.shl(a, b)
+    _overflow_if(ops.ne(ops.shr(result, b), a))
+    return result
+
+
+def _shift_right(a: Value, b: Value) -> Value:
+    check(b < 0, ValueError, "negative shift count")
+    return ops.shr(a, b)
+
+
+def _absolute(x: Value) -> Value:
+    if x.dtype == INT64:
+        _overflow_if(ops.eq(x, _SMALLEST))
+    return ops.abs_(x)
+
+
+# For each operator: its source text, and its rule on values of one type.
+OPERATORS: dict[Any, tuple[str, Callable[..., Value]]] = {
+    operator.add: ("({} + {})", _add),
+    operator.sub: ("({} - {})", _subtract),
+    operator.mul: ("({} * {})", _multiply),
+    operator.truediv: ("({} / {})", _dividing(operator.truediv, _true_divide)),
+    operator.floordiv: ("({} // {})", _dividing(operator.floordiv, _floor_divide)),
+    operator.mod: ("({} % {})", _dividing(operator.mod, lambda a, b: arithmetic.floor_divmod(a, b)[1])),
+    operator.pow: ("({} ** {})", _power),
+    operator.lshift: ("({} << {})", _shift_left),
+    operator.rshift: ("({} >> {})", _shift_right),
+    operator.and_: ("({} & {})", ops.and_),
+    operator.or_: ("({} | {})", ops.or_),
+    operator.xor: ("({} ^ {})", ops.xor),
+    operator.lt: ("({} < {})", ops.lt),
+    operator.le: ("({} <= {})", ops.le),
+    operator.gt: ("({} > {})", ops.gt),
+    operator.ge: ("({} >= {})", ops.ge),
+    operator.eq: ("({} == {})", ops.eq),
+    operator.ne: ("({} != {})", ops.ne),
+    operator.neg: ("(-{})", lambda x: _subtract(ops.zeros(x.type), x) if x.dtype == INT64 else -x),
+    operator.pos: ("(+{})", lambda x: x),
+    operator.invert: ("(~{})", ops.not_),
+    operator.abs: ("abs({})", _absolute),
+}
+_KEEP_BOOL = (operator.and_, operator.or_, operator.xor)
+
+
+def python_operator(function: Callable[..., Any], *operands: Any) -> Any:
+    """Apply an operator to Python numbers, some of them traced."""
+    if not any(isinstance(x, Tracer) for x in operands):
+        return function(*operands)
+    kinds = [python_type(x) or int for x in operands]
+    function(*(kind(1) for kind in kinds))  # Python's own TypeError, for types that lack the operator
+    template, rule = OPERATORS[function]
+    if (hosted := host_result(function, operands, template)) is not None:
+        return hosted
+    widest = max(kinds, key=_WIDENING.index)
+    dtype = PYTHON_DTYPES[int if widest is bool and function not in _KEEP_BOOL else widest]
+    if dtype == INT64 and any(type(x) is int and not _SMALLEST <= x <= _LARGEST for x in operands):
+        raise refusal("A Python int here does not fit in 64 bits.", "Use np.uint64, which wraps, or a float.")
+    values = [ops.convert(x.value, dtype) if isinstance(x, TracedScalar) else ops.constant(x, dtype) for x in operands]
+    return python_number(rule(*values))
+
+
+def only_element(x: Any) -> TracedScalar:
+    """The scalar that `float(x)` and its kin read."""
+    if isinstance(x, TracedArray):
+        float(np.zeros([min(size, 2) for size in x.value.shape]))  # type: ignore[arg-type]  # NumPy's rule on which arrays count
+        return TracedScalar(ops.reshape(x.value, ()))
+    return x
+
+
+def _conversion(kind: type, rule: Callable[[Value], Value]) -> None:
+    @implements(kind)
+    def convert(*args: Any) -> Any:
+        if len(args) != 1 or not isinstance(args[0], Tracer):
+            return kind(*concrete(args))
+        x = only_element(args[0])
+        if x.python is kind:
+            return x
+        kind(x.type(1))
+        hosted = host_result(kind, (x,))
+        return python_number(rule(x.value)) if hosted is None else hosted
+
+
+def to_integer(x: Value) -> Value:
+    if x.dtype.kind in "biu":
+        _overflow_if(x > _LARGEST) if x.dtype == np.uint64 else None
+        return ops.convert(x, INT64)
+    x = ops.convert(x, FLOAT64)
+    check(ops.is_nan(x), ValueError, "cannot convert float NaN to integer")
+    check(arithmetic.isinf(x), OverflowError, "cannot convert float infinity to integer")
+    _overflow_if(ops.abs_(x) >= 2.0**63)
+    return ops.convert(x, INT64)
+
+
+_conversion(int, to_integer)
+_conversion(float, lambda x: ops.convert(x, FLOAT64))
+
+
+@implements(complex)
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    parts = [only_element(x) for x in (real, imag)]
+    if not any(isinstance(x, Tracer) for x in parts):
+        return complex(real, imag) if imag != 0 else complex(real)
+    a, b = (ops.convert(x.value, complex) if isinstance(x, Tracer) else ops.constant(x, complex) for x in parts)
+    return python_number(ops.complex_(ops.real(a) - ops.imag(b), ops.imag(a) + ops.real(b)))
+
+
+def truth(x: Any) -> Any:
+    """`bool(x)` of a tracer."""
+    if isinstance(x, TracedArray):
+        x = x.unpadded()
+        bool(np.zeros([min(size, 2) for size in x.bounds]))
+        x = TracedScalar(ops.any_(ops.convert(x.value, BOOL)))
+    if x.python is bool:
+        return x
+    hosted = host_result(bool, (x,))
+    return python_number(ops.convert(x.value, BOOL)) if hosted is None else hosted
+
+
+@implements(np.ndarray.item)
+def item(x: Any, *index: Any) -> Any:
+    if index:
+        x = (
+            np.ravel(x)[index[0]]
+            if len(index) == 1 and not isinstance(index[0], tuple)
+            else x[index[0] if len(index) == 1 else index]
+        )
+    if x.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    scalar = x if isinstance(x, TracedScalar) else TracedScalar(ops.reshape(x.value, ()))
+    return (
+        truth(scalar) if x.dtype == BOOL else apply({"i": int, "u": int, "c": complex}.get(x.dtype.kind, float), scalar)
+    )
+
+
+@implements(np.ndarray.tolist)
+def tolist(x: Any) -> Any:
+    return [tolist(row) for row in x] if x.ndim else item(x)
+
+
+@implements(round)
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, TracedScalar):
+        return round(number, concrete(ndigits))
+    if (hosted := host_result(round, (number,) if ndigits is None else (number, ndigits))) is not None:
+        return hosted
+    if ndigits is None:
+        return python_number(to_integer(ops.rint(number.value) if number.dtype.kind == "f" else number.value))
+    if number.python:
+        raise refusal(
+            "`round` of a traced Python number to some digits needs exact decimal arithmetic.", "Use np.round."
+        )
+    return np.round(number, ndigits)  # type: ignore[call-overload]
+
+
+def _extremum(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:
+    """Python numbers of one type. The interpreter handles the rest, where the type of the result depends on the data."""
+
+    @implements(builtin)
+    def pick(a: Any, b: Any) -> Any:
+        if not isinstance(a, Tracer) and not isinstance(b, Tracer):
+            return builtin(a, b)
+        if (hosted := host_result(builtin, (a, b))) is not None:
+            return hosted
+        first, second = (x.value if isinstance(x, Tracer) else ops.constant(x) for x in (a, b))
+        if first.dtype.kind in "iu":
+            value = (ops.maximum if builtin is max else ops.minimum)(first, second)
+        else:
+            value = ops.select(beats(second, first), second, first)
+        return TracedScalar(value, python_type(a))
+
+
+_extremum(max, operator.gt)
+_extremum(min, operator.lt)

@@ -1,0 +1,210 @@
+"""Functions that view an array in another shape, and those that only report on it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from numhlo.ir import ops
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.table import implements
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_shape, concrete, new_array, weak_type
+from numhlo.tracer.windows import unit_steps
+
+implements(np.shape, padded=True)(lambda a: as_array(a).shape)
+implements(np.ndim, padded=True)(lambda a: as_array(a).ndim)
+implements(np.size, padded=True)(lambda a, axis=None: as_array(a).size if axis is None else as_array(a).shape[axis])
+implements(np.iscomplexobj, padded=True)(lambda x: as_array(x).dtype.kind == "c")
+implements(np.isrealobj, padded=True)(lambda x: as_array(x).dtype.kind != "c")
+implements(np.isscalar, padded=True)(lambda element: isinstance(element, TracedScalar) or np.isscalar(element))
+
+
+@implements(np.result_type, padded=True)
+def result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    def model(x: Any) -> Any:
+        return kind() if (kind := weak_type(x)) else x.dtype if isinstance(x, (TracedArray, TracedScalar)) else x
+
+    return np.result_type(*map(model, arrays_and_dtypes))
+
+
+def _like(original: Any, view: TracedArray) -> Any:
+    """A NumPy scalar that is reshaped to no axes is a scalar again."""
+    return original if isinstance(original, TracedScalar) and not original.python and not view.ndim else view
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    x, sizes = as_array(a), list(as_shape(shape))
+    unknown = [axis for axis, size in enumerate(sizes) if size < 0]
+    if unknown:
+        known = math.prod(size for size in sizes if size >= 0)
+        if len(unknown) > 1 or not known:
+            raise ValueError("can only specify one unknown dimension")
+        sizes[unknown[0]] = x.size // known
+    if order.upper() == "K":
+        raise ValueError("order 'K' is not permitted for reshaping")
+    source = np.copy(x, order) if copy else x  # type: ignore[call-overload]
+    if order.upper() == "F" or layouts.axis_order(x.bounds, x.layout, order) != list(range(x.ndim)):
+        result = transpose(transpose(source).reshaped(tuple(sizes[::-1])))
+    else:
+        result = source.reshaped(tuple(sizes))
+    if copy is False and result.cell is not x.cell:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return _like(a, result)
+
+
+@implements(np.ndarray.reshape)
+def _reshape_method(a: Any, first: Any, /, *rest: Any, order: str = "C", copy: bool | None = None) -> Any:
+    return reshape(a, (first, *rest) if rest else first, order, copy=copy)
+
+
+@implements(np.ravel, np.ndarray.ravel, padded=True)
+def ravel(a: Any, order: str = "C") -> TracedArray:
+    x = as_array(a)
+    x = x.rearranged(layouts.axis_order(x.bounds, x.layout, order or "C"))
+    x = x if x.ndim == 1 else x.unpadded()
+    if x.layout is not None and not layouts.is_c_contiguous(x.bounds, x.layout):
+        x = new_array(x.padded, x.lengths)
+    return x if x.ndim == 1 else x.reshaped((x.size,))
+
+
+@implements(np.ndarray.flatten, padded=True)
+def flatten(a: Any, order: str = "C") -> TracedArray:
+    x = as_array(a)
+    x = x.rearranged(layouts.axis_order(x.bounds, x.layout, order or "C"))
+    return ravel(new_array(x.padded, x.lengths))
+
+
+@implements(np.transpose, np.ndarray.T, padded=True)
+def transpose(a: Any, axes: Any = None) -> Any:
+    x = as_array(a)
+    order = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError("axes don't match array")
+    return _like(a, x.rearranged(order))
+
+
+@implements(np.ndarray.transpose, padded=True)
+def _transpose_method(a: Any, *axes: Any) -> Any:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, np.ndarray.swapaxes, padded=True)
+def swapaxes(a: Any, axis1: int, axis2: int) -> TracedArray:
+    x = as_array(a)
+    order = list(range(x.ndim))
+    first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    order[first], order[second] = second, first
+    return x.rearranged(order)
+
+
+implements(np.matrix_transpose, np.ndarray.mT, padded=True)(lambda x: swapaxes(x, -1, -2))
+
+
+@implements(np.moveaxis, padded=True)
+def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
+    x = as_array(a)
+    sources, destinations = (normalize_axis_tuple(as_shape(axes), x.ndim) for axes in (source, destination))
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    return x.rearranged([moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+@implements(np.expand_dims, padded=True)
+def expand_dims(a: Any, axis: Any) -> TracedArray:
+    x, axes = as_array(a), as_shape(axis)
+    rank = x.ndim + len(axes)
+    added, old = normalize_axis_tuple(axes, rank), iter(range(x.ndim))
+    return x.rearranged([None if each in added else next(old) for each in range(rank)])
+
+
+@implements(np.squeeze, np.ndarray.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    x = as_array(a)
+    units = [each for each, size in enumerate(x.shape) if size == 1]
+    dropped = units if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
+    if not set(dropped) <= set(units):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return _like(a, x.rearranged([each for each in range(x.ndim) if each not in dropped]) if dropped else x)
+
+
+def _at_least(*orders: list[int | None]) -> Callable[..., Any]:
+    def widen(*arys: Any) -> Any:
+        arrays = [x.rearranged(orders[x.ndim]) if x.ndim < len(orders) else x for x in map(as_array, arys)]
+        return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+    return widen
+
+
+atleast_1d = implements(np.atleast_1d, padded=True)(_at_least([None]))
+atleast_2d = implements(np.atleast_2d, padded=True)(_at_least([None, None], [None, 0]))
+atleast_3d = implements(np.atleast_3d, padded=True)(_at_least([None, None, None], [None, 0, None], [0, 1, None]))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
+    x, shape = as_array(array), as_shape(shape)
+    if np.broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError("operands could not be broadcast together")
+    still = (0,) * x.ndim
+    steps = [still if size == 1 else step for size, step in zip(x.shape, unit_steps(x.ndim), strict=True)]
+    view = x.window(still, [still] * (len(shape) - x.ndim) + steps, shape)
+    view.writeable = False
+    return view
+
+
+@implements(np.flip, padded=True)
+def flip(m: Any, axis: Any = None) -> Any:
+    x = as_array(m)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
+    return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
+
+
+implements(np.flipud, padded=True)(lambda m: flip(m, 0))
+implements(np.fliplr, padded=True)(lambda m: flip(m, 1))
+
+
+@implements(np.diagonal, np.ndarray.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> TracedArray:
+    x, offset = as_array(a), concrete(offset, "A diagonal's offset")
+    first, second = normalize_axis_tuple((axis1, axis2), x.ndim)
+    starts, units = [0] * x.ndim, unit_steps(x.ndim)
+    starts[first], starts[second] = max(-offset, 0), max(offset, 0)
+    size = max(min(x.shape[first] - starts[first], x.shape[second] - starts[second]), 0)
+    others = [axis for axis in range(x.ndim) if axis not in (first, second)]
+    both = tuple(int(axis in (first, second)) for axis in range(x.ndim))
+    view = x.window(starts, [*(units[axis] for axis in others), both], [*(x.shape[axis] for axis in others), size])
+    view.writeable = False
+    return view
+
+
+@implements(np.trace, np.ndarray.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> TracedArray:
+    x, k = as_array(v), concrete(k, "A diagonal's offset")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    shape = (len(x) + abs(k),) * 2
+    rows = ops.broadcast(ops.pad(x.value, [max(-k, 0)], [max(k, 0)]), shape, (0,))
+    return new_array(ops.select(ops.eq(ops.iota(shape, 0) + k, ops.iota(shape, 1)), rows, 0))
+
+
+def _triangle(keep: np.ufunc) -> Callable[..., Any]:
+    def triangle(m: Any, k: Any = 0) -> Any:
+        x = as_array(m)
+        rows, columns = (new_array(ops.iota((size,))) for size in (x.shape * 2)[-2:])
+        return np.where(keep(columns, rows[:, None] + k), x, np.zeros((), x.dtype))
+
+    return triangle
+
+
+implements(np.tril)(_triangle(np.less_equal))
+implements(np.triu)(_triangle(np.greater_equal))

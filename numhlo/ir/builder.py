@@ -1,0 +1,153 @@
+"""Appends nodes to a graph, folding constants and sharing equal nodes on the way."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from numhlo.errors import UNKNOWN_LOCATION
+from numhlo.ir import primitives as p
+from numhlo.ir.bounds import infer_bounds
+from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
+
+FOLD_LIMIT = 1024  # elements
+_KEPT_WHEN_CONSTANT = (p.broadcast, p.iota)  # cheaper to compute than to load
+
+
+class _Active(threading.local):
+    builder: Builder | None = None
+
+
+_active = _Active()
+
+
+def current_builder() -> Builder:
+    if _active.builder is None:
+        raise IRError("no graph is being built")
+    return _active.builder
+
+
+class Builder:
+    """While active (`with builder:`), it receives the nodes that the functions in `ops` emit on this thread."""
+
+    def __init__(self) -> None:
+        self.graph = Region()
+        self.graph.is_open = True
+        self.stack = [self.graph]
+        self.location = UNKNOWN_LOCATION
+        self.emitted = 0
+        self._outer: list[Builder | None] = []
+
+    def __enter__(self) -> Builder:
+        self._outer.append(_active.builder)
+        _active.builder = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.builder = self._outer.pop()
+
+    @property
+    def region(self) -> Region:
+        return self.stack[-1]
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        """Emit into `region`, which may be entered again later."""
+        self.stack.append(region)
+        region.is_open = True
+        try:
+            yield region
+        finally:
+            region.is_open = False
+            self.stack.pop()
+
+    def assume(self, predicate: Value, truth: bool) -> None:
+        """Record what a predicate is wherever the current region runs."""
+        self.region.truths[predicate] = truth
+        node = predicate.node
+        if node is not None and node.op is p.not_:
+            self.assume(node.inputs[0], not truth)
+        elif node is not None and node.op is (p.and_ if truth else p.or_):
+            for operand in node.inputs:
+                self.assume(operand, truth)
+
+    def truth(self, predicate: Value) -> bool | None:
+        """What a scalar predicate is known to be here."""
+        if predicate.known is not None:
+            return bool(predicate.known)
+        for region in self.stack:
+            if predicate in region.truths:
+                return region.truths[predicate]
+        if node := predicate.made_by(p.not_):
+            inner = self.truth(node.inputs[0])
+            return None if inner is None else not inner
+        return None
+
+    def constant(self, array: np.ndarray) -> Value:
+        """Constants go to the outermost region, so that every region sees them."""
+        small = array.size <= FOLD_LIMIT
+        key = (array.dtype, array.shape, array.tobytes() if small else id(array))
+        node = self.graph.interned.get(key)
+        if node is None:
+            node = self.graph.interned[key] = Node(p.constant, (), {"value": array}, (), self.location)
+            node.outputs = (Value(Type(array.shape, array.dtype), self.graph, node),)
+            node.output.known = array if small else None
+            if array.dtype.kind in "iu" and array.size:
+                node.output.bounds = int(array.min()), int(array.max())
+            self.graph.nodes.append(node)
+        return node.output
+
+    def emit(
+        self, op: Primitive, inputs: Sequence[Value], regions: Sequence[Region] = (), /, **params: Any
+    ) -> tuple[Value, ...]:
+        if op is p.constant:
+            return (self.constant(params["value"]),)
+        for value in inputs:
+            if not value.region.is_open:
+                raise IRError("a value is used outside the branch or loop that made it")
+        key = None if regions or op.effectful else (op, *inputs, *params.items())
+        if key:
+            for region in self.stack:
+                if key in region.interned:
+                    return region.interned[key].outputs
+        types = infer_types(op, inputs, regions, params)
+        known = None
+        if isinstance(types, Type):
+            if types.size == 0:
+                return (self.constant(np.zeros(*types)),)
+            known = _fold(op, inputs, params, types)
+            if known is not None and op not in _KEPT_WHEN_CONSTANT:
+                return (self.constant(known),)
+            types = [types]
+        node = Node(op, inputs, params, regions, self.location)
+        node.outputs = tuple(Value(type, self.region, node) for type in types)
+        if len(types) == 1 and not regions:
+            node.output.known = known
+            if types[0].dtype.kind in "iu":
+                node.output.bounds = infer_bounds(node)
+        self.region.nodes.append(node)
+        self.emitted += 1
+        if key:
+            self.region.interned[key] = node
+        return node.outputs
+
+
+def infer_types(
+    op: Primitive, inputs: Sequence[Value], regions: Sequence[Region], params: dict[str, Any]
+) -> Type | list[Type]:
+    types = [value.type for value in inputs]
+    try:
+        return op.infer(*types, regions=tuple(regions), **params) if regions else op.infer(*types, **params)
+    except IRError as error:
+        raise IRError(f"{op.name}({', '.join(map(str, types))}): {error}") from None
+
+
+def _fold(op: Primitive, inputs: Sequence[Value], params: dict[str, Any], type: Type) -> np.ndarray | None:
+    if op.fold is None or any(value.known is None for value in inputs) or type.size > FOLD_LIMIT:
+        return None
+    with np.errstate(all="ignore"):
+        return np.asarray(op.fold(*(value.known for value in inputs), **params), type.dtype)

@@ -1,0 +1,155 @@
+"""Builds an MLIR module from a graph, with one rule per primitive."""
+
+from __future__ import annotations
+
+import threading
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numhlo.errors import Location
+from numhlo.ir import Node, Primitive, Region, Type, Value, dtypes
+from numhlo.ir import primitives as p
+from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
+
+# A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
+Rule = Callable[..., Any]
+RULES: dict[Primitive, Rule] = {}
+_threads = threading.local()
+
+
+def lowers(primitive: Primitive) -> Callable[[Rule], Rule]:
+    return lambda rule: RULES.setdefault(primitive, rule)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a module is for. With no platform it is portable StableHLO."""
+
+    platform: str | None = None
+    precision: str = "highest"
+
+
+def lower(
+    graph: Region,
+    target: Target,
+    name: str = "main",
+    aliases: Mapping[int, int] | None = None,
+    donors: Collection[int] = (),
+) -> Any:
+    """`aliases` maps parameters to the results that take over their buffers; `donors` may be reused for anything."""
+    if not hasattr(_threads, "context"):
+        _threads.context = new_mlir_context()
+    with _threads.context, mlir.Location.unknown():
+        lowerer = Lowerer(target)
+        symbol = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
+        lowerer.module.operation.attributes["sym_name"] = mlir.StringAttr.get(symbol)
+        main = lowerer.function("main", graph.params, lambda: lowerer.inline(graph), graph.results)
+        marks: list[dict[str, Any]] = [{} for _ in graph.params]
+        for index in donors:
+            marks[index] = {"jax.buffer_donor": mlir.BoolAttr.get(True)}
+        for index, result in (aliases or {}).items():
+            marks[index] = {"tf.aliasing_output": mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), result)}
+        if any(marks):
+            main.arg_attrs = mlir.ArrayAttr.get([mlir.DictAttr.get(mark) for mark in marks])
+        lowerer.module.operation.verify()
+        return lowerer.module
+
+
+def module_text(module: Any) -> str:
+    return module.operation.get_asm(enable_debug_info=True)
+
+
+def element_type(dtype: np.dtype) -> Any:
+    bits = 8 * dtype.itemsize
+    match dtypes.kind(dtype):
+        case "b" | "i":
+            return mlir.IntegerType.get_signless(1 if dtype == dtypes.BOOL else bits)
+        case "u":
+            return mlir.IntegerType.get_unsigned(bits)
+        case "c":
+            return mlir.ComplexType.get(element_type(dtypes.real_part(dtype)))
+    return mlir.Type.parse(dtypes.SHORT_NAMES[dtype])
+
+
+def integers(values: Sequence[int]) -> Any:
+    return mlir.DenseI64ArrayAttr.get(list(values))
+
+
+class Lowerer:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.module = mlir.Module.create()
+        self.values: ChainMap[Value, Any] = ChainMap()
+        self.in_kernel = False
+        self.functions = 0
+        self._types: dict[Type, Any] = {}
+        self._locations: dict[Location, Any] = {}
+
+    def type(self, type: Type) -> Any:
+        if type not in self._types:
+            self._types[type] = mlir.RankedTensorType.get(type.shape, element_type(type.dtype))
+        return self._types[type]
+
+    def types(self, values: Sequence[Value]) -> list[Any]:
+        return [self.type(value.type) for value in values]
+
+    def constant(self, contents: Any, dtype: np.dtype) -> Any:
+        array = np.array(contents, dtype, order="C")
+        type = self.type(Type(array.shape, dtype))
+        if dtype == dtypes.BOOL:
+            attribute = mlir.DenseElementsAttr.get([mlir.BoolAttr.get(bool(bit)) for bit in array.flat], type)
+        else:
+            attribute = mlir.DenseElementsAttr.get(array.reshape(-1).view(np.uint8), type=type)
+        return stablehlo.constant(attribute)
+
+    def get(self, value: Value) -> Any:
+        """Constants are made where they are used, so that XLA does not pass them into loops as arguments."""
+        node = value.made_by(p.constant)
+        if node and value not in self.values.maps[0]:
+            self.values[value] = self.constant(node.params["value"], value.dtype)
+        return self.values[value]
+
+    def inline(self, region: Region) -> list[Any]:
+        for node in region.nodes:
+            if node.op is not p.constant:
+                with self._location(node.location):
+                    results = RULES[node.op](self, node, *map(self.get, node.inputs))
+                self.bind(node, results)
+        return [self.get(result) for result in region.results]
+
+    def bind(self, node: Node, results: Any) -> None:
+        self.values.update(zip(node.outputs, [results] if isinstance(results, mlir.Value) else results, strict=True))
+
+    @contextmanager
+    def block(self, block: Any, params: Sequence[Value] = ()) -> Iterator[None]:
+        outer = self.values
+        self.values = outer.new_child(dict(zip(params, block.arguments, strict=False)))
+        with mlir.InsertionPoint(block):
+            yield
+        self.values = outer
+
+    def fill(self, target: Any, region: Region) -> None:
+        """Lower `region` into an empty region of a StableHLO operation."""
+        with self.block(target.blocks.append(*self.types(region.params)), region.params):
+            stablehlo.return_(self.inline(region))
+
+    def function(
+        self, name: str, params: Sequence[Value], body: Callable[[], Sequence[Any]], results: Sequence[Value]
+    ) -> Any:
+        with mlir.InsertionPoint(self.module.body):
+            signature = mlir.FunctionType.get(self.types(params), self.types(results))
+            function = func.FuncOp(name, signature, visibility="public" if name == "main" else "private")
+        with self.block(function.add_entry_block(), params):
+            func.ReturnOp(list(body()))
+        return function
+
+    def _location(self, location: Location) -> Any:
+        if location not in self._locations:
+            file, function = (text.encode(errors="replace").decode() for text in (location.file, location.function))
+            self._locations[location] = mlir.Location.name(function, mlir.Location.file(file, location.line, 0))
+        return self._locations[location]

@@ -1,0 +1,18 @@
+"""Graph to graph: simplification for every device, then tuning for one."""
+
+from numhlo.ir import Region
+from numhlo.passes import branches, cleanup, products
+from numhlo.passes.dead_code import remove_dead_code
+from numhlo.passes.rewriting import Rule, rewrite
+
+GENERAL_RULES: list[Rule] = [cleanup.drop_derivative_marks, cleanup.fold_transpose_into_dot, branches.cond_to_select]
+CPU_RULES: list[Rule] = [products.tiny_dot_to_multiply_adds, products.small_dot_to_reduce]
+
+
+def simplify(graph: Region) -> Region:
+    """The same parameters and results from fewer, cheaper nodes."""
+    return remove_dead_code(rewrite(remove_dead_code(graph), GENERAL_RULES))
+
+
+def tune(graph: Region, platform: str) -> Region:
+    return remove_dead_code(rewrite(graph, CPU_RULES) if platform == "cpu" else graph)

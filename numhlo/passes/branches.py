@@ -1,0 +1,56 @@
+"""Turns cheap branches into selects. XLA copies every array that a real branch writes to."""
+
+from numhlo.ir import Node, Region, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
+from numhlo.passes.rewriting import rule
+
+SPECULATION_LIMIT = 512  # elements that a branch may compute in vain
+_CHEAP = {p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.concatenate, p.iota, p.reduce}
+
+
+def _cost(region: Region) -> float:
+    total = 0.0
+    for node in region.nodes:
+        if node.op is p.update_slice:
+            total += node.inputs[1].size
+        elif node.op.elementwise or node.op in _CHEAP:
+            total += node.inputs[0].size if node.op is p.reduce else node.output.size
+        else:
+            return float("inf")
+    return total
+
+
+def _history(value: Value, region: Region) -> tuple[Value, list[Node]]:
+    """The array that `value` started as, and the updates that `region` made to it."""
+    updates = []
+    while value.region is region and (node := value.made_by(p.update_slice)):
+        updates.append(node)
+        value = node.inputs[0]
+    return value, updates[::-1]
+
+
+@rule(p.cond)
+def cond_to_select(node: Node) -> list[Value] | None:
+    predicate = node.inputs[0]
+    if predicate.known is not None:
+        return Copier().inline(node.regions[0 if predicate.known else 1])
+    histories = [[_history(result, region) for result in region.results] for region in node.regions]
+    selected = sum(a.size for (a, _), (b, _) in zip(*histories, strict=True) if a is not b)
+    if selected + sum(map(_cost, node.regions)) > SPECULATION_LIMIT:
+        return None
+    copier = Copier()
+    sides = [copier.inline(region) for region in node.regions]
+    results = []
+    for a, b, (base, updates), (other_base, other_updates) in zip(*sides, *histories, strict=True):
+        if base is not other_base:
+            results.append(ops.select(predicate, a, b))
+            continue
+        result = copier.get(base)
+        for condition, side in ((predicate, updates), (~predicate, other_updates)):
+            for update in side:
+                new, *starts = map(copier.get, update.inputs[1:])
+                old = ops.dynamic_slice(result, starts, new.shape)
+                result = ops.update_slice(result, ops.select(condition, new, old), starts)
+        results.append(result)
+    return results

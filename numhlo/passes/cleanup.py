@@ -1,0 +1,26 @@
+"""Small exact rewrites. XLA's own simplifier is switched off, because some of its rewrites are not exact."""
+
+from numhlo.ir import Node, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.passes.rewriting import rule
+
+
+@rule(p.variable, p.detach)
+def drop_derivative_marks(node: Node) -> Value:
+    return node.inputs[0]
+
+
+@rule(p.dot)
+def fold_transpose_into_dot(node: Node) -> Value | None:
+    operands, contract, batch = list(node.inputs), list(node.params["contract"]), list(node.params["batch"])
+    for side, operand in enumerate(node.inputs):
+        if transposition := operand.made_by(p.transpose):
+            axes = transposition.params["axes"]
+            free = [axes[axis] for axis in p.free_axes(operand.ndim, contract[side], batch[side])]
+            if free == sorted(free):
+                operands[side] = transposition.inputs[0]
+                contract[side] = tuple(axes[axis] for axis in contract[side])
+                batch[side] = tuple(axes[axis] for axis in batch[side])
+    if operands == list(node.inputs):
+        return None
+    return ops.dot(operands[0], operands[1], (contract[0], contract[1]), (batch[0], batch[1]))

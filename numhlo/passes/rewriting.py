@@ -1,0 +1,50 @@
+"""The driver that applies rewrite rules while it copies a graph."""
+
+from collections.abc import Callable, Sequence
+
+from numhlo.ir import Node, Primitive, Region, Value, current_builder
+from numhlo.ir.copying import Copier
+
+Replacement = Value | Sequence[Value] | None
+
+
+class Rule:
+    """Replaces nodes of some primitives.
+
+    The function gets a node whose inputs and regions are already rewritten, and which is not yet in the graph.
+    It emits a replacement and returns its results, or returns None to decline.
+    """
+
+    def __init__(self, primitives: Sequence[Primitive], apply: Callable[[Node], Replacement]) -> None:
+        self.primitives = primitives
+        self.apply = apply
+
+
+def rule(*primitives: Primitive) -> Callable[[Callable[[Node], Replacement]], Rule]:
+    return lambda function: Rule(primitives, function)
+
+
+class _Rewriter(Copier):
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        super().__init__()
+        self.rules: dict[Primitive, list[Rule]] = {}
+        for each in rules:
+            for primitive in each.primitives:
+                self.rules.setdefault(primitive, []).append(each)
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op not in self.rules:
+            return super().emit(node, inputs)
+        candidate = Node(node.op, inputs, node.params, [self.region(region) for region in node.regions], node.location)
+        candidate.outputs = node.outputs  # for their types
+        builder = current_builder()
+        builder.location = node.location
+        for each in self.rules[node.op]:
+            replacement = each.apply(candidate)
+            if replacement is not None:
+                return [replacement] if isinstance(replacement, Value) else replacement
+        return builder.emit(node.op, inputs, candidate.regions, **node.params)
+
+
+def rewrite(graph: Region, rules: Sequence[Rule]) -> Region:
+    return _Rewriter(rules).graph(graph)

@@ -1,0 +1,1 @@
+"""PJRT: devices, buffers and executables. This layer knows no graph."""

@@ -1,0 +1,142 @@
+"""Host memory that programs on the CPU read and write directly.
+
+XLA shares only memory that is aligned to 64 bytes, and writes only to its own. Fresh pages cost more than a copy,
+so buffers that have served are kept for the next call.
+"""
+
+import collections
+import mmap
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numhlo.runtime.devices import Device, putter
+
+ALIGNMENT = 64
+POOL_BYTES = 1 << 30  # idle memory kept for reuse
+Key = tuple[Device, tuple[int, ...], np.dtype]
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def aligned_empty(size: int, dtype: np.dtype) -> np.ndarray:
+    raw = np.zeros(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    start = -address(raw) % ALIGNMENT
+    return raw[start : start + size * dtype.itemsize].view(dtype)
+
+
+class Memory:
+    """Lends NumPy the bytes at an address, and keeps their owner alive."""
+
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(self, owner: Any, pointer: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.owner = owner
+        self.__array_interface__ = {"data": (pointer, False), "shape": shape, "typestr": dtype.str, "version": 3}
+
+    def array(self, dtype: np.dtype) -> np.ndarray:
+        array = np.asarray(self)
+        return array if array.dtype is dtype else array.view(dtype)
+
+
+def contents(buffer: Any, key: Key) -> np.ndarray:
+    """A writable ndarray on the memory of a finished CPU buffer."""
+    return Memory(buffer, buffer.unsafe_buffer_pointer(), key[1], key[2]).array(key[2])
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._idle: collections.OrderedDict[Key, list[Any]] = collections.OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def take(self, key: Key) -> Any:
+        """A buffer that XLA owns, with arbitrary contents."""
+        with self._lock:
+            if buffers := self._idle.get(key):
+                self._bytes -= _nbytes(key)
+                return buffers.pop()
+        return putter(*key, False)(np.empty(*key[1:])).block_until_ready()
+
+    def give(self, key: Key, buffer: Any) -> None:
+        # A garbage collection can call this from inside `take`, so it must not wait.
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            self._idle.setdefault(key, []).append(buffer)
+            self._idle.move_to_end(key)
+            self._bytes += _nbytes(key)
+            while self._bytes > POOL_BYTES:
+                oldest, buffers = self._idle.popitem(last=False)
+                self._bytes -= _nbytes(oldest) * len(buffers)
+        finally:
+            self._lock.release()
+
+
+def _nbytes(key: Key) -> int:
+    size = key[2].itemsize
+    for length in key[1]:
+        size *= length
+    return size
+
+
+pool = _Pool()
+
+
+class Result(Memory):
+    """The memory of a result. It goes back to the pool when the last ndarray on it dies."""
+
+    __slots__ = ("key",)
+
+    def __del__(self, give: Any = pool.give) -> None:
+        give(self.key, self.owner)
+
+
+def recycled_result(buffer: Any, key: Key) -> np.ndarray:
+    memory = Result(buffer, buffer.unsafe_buffer_pointer(), key[1], key[2])
+    memory.key = key
+    return memory.array(key[2])
+
+
+def staged(array: np.ndarray, key: Key) -> Any:
+    """A pooled buffer that holds a copy of `array`."""
+    buffer = pool.take(key)
+    contents(buffer, key)[...] = array
+    return buffer
+
+
+def slack(dtype: np.dtype) -> int:
+    """How many elements `widened` adds."""
+    return ALIGNMENT // dtype.itemsize
+
+
+def widened(array: np.ndarray, key: Key) -> tuple[Any, int]:
+    """A vector that shares a contiguous array's memory from the aligned address before it, and where in it the array starts."""
+    pointer, dtype = address(array), key[2]
+    before = pointer % ALIGNMENT
+    last, widened_last = pointer + array.nbytes - 1, pointer - before + array.nbytes + ALIGNMENT - 1
+    if before % dtype.itemsize or last // mmap.PAGESIZE != widened_last // mmap.PAGESIZE:
+        copy = aligned_empty(key[1][0], dtype)  # the vector would reach into a page that may not be mapped
+        copy[: array.size] = array.reshape(-1)
+        return putter(*key, True)(copy), 0
+    return putter(*key, True)(Memory(array, pointer - before, key[1], dtype).array(dtype)), before // dtype.itemsize
+
+
+class Parcel:
+    """Small arguments, packed into one vector per dtype. On the CPU the vectors are shared with XLA once, for good."""
+
+    def __init__(self, keys: Sequence[Key], places: Sequence[tuple[int, int, tuple[int, ...]]]) -> None:
+        self._keys = keys
+        self.vectors = [aligned_empty(shape[0], dtype) for _, shape, dtype in keys]
+        self.slots = [self.vectors[i][start : start + int(np.prod(shape))].reshape(shape) for i, start, shape in places]
+        if all(device.platform == "cpu" for device, _, _ in keys):
+            self.buffers = [putter(*key, True)(vector) for key, vector in zip(keys, self.vectors, strict=True)]
+            shared = [buffer.unsafe_buffer_pointer() for buffer in self.buffers] == list(map(address, self.vectors))
+            assert shared, "XLA copied aligned memory"
+
+    def transfer(self) -> list[Any]:
+        return [key[0].put(vector) for key, vector in zip(self._keys, self.vectors, strict=True)]

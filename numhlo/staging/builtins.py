@@ -1,0 +1,192 @@
+"""Python's built-in functions, where they look at the interpreter's own values."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo.staging import attributes, calls, dicts, iteration, lists, loops, native, operations
+from numhlo.staging.branches import branch, split
+from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.frames import BREAK, NORMAL, Function
+from numhlo.staging.iteration import Indexed, IteratorValue
+from numhlo.staging.objects import MISSING, BoundCall, Mutable, Record, Text, models, natively, raised, type_of
+from numhlo.staging.outside import Unsupported
+from numhlo.tracer.state import Slot, now
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+
+
+@models(len)
+def _len(value: Any) -> Any:
+    def measure(x: Any) -> Any:
+        if isinstance(x, TracedArray) and x.ndim:
+            return native.adopted(x.shape[0])
+        if isinstance(x, ListValue):
+            return lists.length(x)
+        if isinstance(x, (DictValue, dicts.View)):
+            return len(dicts.keys(x if isinstance(x, DictValue) else x.parts[0]))
+        if isinstance(x, iteration.Range):
+            return iteration.source_of(x).length  # type: ignore[union-attr]
+        if isinstance(x, ObjectValue) and (method := attributes.special_method(x, "__len__")) is not MISSING:
+            return calls.call(method)
+        if isinstance(x, (Text, Unsupported)):
+            raise calls.unsupported(x, "The length of")
+        if isinstance(x, (Tracer, Mutable, Record)):
+            raise raised(TypeError, f"object of type '{type_of(x).__name__}' has no len()")
+        return natively(len, x)
+
+    return split(measure, value)
+
+
+def _class_of(value: Any) -> type:
+    if isinstance(value, Unsupported):
+        raise calls.unsupported(value, "")
+    return type_of(value)
+
+
+@models(isinstance)
+def _isinstance(value: Any, classes: Any) -> Any:
+    return split(lambda x: natively(issubclass, _class_of(x), classes), value)
+
+
+@models(callable)
+def _callable(value: Any) -> Any:
+    return split(
+        lambda x: isinstance(x, (Function, BoundCall)) or any("__call__" in vars(c) for c in _class_of(x).__mro__),
+        value,
+    )
+
+
+models(type)(lambda value: split(_class_of, value))
+models(np.isscalar)(lambda value: split(lambda x: isinstance(x, (TracedScalar, Text)) or np.isscalar(x), value))
+models(slice)(lambda *args: natively(slice, *args))
+models(set)(lambda iterable=(): {dicts.as_key(item) for item in iteration.items_of(iterable)})
+
+
+def _conversion(function: Any, method_name: str) -> None:
+    @models(function)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if (
+            args
+            and isinstance(args[0], ObjectValue)
+            and (method := attributes.special_method(args[0], method_name)) is not MISSING
+        ):
+            return calls.call(method, *args[1:], **kwargs)
+        return native.call_table(function, args, kwargs)
+
+
+for _function in (int, float, complex, round):
+    _conversion(_function, f"__{_function.__name__}__")
+
+
+@models(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return calls.call(operator.pow, base, exp) if mod is None else native.call_pure(pow, (base, exp, mod), {})
+
+
+@models(operator.index)
+def _index(value: Any) -> Any:
+    calls.call(range, value)  # raises unless it is an integer
+    return calls.call(int, value)
+
+
+def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]) -> None:
+    """The loop behind `for`, `sum` and their kin: rolled where the iterable allows."""
+
+    def run(value: Any) -> None:
+        if isinstance(value, IteratorValue) and (push := value.push):
+            value.take()
+            value.spent.set(True)
+            push(status, visit)
+        elif isinstance(source := iteration.source_of(value), Indexed):
+            loops.counted_loop(key, status, source.length, lambda index: visit(source.item(index)))
+        else:
+            loops.unroll(status, (functools.partial(visit, item) for item in source))
+
+    split(run, iterable)
+
+
+def fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, done: Callable[[Any], Any] | None = None) -> Any:
+    total, status = Slot(start, now()), Slot(NORMAL, now())
+
+    def visit(item: Any) -> None:
+        total.set(step(total.get(), item))
+        if done:
+            branch(done(total.get()), lambda: status.set(BREAK))
+
+    for_each(object(), iterable, status, visit)
+    return total.get()
+
+
+@models(sum)
+def _sum(iterable: Any, start: Any = 0) -> Any:
+    return fold(iterable, functools.partial(calls.call, operator.add), start)
+
+
+@models(any)
+def _any(iterable: Any) -> Any:
+    return fold(iterable, lambda _, item: operations.truth(item), False, lambda found: found)
+
+
+@models(all)
+def _all(iterable: Any) -> Any:
+    return fold(iterable, lambda _, item: operations.truth(item), True, operations.negation)
+
+
+def fold_from_first(iterable: Any, step: Callable[[Any, Any], Any], empty: Callable[[], Any]) -> Any:
+    result = fold(iterable, lambda total, item: _first_or(total, item, step), MISSING)
+    return attributes.or_else(result, empty)
+
+
+def _first_or(total: Any, item: Any, step: Callable[[Any, Any], Any]) -> Any:
+    return split(lambda x: item if x is MISSING else step(x, item), total)
+
+
+def _extremum(builtin: Callable[..., Any], beats: Callable[..., Any]) -> None:
+    def pick(best: Any, item: Any) -> Any:
+        numbers = all(isinstance(x, (TracedScalar, *NUMBERS)) for x in (best, item))
+        if numbers and type_of(best) is type_of(item) and not issubclass(type_of(best), (complex, np.complexfloating)):
+            return native.call_table(builtin, (best, item), {})
+        return branch(operations.truth(calls.call(beats, item, best)), lambda: item, lambda: best)
+
+    @models(builtin)
+    def extremum(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+        def empty() -> Any:
+            if default is MISSING:
+                raise raised(ValueError, f"{builtin.__name__}() iterable argument is empty")
+            return (default, default) if key is not None else default
+
+        iterable = args[0] if len(args) == 1 else args
+        if key is None:
+            return fold_from_first(iterable, pick, empty)
+
+        def better(best: Any, item: Any) -> Any:
+            return branch(operations.truth(calls.call(beats, item[0], best[0])), lambda: item, lambda: best)
+
+        keyed = iteration.mapped(iterable, lambda item: (calls.call(key, item), item))
+        return operations.get_item(fold_from_first(keyed, better, empty), 1)
+
+
+_extremum(max, operator.gt)
+_extremum(min, operator.lt)
+
+
+@models(sorted)
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListValue:
+    items = iteration.items_of(iterable)
+    keys = concrete(tuple(item if key is None else calls.call(key, item) for item in items), "The order of these items")
+    if not native.is_constant(keys):
+        raise calls.unsupported(next(each for each in keys if not native.is_constant(each)), "Sorting by")
+    return ListValue(items[i] for i in natively(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse))
+
+
+@models(filter)
+def _filter(function: Any, iterable: Any) -> IteratorValue:
+    def keeps(item: Any) -> bool:
+        return concrete(operations.truth(item if function is None else calls.call(function, item)), "This filter")
+
+    return IteratorValue(filter(keeps, iteration.one_by_one(iteration.source_of(iterable))))

@@ -1,0 +1,196 @@
+"""Calls. A callable is modelled, in the table, interpreted from its source, or pure; anything else is refused."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import enum
+import inspect
+import os
+import types
+from typing import Any
+
+import numpy as np
+
+from numhlo.errors import TraceError
+from numhlo.staging import attributes, expressions, native, source, statements
+from numhlo.staging.branches import split, substitute
+from numhlo.staging.containers import DictValue, ObjectValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.frames import Frame, Function
+from numhlo.staging.loops import when_normal
+from numhlo.staging.objects import (
+    MISSING,
+    MODELS,
+    BoundCall,
+    Choice,
+    ExceptionValue,
+    Unsettled,
+    natively,
+    own_model,
+    raised,
+    type_of,
+)
+from numhlo.staging.outside import Unsupported
+from numhlo.staging.scopes import Scope
+from numhlo.tracer import table
+from numhlo.tracer.state import DEAD, refusal
+
+CALL_DEPTH = 48
+OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "api")  # its lines are not the user's
+
+
+def unsupported(value: Any, doing: str) -> TraceError:
+    if isinstance(value, Unsupported):
+        return refusal(value.tag[0]) if value.tag[1] else Unsettled(value.tag[0])
+    return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.")
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(function) is Choice:
+        return split(lambda option: call(option, *args, **kwargs), function)
+    if isinstance(function, BoundCall):
+        inner, leading, values = function.parts
+        return call(inner, *leading, *args, **dict(zip(function.tag, values, strict=True)) | kwargs)
+    if isinstance(function, Function):
+        return _interpret(function, args, kwargs)
+    if isinstance(function, ObjectValue):
+        if (method := attributes.special_method(function, "__call__")) is not MISSING:
+            return call(method, *args, **kwargs)
+    elif isinstance(function, Unsupported):
+        raise unsupported(function, "")
+    elif callable(function) or isinstance(function, types.GetSetDescriptorType):
+        return _call_known(function, args, kwargs)
+    raise raised(TypeError, f"'{type_of(function).__name__}' object is not callable")
+
+
+def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function in MODELS:
+        return MODELS[function](*args, **kwargs)
+    if table.lookup(function):
+        return native.call_table(function, args, kwargs)
+    if native.is_pure(function) and (not isinstance(function, np.ufunc) or not any(hasattr(x, "cell") for x in args)):
+        return native.call_pure(function, args, kwargs)
+    if isinstance(function, type):
+        return _instantiate(function, args, kwargs)
+    raise _unknown(function)
+
+
+def _unknown(function: Any) -> TraceError:
+    return refusal(
+        f"`{table.display_name(function)}` cannot be compiled.",
+        "Call it outside the compiled function, and pass its result in.",
+    )
+
+
+def _bind(
+    function: Function, parameters: ast.arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    positional = [a.arg for a in (*parameters.posonlyargs, *parameters.args)]
+    by_keyword = [a.arg for a in (*parameters.args, *parameters.kwonlyargs)]
+    bound, extra = dict(zip(positional, args, strict=False)), {}
+    if parameters.vararg:
+        bound[parameters.vararg.arg] = args[len(positional) :]
+    elif len(args) > len(positional):
+        raise raised(
+            TypeError, f"{function.title}() takes {len(positional)} positional arguments but {len(args)} were given"
+        )
+    for name, value in kwargs.items():
+        if name in by_keyword and name in bound:
+            raise raised(TypeError, f"{function.title}() got multiple values for argument '{name}'")
+        (bound if name in by_keyword else extra)[name] = value
+    if parameters.kwarg:
+        bound[parameters.kwarg.arg] = DictValue.of(extra)
+    elif extra:
+        raise raised(TypeError, f"{function.title}() got an unexpected keyword argument '{next(iter(extra))}'")
+    for name in (*positional, *by_keyword):
+        if name not in bound and bound.setdefault(name, function.default(name)) is MISSING:
+            raise raised(TypeError, f"{function.title}() missing required argument: '{name}'")
+    return bound
+
+
+def _interpret(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    staging = current_staging()
+    if function.example is not None and not staging.location.line:
+        code = function.example.__code__
+        statements.move_to(function.environment.file, code.co_firstlineno, code.co_name)
+    node = function.syntax()
+    scope = Scope.of(node)
+    if scope.is_generator:
+        raise refusal(
+            f"`{function.title}` is a generator function, which cannot be compiled.", "Have it return a list."
+        )
+    if staging.depth >= CALL_DEPTH:
+        raise refusal(f"Calls nest more than {CALL_DEPTH} deep, as a recursion on data does.", "Write it as a loop.")
+    frame = Frame(function.title, function.environment, scope.locals, scope)
+    for name, value in _bind(function, node.args, args, kwargs).items():
+        frame.variables[name].value = value
+    frame.receiver = args[0] if args else MISSING
+    location = staging.location
+    staging.callers.append(location if staging.depth else location._replace(line=0))
+    staging.depth += 1
+    try:
+        if isinstance(node, ast.Lambda):
+            statements.move_to(function.environment.file, node.lineno, function.title)
+            return expressions.evaluate(frame, node.body)
+        statements.run_block(frame, node.body)
+        when_normal(frame.status, lambda: frame.result.set(None))
+        return substitute(frame.result.value, {DEAD: DEAD})
+    finally:
+        staging.depth -= 1
+        staging.callers.pop()
+        staging.location = location
+
+
+def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, BaseException) and not kwargs:
+        return ExceptionValue(cls, *args)
+    if (
+        issubclass(cls, tuple)
+        and hasattr(cls, "_fields")
+        and cls.__new__.__globals__.get("__name__", "").startswith("namedtuple")
+    ):
+        return natively(cls, *args, **kwargs)
+    plain = cls.__new__ is object.__new__ and type(cls).__call__ is type.__call__ and not hasattr(cls, "__del__")
+    if not (cls is types.SimpleNamespace or (plain and not source.is_library(cls.__module__))) or issubclass(
+        cls, enum.Enum
+    ):
+        raise _unknown(cls)
+    if cls is types.SimpleNamespace and not args:
+        return ObjectValue.put_together((cls, tuple(kwargs)), list(kwargs.values()))
+    natively(object.__new__, cls)  # an abstract class raises
+    instance = ObjectValue(cls)
+    initialiser = attributes.special_method(instance, "__init__")
+    if initialiser is not MISSING:
+        call(initialiser, *args, **kwargs)
+    elif args or kwargs:
+        raise raised(TypeError, f"{cls.__name__}() takes no arguments")
+    return instance
+
+
+@own_model
+def initialise_dataclass(cls: Any, instance: ObjectValue, /, *args: Any, **kwargs: Any) -> None:
+    """The `__init__` that `dataclasses` writes, which has no source."""
+    outside = current_staging().outside
+    signature = inspect.signature(cls.__init__)
+    given = natively(signature.bind, instance, *args, **kwargs).arguments
+    fields, post_init_args = dataclasses.fields(cls), []
+    for name, field in cls.__dataclass_fields__.items():
+        if field not in fields and name not in signature.parameters:
+            continue
+        if name in given:
+            value = given[name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = call(outside.read(outside.guards.constant(field.default_factory), field.default_factory))
+        elif field.default is not dataclasses.MISSING:
+            value = outside.read(outside.guards.constant(field.default), field.default, f"{cls.__name__}.{name}")
+        else:
+            continue
+        if field not in fields:
+            post_init_args.append(value)
+        elif cls.__dataclass_params__.frozen:
+            instance.slot(name).set(value)
+        else:
+            attributes.set_attribute(instance, name, value)
+    if (method := attributes.special_method(instance, "__post_init__")) is not MISSING:
+        call(method, *post_init_args)

@@ -1,0 +1,140 @@
+"""The state of lists, dictionaries and objects, whether the trace made them or the caller did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from numhlo.staging.objects import MISSING, UNREAD, Choice, LazySlot, Mutable
+from numhlo.tracer.state import Slot
+
+
+class ListSlot(Slot):
+    """Holds a tuple of items. A leading `UNREAD` stands for all that the caller's list held, so appending reads nothing."""
+
+    __slots__ = ("initial", "load")
+
+    def __init__(self, items: tuple[Any, ...], born: int, load: Callable[[], tuple[Any, ...]] | None = None) -> None:
+        super().__init__(items, born, watched=True)
+        self.load = load
+        self.initial: tuple[Any, ...] | None = None
+
+    def resolve(self, value: Any) -> Any:
+        if type(value) is Choice:
+            return Choice([(when, self.resolve(option)) for when, option in value.options])
+        unread = self.initial is not None and type(value) is tuple and value and value[0] is UNREAD
+        return self.initial + value[1:] if unread else value
+
+
+class ListValue(Mutable):
+    stands_for = list
+
+    def __init__(self, items: Iterable[Any], name: str | None = None, example: Any = None) -> None:
+        super().__init__(name)
+        self.example = example
+        self.contents = ListSlot(tuple(items), self.born)
+
+    def items(self) -> Any:
+        """The tuple of items, or a choice of such tuples."""
+        contents = self.contents
+        if contents.load is not None and contents.initial is None:
+            contents.initial = contents.load()
+        return contents.resolve(contents.get())
+
+    def slots(self) -> Iterable[Slot]:
+        return [self.contents]
+
+    def take_apart(self) -> tuple[Hashable, Sequence[Any]]:
+        return None, [self.contents.value]
+
+    @classmethod
+    def put_together(cls, signature: Any, parts: Sequence[Any]) -> ListValue:
+        made = cls(())
+        made.contents.value = parts[0]
+        return made
+
+
+class Entries(Mutable):
+    """Slots by key, made on demand. For the caller's objects, `load` reads a key's value on entry."""
+
+    def __init__(self, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(name)
+        self.example = example
+        self.entries: dict[Any, Slot] = {}
+        self._load = load
+
+    def slot(self, key: Any) -> Slot:
+        if key not in self.entries:
+            load = self._load
+            self.entries[key] = LazySlot(lambda: load(key)) if load else Slot(MISSING, self.born, watched=True)
+        return self.entries[key]
+
+    def slots(self) -> Iterable[Slot]:
+        return self.entries.values()
+
+    def fill(self, keys: Iterable[Any], values: Iterable[Any]) -> None:
+        for key, value in zip(keys, values, strict=True):
+            self.slot(key).value = value
+
+
+class DictValue(Entries):
+    stands_for = dict
+
+    def __init__(self, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None) -> None:
+        super().__init__(name, example, load)
+        self.added = Slot(
+            (), self.born, watched=True
+        )  # the keys that the trace has inserted, in order, each in a `Key`
+
+    @staticmethod
+    def of(pairs: dict[Any, Any]) -> DictValue:
+        return DictValue.put_together(tuple(map(Key, pairs)), list(pairs.values()))
+
+    def slots(self) -> Iterable[Slot]:
+        return [*super().slots(), self.added]
+
+    def take_apart(self) -> tuple[Hashable, Sequence[Any]] | None:
+        keys = self.added.value
+        if type(keys) is not tuple or not all(type(key) is Key for key in keys):
+            return None
+        return keys, [self.entries[key.key].value for key in keys]
+
+    @classmethod
+    def put_together(cls, signature: Any, parts: Sequence[Any]) -> DictValue:
+        made = cls()
+        made.fill((key.key for key in signature), parts)
+        made.added.value = signature
+        return made
+
+
+class Key:
+    """Keeps a dictionary's key concrete through merges, which would turn differing numbers into tracers."""
+
+    def __init__(self, key: Any) -> None:
+        self.key = key
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Key and type(self.key) is type(other.key) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class ObjectValue(Entries):
+    """An instance of a class, or the attributes of a class or function."""
+
+    def __init__(
+        self, cls: type, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None
+    ) -> None:
+        super().__init__(name, example, load)
+        self.stands_for = cls
+
+    def take_apart(self) -> tuple[Hashable, Sequence[Any]]:
+        present = {key: slot.value for key, slot in self.entries.items() if slot.value is not MISSING}
+        return (self.stands_for, tuple(present)), list(present.values())
+
+    @classmethod
+    def put_together(cls, signature: Any, parts: Sequence[Any]) -> ObjectValue:
+        made = cls(signature[0])
+        made.fill(signature[1], parts)
+        return made

@@ -1,0 +1,175 @@
+"""Dictionaries. Their keys are constants."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from numhlo.staging import attributes, calls, iteration, native, operations
+from numhlo.staging.branches import branch, holds, split
+from numhlo.staging.containers import DictValue, Key, ObjectValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.merging import narrow
+from numhlo.staging.objects import MISSING, UNREAD, Choice, LazySlot, Record, Text, Unsettled, models, natively, raised
+from numhlo.staging.outside import CONTAINER_LIMIT
+from numhlo.tracer.state import refusal
+from numhlo.tracer.values import TracedArray, concrete
+
+
+class View(Record):
+    """What `keys`, `values` or `items` returns. The tag is that name."""
+
+    stands_for = type({}.keys())
+
+    def iterate(self) -> Iterator[Any]:
+        (target,) = self.parts
+        for key in keys(target):
+            yield (
+                key
+                if self.tag == "keys"
+                else get_item(target, key)
+                if self.tag == "values"
+                else (key, get_item(target, key))
+            )
+
+
+class _Attributes(DictValue):
+    """An object's `__dict__`, which shares the object's slots."""
+
+    def __init__(self, owner: ObjectValue) -> None:
+        super().__init__(example=None if owner.example is None else vars(owner.example))
+        self.owner, self.born, self.entries, self.slot = owner, owner.born, owner.entries, owner.slot  # type: ignore[method-assign]
+
+    def take_apart(self) -> None:
+        return None
+
+
+def of_attributes(owner: ObjectValue) -> DictValue:
+    if not owner.stands_for.__dictoffset__ or any(vars(cls).get("__slots__") for cls in owner.stands_for.__mro__):
+        raise calls.unsupported(owner, "The `__dict__` of")
+    return _Attributes(owner)
+
+
+def as_key(key: Any) -> Any:
+    if isinstance(key, Text):
+        return key.tag(*concrete(key.parts, "A dictionary's key"))
+    if isinstance(key, TracedArray):
+        raise raised(TypeError, "unhashable type: 'numpy.ndarray'")
+    key = tuple(map(as_key, key)) if type(key) is tuple else concrete(key, "A dictionary's key")
+    if not native.is_constant(key):
+        raise calls.unsupported(key, "A dictionary keyed by")
+    natively(hash, key)
+    return key
+
+
+def keys(target: DictValue) -> list[Any]:
+    guards = current_staging().guards
+    original = list(target.example or ())
+    if target.example is not None:
+        name = f"{target.owner.name}.__dict__" if isinstance(target, _Attributes) else target.name
+        if len(original) > CONTAINER_LIMIT or not all(isinstance(key, native.IMMUTABLE) for key in original):
+            raise refusal(f"This dictionary has more than {CONTAINER_LIMIT} keys, or keys that are objects.")
+        guards.require(f"list({name}) == {guards.constant(original)}")
+    added = list(map(Key, target.entries)) if isinstance(target, _Attributes) else narrow(target.added.get())
+    if type(added) is Choice or any(type(key) is Choice for key in added):
+        raise Unsettled("The keys of this dictionary depend on the data.")
+    found = []
+    for key in dict.fromkeys([*original, *(key.key for key in added)]):
+        slot = target.entries.get(key)
+        unwritten = slot is None or (isinstance(slot, LazySlot) and slot.value is UNREAD)
+        present = key in original if unwritten else holds(slot.get(), lambda x: x is not MISSING)  # type: ignore[union-attr]
+        if not isinstance(present, bool):
+            raise Unsettled("The keys of this dictionary depend on the data.")
+        found += [key] * present
+    return found
+
+
+def contains(target: Any, key: Any) -> Any:
+    target = target.parts[0] if isinstance(target, View) else target
+    return operations.boolean(holds(target.slot(as_key(key)).get(), lambda x: x is not MISSING))
+
+
+@models(dict.get)
+def _get(target: DictValue, key: Any, default: Any = None) -> Any:
+    return attributes.or_else(split(lambda k: target.slot(as_key(k)).get(), key), lambda: default)
+
+
+def get_item(target: DictValue, key: Any) -> Any:
+    def absent() -> Any:
+        raise raised(KeyError, as_key(key))
+
+    return attributes.or_else(target.slot(as_key(key)).get(), absent)
+
+
+def set_item(target: DictValue, key: Any, value: Any) -> None:
+    key = as_key(key)
+    slot = target.slot(key)
+    if target.example is not None and key in target.example:
+        if holds(slot.value, lambda x: x is MISSING) is not False:
+            raise refusal("A key of the caller's dictionary is deleted and then set again.")
+    elif not isinstance(target, _Attributes):
+
+        def add(order: tuple[Any, ...]) -> None:
+            listed = operations.any_of(lambda x=x: operations.boolean(holds(x, Key(key).__eq__)) for x in order)  # type: ignore[misc]
+            branch(listed, lambda: None, lambda: target.added.set((*order, Key(key))))
+
+        if slot.value is UNREAD or holds(slot.get(), lambda x: x is MISSING) is not False:
+            order = target.added.get()
+            target.added.set((*order, Key(key))) if slot.value is MISSING and type(order) is tuple else split(
+                add, order
+            )
+    slot.set(value)
+
+
+@models(dict.pop)
+def _pop(target: DictValue, key: Any, *default: Any) -> Any:
+    key = as_key(key)
+    value = _get(target, key, *default) if default else get_item(target, key)
+    order = narrow(target.added.get())
+    if type(order) is Choice or any(type(each) is Choice for each in order):
+        raise Unsettled("The keys of this dictionary depend on the data.")
+    target.added.set(tuple(each for each in order if each.key != key))
+    target.slot(key).set(MISSING)
+    return value
+
+
+@models(dict.setdefault)
+def _setdefault(target: DictValue, key: Any, default: Any = None) -> Any:
+    branch(contains(target, key), lambda: None, lambda: set_item(target, key, default))
+    return get_item(target, key)
+
+
+def pairs(mapping: Any) -> list[tuple[Any, Any]]:
+    if isinstance(mapping, DictValue):
+        return [(key, get_item(mapping, key)) for key in keys(mapping)]
+    if isinstance(mapping, (ObjectValue, Choice, types.MappingProxyType)):
+        raise calls.unsupported(mapping, "Reading the items of")
+    rows = [iteration.items_of(row) for row in iteration.items_of(mapping)]
+    if any(len(row) != 2 for row in rows):
+        raise raised(ValueError, "dictionary update sequence elements must have length 2")
+    return [(key, value) for key, value in rows]
+
+
+def union(target: DictValue, mapping: Any = (), /, **kwargs: Any) -> DictValue:
+    for key, value in (*pairs(mapping), *kwargs.items()):
+        set_item(target, key, value)
+    return target
+
+
+@models(dict, dict.copy)
+def _dict(mapping: Any = (), /, **kwargs: Any) -> DictValue:
+    return DictValue.of({as_key(key): value for key, value in pairs(mapping)} | kwargs)
+
+
+@models(dict.clear)
+def _clear(target: DictValue) -> None:
+    for key in keys(target):
+        _pop(target, key)
+
+
+models(dict.update)(lambda target, *args, **kwargs: union(target, *args, **kwargs) and None)
+models(dict.keys)(lambda target: View("keys", target))
+models(dict.values)(lambda target: View("values", target))
+models(dict.items)(lambda target: View("items", target))
+models(vars)(lambda owner: attributes.get_attribute(owner, "__dict__"))

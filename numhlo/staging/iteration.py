@@ -1,0 +1,310 @@
+"""What can be iterated. Arrays, ranges and their combinations have a length and an item by position, so loops roll."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numhlo.ir import Value, ops
+from numhlo.ir.bounds import bounds, constant_difference
+from numhlo.staging import attributes, calls, dicts, lists
+from numhlo.staging.branches import split
+from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.loops import UNROLLED_TRIPS
+from numhlo.staging.merging import narrow
+from numhlo.staging.objects import MISSING, Choice, Mutable, Record, Unsettled, models, natively, raised, type_of
+from numhlo.tracer.state import Slot, refusal
+from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
+
+
+@dataclass
+class Indexed:
+    """A sequence whose `item` accepts a traced position."""
+
+    length: Any
+    item: Callable[[Any], Any]
+
+
+Source = Indexed | Iterator[Any]
+
+
+class Range(Record):
+    """A `range` with a traced bound. The tag is the step."""
+
+    stands_for = range
+
+
+class IteratorValue(Mutable):
+    """An iterator. Its position cannot be rolled back, so it is used up at once, or only where it was made."""
+
+    stands_for = type(iter(()))
+
+    def __init__(self, source: Source, push: Callable[[Slot, Callable[[Any], None]], None] | None = None) -> None:
+        super().__init__()
+        self.push = push  # for a generator expression not yet started: runs its own loops around a consumer
+        self.source = source
+        self.region = current_staging().region
+        self.spent = Slot(False, self.born)
+
+    def take(self) -> Source:
+        staging, self.push = current_staging(), None
+        if self.spent.get() is not False or (
+            staging.region is not self.region and not isinstance(self.source, Indexed)
+        ):
+            raise Unsettled("This iterator is used twice, or across a branch or loop on data.", "Make it a list.")
+        if isinstance(self.source, Indexed):
+            self.spent.set(True)
+        return self.source
+
+    def stepwise(self) -> Iterator[Any]:
+        self.source = one_by_one(self.take())
+        self.spent.set(False)
+        return self.source
+
+
+def source_of(value: Any) -> Source:
+    value = narrow(value)
+    if isinstance(value, TracedArray):
+        if not value.ndim:
+            raise raised(TypeError, "iteration over a 0-d array")
+        return Indexed(value.shape[0], lambda index: _row(value, index))
+    if isinstance(value, range):
+        return _range_source(value.start, value.stop, value.step)
+    if isinstance(value, Range):
+        return _range_source(*value.parts, value.tag)  # type: ignore[call-arg]
+    if isinstance(value, IteratorValue):
+        return value.take()
+    if isinstance(value, ListValue):
+        return lists.source_of(value)
+    if isinstance(value, DictValue):
+        return iter(dicts.keys(value))
+    if isinstance(value, dicts.View):
+        return value.iterate()
+    if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
+        if isinstance(iterator := calls.call(method), IteratorValue):
+            return iterator.take()
+    elif isinstance(value, (tuple, str, bytes, frozenset, set)):
+        return iter(value)
+    if type(value) is Choice:
+        raise Unsettled("What this iterates over depends on the data.")
+    if hasattr(type_of(value), "__iter__") or (
+        hasattr(type_of(value), "__getitem__") and not isinstance(value, Tracer)
+    ):
+        raise calls.unsupported(value, "Iterating over")
+    raise raised(TypeError, f"'{type_of(value).__name__}' object is not iterable")
+
+
+def _row(array: TracedArray, index: Any) -> Any:
+    """No check is needed: the position is below the length."""
+    staging = current_staging()
+    checks, staging.checks = staging.checks, False
+    try:
+        return calls.call(operator.getitem, array, index)
+    finally:
+        staging.checks = checks
+
+
+def _index_value(x: Any) -> Value:
+    return ops.as_index(x.value if isinstance(x, Tracer) else x)
+
+
+def _range_length(start: int, stop: int, step: int) -> int:
+    return len(range(start, stop, step))
+
+
+def _range_source(start: Any, stop: Any, step: Any) -> Indexed:
+    if not isinstance(start, Tracer) and not isinstance(stop, Tracer):
+        whole = range(start, stop, step)
+        length: Any = max((stop - start + step - (1 if step > 0 else -1)) // step, 0)
+        if not length or max(abs(start), abs(stop)) >= 2**63:
+            return Indexed(length, lambda index: whole[concrete(index)])
+    else:
+        length = host_result(_range_length, (start, stop, step))
+    first, last = _index_value(start), _index_value(stop)
+    if length is None:
+        low, high = (first, last) if step > 0 else (last, first)
+        span = constant_difference(high, low)
+        count = (ops.maximum(high - low, 0) + (abs(step) - 1)) / abs(step)
+        length = TracedScalar(count, int) if span is None else len(range(0, span, abs(step)))
+
+    def item(index: Any) -> Any:
+        if not isinstance(index, Tracer):
+            return calls.call(operator.add, start, index * step)
+        value = first + index.value * step
+        if value is not index.value and value is not first and value.known is None:
+            inner = (bounds(first)[0], bounds(last)[1] - 1) if step > 0 else (bounds(last)[0] + 1, bounds(first)[1])
+            low, high = max(inner[0], bounds(value)[0]), min(inner[1], bounds(value)[1])
+            value = ops.bounded(value, low, max(low, high))
+        return TracedScalar(value, int)
+
+    return Indexed(length, item)
+
+
+def one_by_one(source: Source) -> Iterator[Any]:
+    if not isinstance(source, Indexed):
+        return source
+    length = concrete(source.length, "The length of this sequence")
+    if length > UNROLLED_TRIPS:
+        raise refusal(
+            f"This takes {length} items one by one; the limit is {UNROLLED_TRIPS}.", "Use an array operation."
+        )
+    return map(source.item, range(length))
+
+
+def items_of(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, tuple):
+        return tuple(value)
+    items = tuple(itertools.islice(one_by_one(source_of(value)), UNROLLED_TRIPS + 1))
+    if len(items) > UNROLLED_TRIPS:
+        raise refusal(f"This takes more than {UNROLLED_TRIPS} items one by one.", "Use an array operation.")
+    return items
+
+
+@models(range)
+def _range(*args: Any) -> Any:
+    def make(*limits: Any) -> Any:
+        natively(range, *(x.dtype.type(1) if isinstance(x, Tracer) and not x.ndim else _opaque(x) for x in limits))
+        start, stop, step = (*(0, *limits)[len(limits) > 1 :], 1)[:3]
+        start, stop = (calls.call(int, x) for x in (start, stop))
+        step = int(concrete(step, "The step of a range"))
+        return (
+            Range(step, start, stop)
+            if isinstance(start, Tracer) or isinstance(stop, Tracer)
+            else range(start, stop, step)
+        )
+
+    return split(make, *args)
+
+
+def _opaque(x: Any) -> Any:
+    return np.zeros(2) if isinstance(x, Tracer) else x
+
+
+@models(iter)
+def _iter(iterable: Any) -> IteratorValue:
+    return iterable if isinstance(iterable, IteratorValue) else IteratorValue(source_of(iterable))
+
+
+@models(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    if not isinstance(iterator, IteratorValue):
+        raise calls.unsupported(iterator, "Calling `next` on")
+    item = next(iterator.stepwise(), MISSING)
+    if item is MISSING and not default:
+        raise raised(StopIteration)
+    return default[0] if item is MISSING else item
+
+
+def _combine(
+    sources: list[Source], length: Callable[[], Any], item: Callable[..., Any], lazily: Callable[..., Iterable[Any]]
+) -> IteratorValue:
+    if sources and all(isinstance(source, Indexed) for source in sources):
+        return IteratorValue(Indexed(length(), item))
+    return IteratorValue(iter(lazily(*map(one_by_one, sources))))
+
+
+@models(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
+    source: Any = source_of(iterable)
+
+    def number(index: Any) -> Any:
+        return calls.call(operator.add, calls.call(int, start), index)
+
+    return _combine(
+        [source],
+        lambda: source.length,
+        lambda index: (number(index), source.item(index)),
+        lambda items: ((number(index), item) for index, item in enumerate(items)),
+    )
+
+
+@models(zip)
+def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
+    sources: list[Any] = [source_of(iterable) for iterable in iterables]
+    lengths = [source.length for source in sources if isinstance(source, Indexed)]
+    if strict and any(isinstance(length, Tracer) or length != lengths[0] for length in lengths):
+        sources = [one_by_one(source) for source in sources]
+
+    def lazily(*iterators: Iterator[Any]) -> Iterator[Any]:
+        while iterators:
+            row = []
+            for iterator in iterators:
+                if (item := next(iterator, MISSING)) is MISSING:
+                    if strict and (row or any(next(other, MISSING) is not MISSING for other in iterators[1:])):
+                        raise raised(ValueError, "zip() arguments have different lengths")
+                    return
+                row.append(item)
+            yield tuple(row)
+
+    return _combine(
+        sources, lambda: calls.call(min, (*lengths,)), lambda index: tuple(s.item(index) for s in sources), lazily
+    )
+
+
+@models(reversed)
+def _reversed(sequence: Any) -> IteratorValue:
+    if isinstance(sequence, (IteratorValue, ObjectValue, set, frozenset)):
+        raise calls.unsupported(sequence, "Reversing")
+    source = source_of(sequence)
+    if not isinstance(source, Indexed):
+        return IteratorValue(reversed(list(source)))
+
+    def item(index: Any) -> Any:
+        if not isinstance(index, Tracer) and not isinstance(source.length, Tracer):
+            return source.item(source.length - 1 - index)
+        length = _index_value(source.length)
+        position = ops.bounded(length - 1 - _index_value(index), 0, max(bounds(length)[1] - 1, 0))
+        return source.item(TracedScalar(position, int))
+
+    return IteratorValue(Indexed(source.length, item))
+
+
+def mapped(iterable: Any, function: Callable[[Any], Any]) -> IteratorValue:
+    source = source_of(iterable)
+    if isinstance(source, Indexed):
+        return IteratorValue(Indexed(source.length, lambda index: function(source.item(index))))
+    return IteratorValue(map(function, source))
+
+
+models(map)(lambda function, *iterables: mapped(_zip(*iterables), lambda row: calls.call(function, *row)))
+
+
+@models(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> IteratorValue:
+    # `product` reads its arguments at once, so only ranges, which cannot change, are left lazy.
+    sources: list[Any] = [source_of(x) if isinstance(x, (range, Range)) else iter(items_of(x)) for x in iterables]
+    if not all(isinstance(source, Indexed) for source in sources):
+        return IteratorValue(itertools.product(*map(one_by_one, sources), repeat=concrete(repeat)))
+    sources *= concrete(repeat)
+
+    def item(index: Any) -> tuple[Any, ...]:
+        items = []
+        for source in reversed(sources):
+            if isinstance(index, Tracer) or isinstance(source.length, Tracer):
+                flat, size = _index_value(index), ops.maximum(_index_value(source.length), 1)
+                index, position = TracedScalar(flat / size, int), TracedScalar(ops.rem(flat, size), int).settled()
+            else:
+                index, position = divmod(index, source.length)
+            items.append(source.item(position))
+        return tuple(items[::-1])
+
+    return IteratorValue(Indexed(math.prod(source.length for source in sources), item))
+
+
+@models(np.ndindex)
+def _ndindex(*shape: Any) -> IteratorValue:
+    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+
+
+@models(np.ndenumerate)
+def _ndenumerate(array: Any) -> IteratorValue:
+    array = calls.call(np.asarray, array)
+    positions: Any = _ndindex(array.shape).source
+    return IteratorValue(Indexed(positions.length, lambda index: (at := positions.item(index), _row(array, at))))

@@ -1,0 +1,238 @@
+"""Lists and tuples."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numhlo.functions.slicing import as_integer, checked_position
+from numhlo.ir import Value, ops
+from numhlo.staging import calls, iteration, operations
+from numhlo.staging.branches import branch, split
+from numhlo.staging.containers import ListValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.merging import KIND_LIMIT, committed, narrow
+from numhlo.staging.objects import UNREAD, Choice, Unsettled, models, natively, raised, type_of
+from numhlo.tracer.concrete import NeedsConcrete
+from numhlo.tracer.guards import PYTHON_DTYPES, Host
+from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete
+
+UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
+
+
+def _items(sequence: Any) -> Any:
+    return sequence.items() if isinstance(sequence, ListValue) else sequence
+
+
+def fixed_items(sequence: Any) -> tuple[Any, ...]:
+    items = narrow(_items(sequence))
+    if type(items) is Choice:
+        raise Unsettled("The length of this list depends on the data.", "Fill an array of fixed size.")
+    return items
+
+
+def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[Any], Any]) -> list[Any]:
+    items = value.items()
+    return list(export(items if type(items) is Choice else prepare(items)))
+
+
+def source_of(value: ListValue) -> Any:
+    def live() -> Iterator[Any]:
+        position = 0
+        while position < len(items := fixed_items(value)):
+            yield items[position]
+            position += 1
+
+    return live()
+
+
+def _untouched(value: Any) -> tuple[Any, ...] | None:
+    """For a list of the caller's that was at most appended to and never read as a whole: what was appended."""
+    if isinstance(value, ListValue) and value.contents.initial is None:
+        items = value.contents.get()
+        if type(items) is tuple and items and items[0] is UNREAD:
+            return items[1:]
+    return None
+
+
+def length(value: Any) -> Any:
+    if (added := _untouched(value)) is None:
+        return split(len, _items(value))
+    outside = current_staging().outside
+    label = f"len({outside.guards.labels[value.name]})"
+    return calls.call(
+        operator.add, outside.integer(Host(f"len({value.name})", (), len(value.example), label)), len(added)
+    )
+
+
+def _position(index: Any, size: int) -> Any:
+    """An index or slice as a constant, unless that would unroll a long loop or cannot be had."""
+    if not isinstance(index, Tracer):
+        return operations.concrete_key(index)
+    value = natively(as_integer, index) if index.host is None else None
+    try:
+        return (
+            operator.index(concrete(index, "This index into a list"))
+            if value is not None or size > KIND_LIMIT
+            else index.value
+        )
+    except NeedsConcrete as error:
+        trips = [current_staging().counters.get(source) for source in error.sources]
+        if all(count is not None and count <= max(UNROLLED_FOR_INDEX, min(size, KIND_LIMIT)) for count in trips):
+            raise
+        return value
+
+
+def _checked(position: Value, size: int) -> Value:
+    return ops.as_index(checked_position(ops.as_index(position), size, 0))
+
+
+def get_item(sequence: Any, key: Any) -> Any:
+    added = _untouched(sequence)
+    if added is not None and type(key) is int:
+        if -len(added) <= key < 0:
+            return added[key]
+        key_before = key + len(added) * (key < 0)
+        if -len(sequence.example) <= key_before < len(sequence.example):  # one item, whatever the length
+            outside = current_staging().outside
+            label = f"{outside.guards.labels[sequence.name]}[{key_before}]"
+            return outside.read(f"{sequence.name}[{key_before}]", sequence.example[key_before], label)
+
+    def pick(items: tuple[Any, ...]) -> Any:
+        position = _position(key, len(items))
+        if isinstance(position, Value):
+            return _pick_at_run_time(items, position)
+        found = natively(operator.getitem, items if sequence is items else list(items), position)
+        return ListValue(found) if isinstance(key, slice) and isinstance(sequence, ListValue) else found
+
+    return split(pick, _items(sequence))
+
+
+def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
+    if not items:
+        raise raised(IndexError, "list index out of range")
+    position, kind = _checked(position, len(items)), type_of(items[0])
+    if all(isinstance(item, (TracedScalar, *NUMBERS)) and type_of(item) is kind for item in items):
+        element = ops.dynamic_slice(as_array(items).value, [position], (1,))
+        return TracedScalar(ops.reshape(element, ()), kind if kind in PYTHON_DTYPES else None)
+    return committed(Choice([(ops.eq(position, index), item) for index, item in enumerate(items)]))
+
+
+def edit(target: ListValue, change: Callable[[list[Any]], Any]) -> Any:
+    """Apply a native list operation, which must not look inside the items."""
+
+    def apply(items: tuple[Any, ...]) -> Any:
+        copy = list(items)
+        result = natively(change, copy)
+        target.contents.set(tuple(copy))
+        return result
+
+    return split(apply, target.items())
+
+
+def set_item(target: ListValue, key: Any, value: Any) -> None:
+    def assign(items: tuple[Any, ...]) -> None:
+        position = _position(key, len(items))
+        if not isinstance(position, Value):
+            new = iteration.items_of(value) if isinstance(key, slice) else value
+            edit(target, lambda copy: copy.__setitem__(position, new))
+        elif len(items) > KIND_LIMIT:
+            concrete(key, "This index into a long list")
+        else:
+            position = _checked(position, len(items))
+            picks = (Choice([(ops.eq(position, i), value), (ops.ne(position, i), old)]) for i, old in enumerate(items))
+            target.contents.set(tuple(map(committed, picks)))
+
+    split(assign, target.items())
+
+
+@models(list.extend)
+def extend(target: ListValue, iterable: Any) -> None:
+    added = iteration.items_of(iterable)
+    split(lambda items: target.contents.set(items + added), target.contents.get())
+
+
+models(list.append)(lambda target, item: extend(target, (item,)))
+models(list.insert)(lambda target, index, item: edit(target, lambda items: items.insert(concrete(index), item)))
+models(list.pop)(lambda target, index=-1: edit(target, lambda items: items.pop(concrete(index))))
+models(list.reverse)(lambda target: edit(target, list.reverse))
+models(list.clear)(lambda target: target.contents.set(()))
+models(list.sort)(lambda target, **kwargs: target.contents.set(fixed_items(calls.call(sorted, target, **kwargs))))
+models(tuple)(lambda iterable=(): split(_items_of, iterable))
+
+
+def _items_of(iterable: Any) -> Any:
+    return iterable.items() if isinstance(iterable, ListValue) else iteration.items_of(iterable)
+
+
+@models(list, list.copy)
+def _list(iterable: Any = ()) -> ListValue:
+    return ListValue.put_together(None, [split(_items_of, iterable)])
+
+
+@models(list.index, tuple.index)
+def _index(sequence: Any, wanted: Any) -> Any:
+    def search(position: int) -> Any:
+        if position == len(items):
+            raise raised(ValueError, "the item is not in the sequence")
+        return branch(
+            operations.contains(items[position : position + 1], wanted), lambda: position, lambda: search(position + 1)
+        )
+
+    items = fixed_items(sequence)
+    return search(0)
+
+
+@models(list.count, tuple.count)
+def _count(sequence: Any, wanted: Any) -> Any:
+    return calls.call(sum, tuple(operations.contains((item,), wanted) for item in fixed_items(sequence)))
+
+
+def operate(function: Callable[..., Any], *operands: Any) -> Any:
+    """An operator with a list or tuple on at least one side, and no array."""
+    kinds = [list if isinstance(x, ListValue) else tuple if isinstance(x, tuple) else None for x in operands]
+    if function is operator.iadd and kinds[0] is list:
+        extend(*operands)
+        return operands[0]
+    if function in (operator.eq, operator.ne):
+        differs = kinds[0] is not kinds[1] or split(_differ, *map(_items, operands))
+        return differs if function is operator.ne else operations.negation(differs)
+    if function not in (operator.add, operator.iadd, operator.mul, operator.imul):
+        if kinds[0] is kinds[-1] and function in (operator.lt, operator.le, operator.gt, operator.ge):
+            return _ordered(function, *map(fixed_items, operands))
+        if any(isinstance(x, Tracer) and x.python is None for x in operands):
+            raise calls.unsupported(operands[kinds[0] is None], "This operation on")
+
+    def compute(*values: Any) -> Any:
+        plain = [kind(x) if kind else concrete(x, "A number of repeats") for kind, x in zip(kinds, values, strict=True)]
+        result = natively(function, *plain)
+        if function is operator.imul and kinds[0] is list:
+            operands[0].contents.set(tuple(result))
+            return operands[0]
+        return ListValue(result) if isinstance(result, list) else result
+
+    if not all(
+        kind or isinstance(x, (TracedScalar, *NUMBERS)) or x is None for kind, x in zip(kinds, operands, strict=True)
+    ):
+        raise calls.unsupported(operands[kinds[0] is not None], "This operation on")
+    return split(compute, *map(_items, operands))
+
+
+def _differ(a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    if len(a) != len(b):
+        return True
+    return operations.any_of(
+        (functools.partial(operations.contains, (x,), y) for x, y in zip(a, b, strict=True)), False
+    )
+
+
+def _ordered(function: Callable[..., Any], a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+    if not a or not b:
+        return function(len(a), len(b))
+    return branch(
+        operations.contains(a[:1], b[0]),
+        lambda: _ordered(function, a[1:], b[1:]),
+        lambda: calls.call(function, a[0], b[0]),
+    )

@@ -1,0 +1,72 @@
+"""Strings with run-time values in them. They are formatted by Python when they leave the program."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo.staging import calls, dicts, native
+from numhlo.staging.branches import split
+from numhlo.staging.containers import DictValue, ListValue
+from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Mutable, Record, Text, models, natively
+from numhlo.tracer.values import TracedArray
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of `value` as it is now, which later writes leave alone."""
+    if type(value) is Choice:
+        return split(snapshot, value)
+    if isinstance(value, TracedArray):
+        return np.copy(value)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(snapshot, value))
+    if isinstance(value, ListValue):
+        return ListValue.put_together(None, [snapshot(value.items())])
+    if isinstance(value, DictValue):
+        return DictValue.of({key: snapshot(item) for key, item in dicts.pairs(value)})
+    if isinstance(value, (Mutable, Record)) and not isinstance(value, (Text, ExceptionValue)):
+        raise calls.unsupported(value, "Formatting")
+    return value
+
+
+def formatted(function: Callable[..., Any], *parts: Any) -> Any:
+    if native.is_constant(parts):
+        return natively(function, *parts)
+    return Text(function, *snapshot(parts))
+
+
+def join(*pieces: str) -> str:
+    return "".join(pieces)
+
+
+def format_field(value: Any, conversion: int, specification: str) -> str:
+    convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(conversion)
+    return format(convert(value) if convert else value, specification)
+
+
+def operate(function: Callable[..., Any], *operands: Any) -> Any:
+    """`+` and `%` on strings; `MISSING` for anything else."""
+    is_text = [isinstance(x, (str, Text)) for x in operands]
+    if (function is operator.add and all(is_text)) or (function is operator.mod and is_text[0]):
+        return formatted(function, *operands)
+    return MISSING
+
+
+def _format_method(template: str, args: tuple[Any, ...], names: tuple[str, ...], values: tuple[Any, ...]) -> str:
+    return template.format(*args, **dict(zip(names, values, strict=True)))
+
+
+models(str)(lambda value="": value if isinstance(value, Text) else formatted(str, value))
+models(repr)(lambda value: formatted(repr, value))
+models(format)(lambda value, specification="": formatted(format, value, specification))
+models(str.format)(
+    lambda template, /, *args, **kwargs: formatted(
+        _format_method, template, args, tuple(kwargs), tuple(kwargs.values())
+    )
+)
+models(str.join)(
+    lambda separator, items: split(lambda parts: formatted(str.join, separator, parts), calls.call(tuple, items))
+)

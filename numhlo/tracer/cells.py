@@ -1,0 +1,100 @@
+"""Cells: the memory behind traced arrays. The graph is pure, so a write gives a cell a new value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from numhlo.ir import Value, ops
+from numhlo.tracer.state import Slot, check, current_trace, now, refusal
+from numhlo.tracer.windows import Lengths, Path, extend, lanes, read_path, write_path
+
+if TYPE_CHECKING:
+    from numhlo.tracer.values import TracedArray
+
+READ_ONLY = "assignment destination is read-only"
+
+
+class Cell:
+    def __init__(self, value: Value, born: int | None = None) -> None:
+        self.born = now() if born is None else born
+        self.initial = value
+        self.slot = Slot(value, self.born)
+        self.sources: tuple[Cell, ...] = (self,)  # the cells that hold the data
+        self.error_at_birth = current_trace().error.value
+        self.frozen = ""  # why a write cannot be compiled, if it cannot
+        self.write_attempted = False
+        self.origin: Any = None  # the caller's memory that this stands for, if any
+
+    def was_written(self) -> bool:
+        return self.slot.value is not self.initial
+
+    def versions(self) -> list[Value]:
+        return [cell.slot.get() for cell in self.sources]
+
+    def read(self, path: Path, lengths: Lengths) -> Value:
+        return read_path(self.slot.get(), path, lengths)
+
+    def write(self, path: Path, lengths: Lengths, update: Value, when: Value | None, after_errors: bool) -> None:
+        """Write where the scalar `when` holds. Unless `after_errors`, an earlier run-time error cancels it."""
+        if self.frozen:
+            raise refusal(self.frozen, "Write to an explicit `.copy()`, or to the original array.")
+        trace = current_trace()
+        masks = [when, lanes(update.shape, lengths)]
+        if not after_errors and trace.may_have_failed() and trace.error.value is not self.error_at_birth:
+            masks.append(trace.ok())
+        for mask in masks:
+            if mask is not None:
+                update = ops.select(mask, update, self.read(path, lengths))
+        self.slot.set(write_path(self.slot.value, path, update, lengths))
+
+
+class MergedCell(Cell):
+    """The memory of whichever of several arrays a branch or loop left in a name. Writes go through to that one."""
+
+    def __init__(self, options: Sequence[tuple[Value, TracedArray]], contents: Value) -> None:
+        super().__init__(contents)
+        self.options = options
+        self.sources = tuple(dict.fromkeys(cell for _, option in options for cell in option.cell.sources))
+        # Until an option is written to, `contents` serves reads, and the options themselves are dead code.
+        self._versions = self.versions()
+        self.face: TracedArray | None = None  # the merged array itself; other arrays on this cell are views of it
+
+    def view_of(self, option: TracedArray, array: TracedArray) -> TracedArray:
+        """What `array`, which lives on this cell, is when `option` was chosen."""
+        if array is self.face:
+            return option
+        writeable = array.writeable and option.writeable
+        return type(array)(option.cell, extend(option.path, array.path), array.layout, array.lengths, writeable)
+
+    def read(self, path: Path, lengths: Lengths) -> Value:
+        if self._versions == self.versions():
+            return super().read(path, lengths)
+        reads = [(when, x.cell.read(extend(x.path, path), lengths)) for when, x in self.options]
+        result = reads[-1][1]
+        for when, value in reads[:-1]:
+            result = ops.select(when, value, result)
+        return result
+
+    def write(self, path: Path, lengths: Lengths, update: Value, when: Value | None, after_errors: bool) -> None:
+        for chosen, option in self.options:
+            chosen = chosen if when is None else chosen & when
+            option.cell.write_attempted = True
+            if option.writeable:
+                option.cell.write(extend(option.path, path), lengths, update, chosen, after_errors)
+            else:
+                check(chosen, ValueError, READ_ONLY)
+
+
+class DetachedCell(Cell):
+    """A copy of what is, or may be, a view in NumPy. It is right for as long as neither side is written to."""
+
+    def __init__(self, value: Value, original: Cell, what: str) -> None:
+        super().__init__(value)
+        self.frozen = f"A write to {what}, or to the array behind it, cannot be followed."
+        self._original, self._versions = original, original.versions()
+
+    def read(self, path: Path, lengths: Lengths) -> Value:
+        if self._versions != self._original.versions():
+            raise refusal(self.frozen, "Use an explicit `.copy()`.")
+        return super().read(path, lengths)

@@ -1,0 +1,52 @@
+"""Gets the actual contents of a graph value while tracing, where a shape or a Python container needs them."""
+
+import numpy as np
+
+from numhlo.errors import TraceError
+from numhlo.ir import Builder, Node, Value, ops
+from numhlo.passes.dead_code import LiveCopier, find_live
+from numhlo.runtime.devices import resolve_device
+from numhlo.tracer.state import current_trace
+
+
+class NeedsConcrete(TraceError):
+    """A value depends on `sources`. If they belong to a rolled loop, unrolling it may help."""
+
+    def __init__(self, purpose: str, sources: set[Value]) -> None:
+        names = ", ".join(sorted({f"`{source.name}`" for source in sources if source.name}))
+        super().__init__(
+            f"{purpose} must be known when compiling, but it depends on {names or 'the data'}.",
+            "Compute it from shapes or Python integers, or outside the compiled function.",
+            current_trace().call_stack(),
+        )
+        self.sources = sources
+
+
+def evaluate(value: Value, purpose: str) -> np.ndarray:
+    """The contents of `value`. It may depend on constants, and on integer inputs, which become guards."""
+    if value.known is not None:
+        return value.known
+    trace = current_trace()
+    live = find_live([value])
+    sources = {x for x in live if isinstance(x, Value) and x.node is None and x.region.is_open}
+    hosts = {source: trace.guards.scalar_inputs.get(source) for source in sources}
+    unknown = {source for source, host in hosts.items() if host is None or source.dtype.kind not in "biu"}
+    if unknown or any(isinstance(item, Node) and item.effectful for item in live):
+        raise NeedsConcrete(purpose, unknown)
+    copier = LiveCopier(live)
+    with Builder() as builder:
+        for source in trace.graph.params:
+            if host := hosts.get(source):
+                copier.mapping[source] = ops.constant(trace.guards.pin(host), source.dtype)
+        for region in trace.stack:
+            copier.nodes(region.nodes)
+        result = copier.get(value)
+    if result.known is not None:
+        return result.known
+    builder.graph.results = [result]
+
+    from numhlo.lowering import Target, lower
+    from numhlo.runtime.executables import Executable
+
+    executable = Executable(lower(builder.graph, Target("cpu")), [result.type], resolve_device("cpu"))
+    return np.array(executable.run([])[0])

@@ -1,0 +1,201 @@
+"""The state of one trace: mutable slots with an undo log, and the run-time error code."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from numhlo.errors import Location, TraceError
+from numhlo.ir import Builder, IRError, Value, current_builder, ops
+from numhlo.ir.dtypes import INT32
+from numhlo.tracer.guards import Guards
+
+OUTSIDE = 0  # the birth time of everything that existed before the trace
+_clock = itertools.count(1)
+
+
+def now() -> int:
+    """A time stamp. What was born after a branch or loop began is local to it."""
+    return next(_clock)
+
+
+class Marker:
+    """A value that means something to the tracer alone."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+DEAD = Marker("DEAD")  # never read again, so it merges with anything
+
+
+class Pending:
+    """A write that counts only if no run-time error came before it. Reads may assume that none did."""
+
+    def __init__(self, new: Any, ok: Value, old: Any) -> None:
+        self.new, self.ok, self.old = new, ok, old
+
+
+class Slot:
+    """One mutable place: a variable, an attribute, the contents of a list or of an array.
+
+    A watched slot can be seen after an error, by the caller or by an `except` block.
+    """
+
+    __slots__ = ("born", "reads", "value", "watched")
+
+    def __init__(self, value: Any, born: int, watched: bool = False) -> None:
+        self.value = value
+        self.born = born
+        self.watched = watched
+        self.reads = 0
+
+    def get(self) -> Any:
+        self.reads += 1
+        return self.value.new if type(self.value) is Pending else self.value
+
+    def set(self, value: Any) -> None:
+        trace = current_trace()
+        if self.watched and trace.may_have_failed():
+            ok, old = trace.ok(), self.value
+            value = Pending(value, ok, old.old if type(old) is Pending and old.ok is ok else old)
+        trace.store(self, value)
+
+    def resolve(self, value: Any) -> Any:
+        """What a stored value stands for. Slots that load lazily override this."""
+        return value
+
+
+@dataclass
+class ErrorSite:
+    """A place that can raise at run time. Its error code is its position in `Trace.sites`, counted from one."""
+
+    type: type[BaseException]
+    location: Location
+    args: tuple[Any, ...] | None  # None when they depend on the run, and so are in `Trace.error_args`
+    formatted: bool = False  # the message has a {} for `Trace.error_detail`
+    beyond_program: bool = False  # Python would go on here, with a value that the program cannot hold
+
+
+@dataclass
+class Experience:
+    """What the earlier traces of one function found out."""
+
+    integers: dict[str, int | None] = field(default_factory=dict)  # by path; None once one has changed
+    slice_lengths: dict[Any, set[int]] = field(default_factory=dict)
+
+
+class Trace(Builder):
+    def __init__(self, experience: Experience, checks: bool = True) -> None:
+        super().__init__()
+        self.experience = experience
+        self.checks = checks
+        self.guards = Guards(self.graph)
+        self.callers: list[Location] = []
+        self.logs: list[dict[Slot, Any]] = [{}]
+        self.sites: list[ErrorSite] = []
+        with self:
+            self.no_error = ops.constant(0, INT32)
+            self.error = Slot(self.no_error, OUTSIDE)
+            self.error_detail = Slot(ops.as_index(0), OUTSIDE)
+        self.error_args = Slot(DEAD, OUTSIDE, watched=True)
+        self.lanes: Value | None = None  # while set, the elements that an elementwise check applies to
+        self.selections: dict[Value, tuple[Value, Value]] = {}  # x[mask] to (mask, x)
+
+    def store(self, slot: Slot, value: Any) -> None:
+        self.logs[-1].setdefault(slot, slot.value)
+        slot.value = value
+
+    @contextmanager
+    def tentatively(self) -> Iterator[dict[Slot, Any]]:
+        """Undo every write of the block. The dictionary then holds the values that were written."""
+        log: dict[Slot, Any] = {}
+        self.logs.append(log)
+        try:
+            yield log
+        finally:
+            self.logs.pop()
+            for slot, old in log.items():
+                log[slot], slot.value = slot.value, old
+
+    @contextmanager
+    def recording(self) -> Iterator[dict[Slot, Any]]:
+        """Keep the writes of the block. The dictionary holds the values from before it."""
+        log: dict[Slot, Any] = {}
+        self.logs.append(log)
+        try:
+            yield log
+        finally:
+            self.logs.pop()
+            for slot, old in log.items():
+                self.logs[-1].setdefault(slot, old)
+
+    def may_have_failed(self) -> bool:
+        return self.error.value is not self.no_error
+
+    def ok(self) -> Value:
+        return ops.eq(self.error.value, 0)
+
+    def fail(self, failed: Value, site: ErrorSite, detail: Value | None = None) -> None:
+        """Set the error code where `failed` holds, unless an earlier error has."""
+        ok = self.ok()
+        self.sites.append(site)
+        if detail is not None:
+            self.error_detail.set(ops.select(ok, ops.as_index(detail), self.error_detail.value))
+        self.error.set(ops.select(ok & failed, ops.constant(len(self.sites), INT32), self.error.value))
+
+    def call_stack(self) -> tuple[Location, ...]:
+        return tuple(location for location in (*self.callers, self.location) if location.line)
+
+
+def current_trace() -> Trace:
+    try:
+        builder = current_builder()
+    except IRError:
+        builder = None
+    if not isinstance(builder, Trace):
+        raise TraceError("A traced value was used outside the call that made it.", "Return it from the function.")
+    return builder
+
+
+def refusal(cause: str, remedy: str = "") -> TraceError:
+    return TraceError(cause, remedy, current_trace().call_stack())
+
+
+def _anywhere(failed: Value) -> Value | None:
+    trace = current_trace()
+    if trace.lanes is not None:
+        failed = failed & trace.lanes
+    failed = ops.any_(failed)
+    return None if trace.truth(failed) is False else failed
+
+
+def check(failed: Value, type: type[BaseException], message: str, detail: Value | None = None) -> None:
+    """Raise at run time if any element of `failed` is true. The integer `detail` fills the message's {}."""
+    trace = current_trace()
+    if (anywhere := _anywhere(failed)) is not None:
+        trace.fail(anywhere, ErrorSite(type, trace.location, (message,), formatted=detail is not None), detail)
+
+
+def give_up_if(failed: Value, type: type[BaseException], message: str) -> None:
+    """Where the program cannot follow Python, the call runs in Python if nothing has taken effect, or else raises."""
+    trace = current_trace()
+    if (anywhere := _anywhere(failed)) is not None:
+        trace.fail(anywhere, ErrorSite(type, trace.location, (message,), beyond_program=True))
+
+
+@contextmanager
+def only_lanes(mask: Value | None) -> Iterator[None]:
+    """Elementwise checks in the block ignore the elements outside `mask`."""
+    trace = current_trace()
+    outer, trace.lanes = trace.lanes, mask
+    try:
+        yield
+    finally:
+        trace.lanes = outer

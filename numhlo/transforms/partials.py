@@ -1,0 +1,64 @@
+"""Derivatives of the elementwise primitives. Complex functions follow the convention that transposes do not conjugate."""
+
+from collections.abc import Callable
+
+from numhlo.ir import Primitive, Value, ops
+from numhlo.ir import primitives as p
+
+# For each input, the factor by which the result changes with it, from the result and the inputs.
+PARTIALS: dict[Primitive, tuple[Callable[..., Value], ...]] = {
+    p.mul: (lambda out, a, b: b, lambda out, a, b: a),
+    p.div: (lambda out, a, b: 1 / b, lambda out, a, b: -out / b),
+    p.rem: (lambda out, a, b: ops.full(a.shape, 1, a.dtype), lambda out, a, b: -ops.rint((a - out) / b)),
+    p.pow_: (
+        lambda out, a, b: b * ops.power(a, ops.select(ops.eq(b, 0) & ops.eq(a, 0), 1, b - 1)),
+        lambda out, a, b: out * ops.log(ops.select(ops.eq(a, 0), 1, a)),
+    ),
+    p.atan2: (lambda out, y, x: x / (x * x + y * y), lambda out, y, x: -y / (x * x + y * y)),
+    p.max_: (lambda out, a, b: _share(out, a, b), lambda out, a, b: _share(out, b, a)),
+    p.min_: (lambda out, a, b: _share(out, a, b), lambda out, a, b: _share(out, b, a)),
+    p.abs_: (lambda out, x: _direction(out, x),),
+    p.sqrt: (lambda out, x: 0.5 / out,),
+    p.cbrt: (lambda out, x: 1 / (3 * out * out),),
+    p.exp: (lambda out, x: out,),
+    p.expm1: (lambda out, x: out + 1,),
+    p.log: (lambda out, x: 1 / x,),
+    p.log1p: (lambda out, x: 1 / (1 + x),),
+    p.sin: (lambda out, x: ops.cos(x),),
+    p.cos: (lambda out, x: -ops.sin(x),),
+    p.tan: (lambda out, x: 1 + out * out,),
+    p.tanh: (lambda out, x: 1 - out * out,),
+    p.sinh: (lambda out, x: ops.cosh(x),),
+    p.cosh: (lambda out, x: ops.sinh(x),),
+    p.asin: (lambda out, x: 1 / ops.sqrt(1 - x * x),),
+    p.acos: (lambda out, x: -1 / ops.sqrt(1 - x * x),),
+    p.atan: (lambda out, x: 1 / (1 + x * x),),
+    p.asinh: (lambda out, x: 1 / ops.sqrt(x * x + 1),),
+    p.acosh: (lambda out, x: 1 / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),),
+    p.atanh: (lambda out, x: 1 / (1 - x * x),),
+}
+# Their derivatives are infinite at points where they themselves may be finite.
+STEEP = {p.div, p.pow_, p.atan2, p.sqrt, p.cbrt, p.log, p.log1p, p.asin, p.acos, p.acosh, p.atanh}
+# Their derivatives are zero wherever they have one.
+FLAT = {p.floor, p.ceil, p.rint, p.detach, p.bitcast}
+
+
+def _share(out: Value, own: Value, other: Value) -> Value:
+    """Tied operands share the derivative equally."""
+    half = ops.select(ops.eq(own, other), ops.full(out.shape, 0.5, out.dtype), 1)
+    return ops.select(ops.eq(own, out), half, 0)
+
+
+def _direction(size: Value, x: Value) -> Value:
+    """The derivative of `abs`, which is taken to be zero at zero."""
+    if x.dtype.kind == "c":
+        return ops.conj(x) / ops.convert(ops.select(ops.eq(size, 0), 1, size), x.dtype)
+    return ops.convert(x > 0, x.dtype) - ops.convert(x < 0, x.dtype)
+
+
+def scaled(change: Value, factor: Value, zero_cancels: bool) -> Value:
+    """`change * factor`. With `zero_cancels`, no change stays none even where the factor is infinite or NaN."""
+    change = ops.convert(change, factor.dtype)
+    if zero_cancels:
+        factor = ops.select(ops.eq(change, 0) & ~(ops.abs_(factor) < float("inf")), 0, factor)
+    return change * factor

@@ -1,0 +1,155 @@
+"""Reverse rules of the primitives that move and combine elements.
+
+A rule takes a node, the cotangent of its result and the position of an input, and returns that input's cotangent.
+"""
+
+import math
+from collections.abc import Callable
+
+from numhlo.ir import Node, Primitive, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.dtypes import INT64
+
+Rule = Callable[[Node, Value, int], Value]
+TRANSPOSES: dict[Primitive, Rule] = {
+    p.add: lambda node, g, i: g,
+    p.variable: lambda node, g, i: g,
+    p.sub: lambda node, g, i: -g if i else g,
+    p.neg: lambda node, g, i: -g,
+    p.convert: lambda node, g, i: ops.convert(g, node.inputs[0].dtype),
+    p.real: lambda node, g, i: ops.complex_(g, 0),
+    p.imag: lambda node, g, i: ops.complex_(0, -g),
+    p.complex_: lambda node, g, i: -ops.imag(g) if i else ops.real(g),
+    p.select: lambda node, g, i: ops.select(node.inputs[0], g, 0) if i == 1 else ops.select(node.inputs[0], 0, g),
+    p.broadcast: lambda node, g, i: ops.reduce(g, "add", p.free_axes(g.ndim, node.params["axes"])),
+    p.reshape: lambda node, g, i: ops.reshape(g, node.inputs[0].shape),
+    p.transpose: lambda node, g, i: ops.untranspose(g, node.params["axes"]),
+    p.reverse: lambda node, g, i: ops.reverse(g, node.params["axes"]),
+    p.dynamic_slice: lambda node, g, i: ops.update_slice(ops.zeros(node.inputs[0].type), g, node.inputs[1:]),
+    p.gather: lambda node, g, i: ops.scatter(ops.zeros(node.inputs[0].type), g, node.inputs[1:], "add"),
+}
+
+
+def _transposes(primitive: Primitive) -> Callable[[Rule], Rule]:
+    return lambda rule: TRANSPOSES.setdefault(primitive, rule)
+
+
+@_transposes(p.slice_)
+def _slice(node: Node, g: Value, position: int) -> Value:
+    starts, steps = node.params["starts"], node.params["steps"]
+    sizes = zip(node.inputs[0].shape, starts, g.shape, steps, strict=True)
+    high = [whole - start - (count - 1) * step - 1 for whole, start, count, step in sizes]
+    return ops.pad(g, starts, high, [step - 1 for step in steps])
+
+
+@_transposes(p.pad)
+def _pad(node: Node, g: Value, position: int) -> Value:
+    low, high, interior = (node.params[key] for key in ("low", "high", "interior"))
+    if position:
+        inside = ops.pad(ops.full(node.inputs[0].shape, True, bool), low, high, interior)
+        return ops.reduce(ops.select(inside, 0, g), "add")
+    return ops.slice_(
+        g, low, [size - after for size, after in zip(g.shape, high, strict=True)], [gap + 1 for gap in interior]
+    )
+
+
+@_transposes(p.concatenate)
+def _concatenate(node: Node, g: Value, position: int) -> Value:
+    axis = node.params["axis"]
+    start = sum(part.shape[axis] for part in node.inputs[:position])
+    return ops.slice_axis(g, axis, start, start + node.inputs[position].shape[axis])
+
+
+@_transposes(p.update_slice)
+def _update_slice(node: Node, g: Value, position: int) -> Value:
+    _, update, *starts = node.inputs
+    return (
+        ops.dynamic_slice(g, starts, update.shape) if position else ops.update_slice(g, ops.zeros(update.type), starts)
+    )
+
+
+@_transposes(p.scatter)
+def _scatter(node: Node, g: Value, position: int) -> Value:
+    x, updates, *indices = node.inputs
+    combine, shape = node.params["combine"], indices[0].shape
+    if combine not in ("set", "add"):
+        raise NotImplementedError(f"the `at` method of the {combine} ufunc")
+    if position == 0:
+        return g if combine == "add" else ops.scatter(g, ops.zeros(updates.type), indices)
+    landed = ops.full(shape, True, bool)
+    for index, size in zip(indices, x.shape, strict=False):
+        landed = landed & (index >= 0) & (index < size)
+    if combine == "set" and not node.params["unique"]:
+        order = ops.reshape(ops.iota((math.prod(shape),)), shape)
+        last = ops.scatter(ops.full(x.shape[: len(indices)], -1, INT64), order, indices, "max")
+        landed = landed & ops.eq(ops.gather(last, indices), order)
+    return ops.select(ops.broadcast(landed, updates.shape, range(len(shape))), ops.gather(g, indices), 0)
+
+
+def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
+    """For each element, the product of all others along `axes`. It needs no division, so zeros do no harm."""
+    order = p.free_axes(x.ndim, axes) + axes
+    moved = ops.transpose(x, order)
+    rows = ops.reshape(moved, (*moved.shape[: -len(axes)], math.prod(moved.shape[-len(axes) :])))
+    last, none = rows.ndim - 1, [0] * rows.ndim
+
+    def before(values: Value) -> Value:
+        shifted = ops.pad(ops.slice_axis(values, last, 0, values.shape[last] - 1), [*none[1:], 1], none, fill=1)
+        return ops.cumulative(shifted, "mul", last)
+
+    others = before(rows) * ops.reverse(before(ops.reverse(rows, [last])), [last])
+    return ops.untranspose(ops.reshape(others, moved.shape), order)
+
+
+@_transposes(p.reduce)
+def _reduce(node: Node, g: Value, position: int) -> Value:
+    (x,), axes = node.inputs, node.params["axes"]
+
+    def spread(value: Value) -> Value:
+        return ops.broadcast(value, x.shape, p.free_axes(x.ndim, axes))
+
+    if node.params["combine"] == "add":
+        return spread(g)
+    if node.params["combine"] == "mul":
+        return spread(g) * _product_of_others(x, axes)
+    chosen = ops.eq(x, spread(node.output))  # ties share the cotangent equally
+    return ops.select(chosen, spread(g / ops.reduce(ops.convert(chosen, x.dtype), "add", axes)), 0)
+
+
+def _shift_back(x: Value, axis: int, distance: int) -> Value:
+    high = [distance * (each == axis) for each in range(x.ndim)]
+    return ops.pad(ops.slice_axis(x, axis, distance, x.shape[axis]), [0] * x.ndim, high)
+
+
+@_transposes(p.cumulative)
+def _cumulative(node: Node, g: Value, position: int) -> Value:
+    (x,), axis, combine = node.inputs, node.params["axis"], node.params["combine"]
+    if combine == "add":
+        return ops.reverse(ops.cumulative(ops.reverse(g, [axis]), "add", axis), [axis])
+    low = [int(each == axis) for each in range(x.ndim)]
+    fill = 1 if combine == "mul" else float("nan")
+    previous = ops.pad(ops.slice_axis(node.output, axis, 0, x.shape[axis] - 1), low, [0] * x.ndim, fill=fill)
+    # out[i] changes by carried[i] times the change of out[i - 1], and by own[i] times that of x[i].
+    carried = x if combine == "mul" else ops.convert(ops.eq(previous, node.output), x.dtype)
+    own = previous if combine == "mul" else 1 - carried
+    link, distance = _shift_back(carried, axis, 1), 1
+    while distance < x.shape[axis]:
+        g, link = g + link * _shift_back(g, axis, distance), link * _shift_back(link, axis, distance)
+        distance *= 2
+    return g * own
+
+
+@_transposes(p.dot)
+def _dot(node: Node, g: Value, position: int) -> Value:
+    own, other = node.inputs[position], node.inputs[1 - position]
+    contract, batch = node.params["contract"], node.params["batch"]
+    own_free = p.free_axes(own.ndim, contract[position], batch[position])
+    other_free = p.free_axes(other.ndim, contract[1 - position], batch[1 - position])
+    first = len(batch[0]) + (0 if position else len(own_free))
+    summed = tuple(range(first, first + len(other_free)))
+    batches = tuple(range(len(batch[0])))
+    paired = tuple(axis for _, axis in sorted(zip(contract[1 - position], contract[position], strict=True)))
+    if position:  # in this order, the usual product needs no transposition
+        product = ops.dot(other, g, (other_free, summed), (batch[0], batches))
+        return ops.untranspose(product, batch[1] + paired + own_free)
+    return ops.untranspose(ops.dot(g, other, (summed, other_free), (batches, batch[1])), batch[0] + own_free + paired)

@@ -1,0 +1,77 @@
+"""Trees of real Python values: any nesting of tuples, lists, dicts, named tuples, dataclasses and ordinary objects."""
+
+import copy
+import enum
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_HEAP_TYPE = 1 << 9
+_OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "torch", *sys.stdlib_module_names}
+
+
+def is_ordinary_class(cls: type) -> bool:
+    """Whether all of an instance's state is in its attributes, so that it is a branch of a tree and not a leaf."""
+    if cls is types.SimpleNamespace:
+        return True
+    ours = cls.__module__.startswith(("numhlo.api", "numhlo.runtime"))
+    opaque = ours or cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, (enum.Enum, type))
+    return not opaque and all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+
+
+def attributes(instance: Any) -> dict[str, Any]:
+    members = [
+        name
+        for cls in type(instance).__mro__
+        for name, x in vars(cls).items()
+        if isinstance(x, types.MemberDescriptorType)
+    ]
+    stored = {name: getattr(instance, name) for name in members if name != "__dict__" and hasattr(instance, name)}
+    return stored | getattr(instance, "__dict__", {})
+
+
+def _children(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, (tuple, list)):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return tree
+    return attributes(tree) if is_ordinary_class(type(tree)) else None
+
+
+def leaves(tree: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+    """Each leaf with its path. A branch that is reached twice is visited once."""
+    seen = set() if seen is None else seen
+    children = _children(tree)
+    if children is None:
+        yield path, tree
+    elif id(tree) not in seen:
+        seen.add(id(tree))
+        for key, child in children.items():
+            step = f"[{key!r}]" if isinstance(tree, (tuple, list, dict)) else f".{key}"
+            yield from leaves(child, path + step, seen)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """A copy of `tree` with each leaf replaced. What was shared or cyclic still is."""
+    done: dict[int, Any] = {}
+
+    def visit(node: Any) -> Any:
+        if id(node) in done:
+            return done[id(node)]
+        children = _children(node)
+        if children is None or isinstance(node, tuple):
+            made = function(node) if children is None else tuple.__new__(type(node), [visit(x) for x in node])
+            return done.setdefault(id(node), made)
+        is_container = isinstance(node, (list, dict))
+        made = done[id(node)] = (
+            copy.copy(node) if is_container or type(node) is types.SimpleNamespace else object.__new__(type(node))
+        )
+        for key, child in children.items():
+            if is_container:
+                made[key] = visit(child)
+            else:
+                object.__setattr__(made, key, visit(child))
+        return made
+
+    return visit(tree)
