@@ -156,7 +156,7 @@ class Array(NumpyOperators):
         return operator.index(np.asarray(self))
 
     def __round__(self, ndigits: int | None = None) -> Any:
-        return round(np.asarray(self)[()], ndigits)
+        return round(np.asarray(self)[()], ndigits)  # type: ignore[call-overload]
 
     def __format__(self, specification: str) -> str:
         return format(np.asarray(self), specification)

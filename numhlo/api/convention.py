@@ -116,7 +116,8 @@ class Convention:
     def _unpack(self) -> dict[Value, Value]:
         if not self._packed:
             return {}
-        keys, places, values, stores = [], [], {}, []
+        places: list[tuple[int, int, tuple[int, ...]]] = []
+        keys, values, stores = [], {}, []
         for index, (dtype, members) in enumerate(self._packed.items()):
             type = Type((sum(param.size for param, _ in members),), dtype)
             vector, start = self.graph.add_param(type, "small arguments"), 0

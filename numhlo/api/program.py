@@ -159,9 +159,7 @@ class Program:
             if record.array.cell.write_attempted:
                 guards.require(f"{record.name}.flags.writeable is {record.example.flags.writeable}")
             if record.array.cell.was_written() and not record.example.flags.forc:
-                guards.require(
-                    f"{guards.constant(layouts.overlaps_itself)}({record.name}) is {layouts.overlaps_itself(record.example)}"
-                )
+                guards.require(f"not {guards.constant(layouts.overlaps_itself)}({record.name})")
         self._guard_overlap(outside.arrays)
 
     def _guard_overlap(self, records: list[ArrayInput]) -> None:

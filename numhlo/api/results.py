@@ -272,7 +272,7 @@ def _arrays_in(values: Sequence[Any], seen: set[int]) -> Iterator[TracedArray]:
             yield from _arrays_in(value if isinstance(value, tuple) else value.parts, seen)
         elif isinstance(value, (Choice, Pending)):
             yield from _arrays_in(
-                [x for _, x in value.options] if type(value) is Choice else [value.new, value.old], seen
+                [x for _, x in value.options] if isinstance(value, Choice) else [value.new, value.old], seen
             )
         elif isinstance(value, Mutable) and not isinstance(value, Function) and id(value) not in seen:
             seen.add(id(value))

@@ -19,7 +19,8 @@ def view_of(array: np.ndarray, path: Sequence[Window], writeable: bool = True) -
     for window in path:
         source = array.reshape(window.source)
         strides = [sum(a * b for a, b in zip(step, source.strides, strict=True)) for step in window.steps]
-        corner = source[(*(slice(start, None) for start in window.starts), ...)]
+        from_start: Any = (*(slice(start, None) for start in window.starts), ...)
+        corner = source[from_start]
         array = as_strided(corner.view(f"V{array.itemsize}"), window.shape, strides).view(array.dtype)
     if not writeable and array.flags.writeable:
         array = array.view()

@@ -1,16 +1,8 @@
 """NumPy's and Python's functions over tracers, by family. Importing this package fills the table."""
 
-from numhlo.functions import (  # noqa: F401
-    arithmetic,
-    creation,
-    elementwise,
-    indexing,
-    joining,
-    operators,
-    products,
-    python_numbers,
-    reductions,
-    shapes,
-    transcendental,
-    ufunc_methods,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    if not _module.ispkg:  # a subpackage serves an optional library, and loads when that library is first met
+        importlib.import_module(f"{__name__}.{_module.name}")

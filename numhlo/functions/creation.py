@@ -100,7 +100,7 @@ def array(
 ) -> TracedArray:
     x = as_array(object, dtype)
     if copy or not _has_order(x, order):
-        x = np.copy(x, order)  # type: ignore[assignment, call-overload]
+        x = apply(np.copy, x, order)
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return x if x.ndim >= ndmin else x.rearranged([*[None] * (ndmin - x.ndim), *range(x.ndim)])

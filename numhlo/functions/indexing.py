@@ -126,7 +126,8 @@ def select(x: TracedArray, key: Any) -> Selection:
     starts: list[Value | int] = []
     indexed: list[tuple[Shape, int, Value | None]] = []  # (step, bound, length) for each axis of the view
     sliced: list[tuple[Shape, int, Value | None]] = []
-    arrays, places, position = [], [], 0
+    places: list[int] = []
+    arrays, position = [], 0
 
     def take_whole(count: int, into: list[tuple[Shape, int, Value | None]]) -> None:
         for axis in range(len(starts), len(starts) + count):

@@ -72,8 +72,9 @@ def _register_in_place(in_place: Callable[..., Any], function: Callable[..., Any
         return _operate(function, target, other)
 
 
+_BUILTINS: dict[Any, list[Any]] = {operator.abs: [abs], operator.pow: [pow]}
 for _function in UFUNCS:
-    _register(_function, *{operator.abs: [abs], operator.pow: [pow]}.get(_function, []))  # type: ignore[call-overload]
+    _register(_function, *_BUILTINS.get(_function, []))
 for _in_place, _function in IN_PLACE.items():
     _register_in_place(_in_place, _function)
 

@@ -260,7 +260,7 @@ def round_(number: Any, ndigits: Any = None) -> Any:
 
 
 def _extremum(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:
-    """Python numbers of one type. The interpreter handles the rest, where the type of the result depends on the data."""
+    """Two scalars of one type. The interpreter handles the rest, where the result's type depends on the data."""
 
     @implements(builtin)
     def pick(a: Any, b: Any) -> Any:

@@ -91,6 +91,7 @@ class Result(Memory):
     """The memory of a result. It goes back to the pool when the last ndarray on it dies."""
 
     __slots__ = ("key",)
+    key: Key
 
     def __del__(self, give: Any = pool.give) -> None:
         give(self.key, self.owner)
@@ -115,7 +116,7 @@ def slack(dtype: np.dtype) -> int:
 
 
 def widened(array: np.ndarray, key: Key) -> tuple[Any, int]:
-    """A vector that shares a contiguous array's memory from the aligned address before it, and where in it the array starts."""
+    """A vector on a contiguous array's memory, from the aligned address before it, and the array's offset in it."""
     pointer, dtype = address(array), key[2]
     before = pointer % ALIGNMENT
     last, widened_last = pointer + array.nbytes - 1, pointer - before + array.nbytes + ALIGNMENT - 1

@@ -168,9 +168,9 @@ def _constant_attribute(value: Any, name: str) -> Any:
     cls = type(value)
     if isinstance(value, np.generic) and callable(member := getattr(np.ndarray, name, None)) and table.lookup(member):
         return BoundCall.of(member, value)
-    if callable(getattr(cls, name, None)) or isinstance(getattr(cls, name, None), property):
-        if not isinstance(value, (np.finfo, np.iinfo)):
-            return _bound(class_lookup(cls, name), value, cls, name)
+    declared = getattr(cls, name, None)
+    if (callable(declared) or isinstance(declared, property)) and not isinstance(value, (np.finfo, np.iinfo)):
+        return _bound(class_lookup(cls, name), value, cls, name)
     if isinstance(value, (*native.IMMUTABLE, set)) or name in ("__name__", "__doc__"):
         found = getattr(value, name, MISSING)
         return (

@@ -93,7 +93,8 @@ def branch(condition: Any, taken: Thunk, otherwise: Thunk = lambda: None) -> Any
 
     sides = [under(True, taken), under(False, otherwise)]
     slots = list(dict.fromkeys(slot for side in sides for slot in side.changed(since)))
-    flats, kept_slots = [], []
+    flats: list[Flat] = []
+    kept_slots: list[Slot] = []
     for side in sides:
         with side.resumed():
             roots: dict[Any, Any] = {slot: side.value_of(slot) for slot in slots} | {_RESULT: side.result}

@@ -88,7 +88,8 @@ def _bind(
 ) -> dict[str, Any]:
     positional = [a.arg for a in (*parameters.posonlyargs, *parameters.args)]
     by_keyword = [a.arg for a in (*parameters.args, *parameters.kwonlyargs)]
-    bound, extra = dict(zip(positional, args, strict=False)), {}
+    bound = dict(zip(positional, args, strict=False))
+    extra: dict[str, Any] = {}
     if parameters.vararg:
         bound[parameters.vararg.arg] = args[len(positional) :]
     elif len(args) > len(positional):

@@ -10,7 +10,7 @@ from numhlo.tracer.state import Slot
 
 
 class ListSlot(Slot):
-    """Holds a tuple of items. A leading `UNREAD` stands for all that the caller's list held, so appending reads nothing."""
+    """A tuple of items. A leading `UNREAD` stands for all that the caller's list held, so appending reads nothing."""
 
     __slots__ = ("initial", "load")
 

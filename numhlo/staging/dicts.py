@@ -20,7 +20,7 @@ from numhlo.tracer.values import TracedArray, concrete
 class View(Record):
     """What `keys`, `values` or `items` returns. The tag is that name."""
 
-    stands_for = type({}.keys())
+    stands_for: type = type({}.keys())
 
     def iterate(self) -> Iterator[Any]:
         (target,) = self.parts

@@ -191,7 +191,7 @@ def _short_circuit(frame: Frame, nodes: Sequence[ast.expr], goes_on: bool) -> An
 
 
 def _dictionary(frame: Frame, node: ast.Dict) -> DictValue:
-    pairs = {}
+    pairs: dict[Any, Any] = {}
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
             pairs.update(dicts.pairs(evaluate(frame, value)))
@@ -209,12 +209,12 @@ def make_function(frame: Frame, node: FunctionNode) -> Function:
     defaults = {parameter.arg: evaluate(frame, default) for parameter, default in given if default}
 
     def default(name: str) -> Any:
-        return dict(zip(defaults, function.held.value, strict=True)).get(name, MISSING)
+        return dict(zip(defaults, made.held.value, strict=True)).get(name, MISSING)
 
-    function = Function(
+    made: Function = Function(
         getattr(node, "name", "<lambda>"), lambda: node, frame.inner(), default, tuple(defaults.values())
     )
-    return function
+    return made
 
 
 def _comprehension_frame(frame: Frame, node: Comprehension) -> Frame:

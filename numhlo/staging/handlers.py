@@ -62,6 +62,9 @@ class Attempt:
             Choice([(ops.eq(self.code, code), exception(site)) for code, site in matching.items()])
         )
 
+    def swallow(self) -> None:
+        self.catch()
+
     def go_on(self, then: Callable[[], Any] = lambda: None) -> None:
         """The path on which nothing was caught."""
         if self.always_raises:
@@ -154,7 +157,7 @@ def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> Non
 
     if isinstance(manager, Passive):
         attempt = Attempt(frame, lambda: block(manager.parts[0] if manager.parts else None))
-        branch(attempt.raised(manager.tag), lambda: attempt.catch() and None, attempt.go_on)
+        branch(attempt.raised(manager.tag), attempt.swallow, attempt.go_on)
         return
     enter, leave = (attributes.get_attribute(manager, name) for name in ("__enter__", "__exit__"))
     entered = calls.call(enter)

@@ -234,7 +234,7 @@ def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
 
     def lazily(*iterators: Iterator[Any]) -> Iterator[Any]:
         while iterators:
-            row = []
+            row: list[Any] = []
             for iterator in iterators:
                 if (item := next(iterator, MISSING)) is MISSING:
                     if strict and (row or any(next(other, MISSING) is not MISSING for other in iterators[1:])):

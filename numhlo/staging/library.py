@@ -53,6 +53,7 @@ def _rearranging(function: Any, iterables: int | None) -> None:
         return IteratorValue(function(*sources, *concrete(args[count:]), **kwargs))
 
 
+_function: Any
 for _function in (itertools.chain, itertools.zip_longest):
     _rearranging(_function, None)
 for _function in (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations):
@@ -82,7 +83,7 @@ def _copy(value: Any, deep: dict[int, Any] | None) -> Any:
         deep[id(value)] = made
     if isinstance(value, ListValue):
         made.contents.value = split(lambda items: tuple(map(inner, items)), value.items())
-    elif isinstance(value, Mutable):
+    elif isinstance(value, (DictValue, ObjectValue)):
         source, target = (x if isinstance(x, DictValue) else dicts.of_attributes(x) for x in (value, made))
         dicts.union(target, tuple((key, inner(item)) for key, item in dicts.pairs(source)))
     return made

@@ -218,7 +218,7 @@ class Layout:
             self.join(flat)
 
     def join(self, flat: Flat) -> bool:
-        """Widen to cover `flat`, in the region where the merged values will be used. Returns whether that took a change."""
+        """Widen to cover `flat`, in the region that will use the merged values. Returns whether anything changed."""
         changed = False
         for position, cases in flat.cases.items():
             kinds = self.kinds.setdefault(position, {})

@@ -84,14 +84,14 @@ def _exported(value: Any, decided: dict[int, Any]) -> Any:
     if isinstance(value, slice):
         return slice(*_exported((value.start, value.stop, value.step), decided))
     if isinstance(value, (Mutable, Record)):
-        if value.stands_for is range:
+        if isinstance(value, Record) and value.stands_for is range:
             return range(*concrete(value.parts, "This range"), value.tag)  # type: ignore[attr-defined, call-overload]
         raise calls.unsupported(value, "Passing NumPy or a built-in function")
     return value
 
 
 def _as_elements(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """In a list that is on its way to an array, a number of uncertain type takes the type that the array gives it anyway."""
+    """In a list on its way to an array, a number of uncertain type takes the one that the array gives it anyway."""
 
     def options(item: Any) -> list[Any]:
         return [x for _, option in item.options for x in options(option)] if type(item) is Choice else [item]
@@ -196,10 +196,9 @@ def _confirmed(function: Any, args: Any, kwargs: dict[str, Any], ours: Exception
             function(*_stand_in(args), **{name: _stand_in(value) for name, value in kwargs.items()})
     except Exception as theirs:
         related = isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))
-        if (
-            related
-            or (not isinstance(theirs, (np.linalg.LinAlgError, ArithmeticError, MemoryError))
-            and not isinstance(ours, TypeError))
+        if related or (
+            not isinstance(theirs, (np.linalg.LinAlgError, ArithmeticError, MemoryError))
+            and not isinstance(ours, TypeError)
         ):
             return raised(type(theirs), *theirs.args)
     detail = f"{ours}" if isinstance(ours, (IRError, TypeError)) else f"{type(ours).__name__}: {ours}"

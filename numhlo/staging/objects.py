@@ -53,8 +53,8 @@ class Record:
 
     stands_for: type = object
 
-    def __init__(self, tag: Hashable, *parts: Any) -> None:
-        self.tag: Any = tag
+    def __init__(self, tag: Any, *parts: Any) -> None:
+        self.tag = tag
         self.parts = parts
 
 

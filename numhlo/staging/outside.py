@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Type, Value, dtypes
+from numhlo.ir import Type, dtypes
 from numhlo.staging import source
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import Environment, Function
@@ -45,7 +45,7 @@ class ArrayInput:
     name: str
     example: np.ndarray
     array: TracedArray
-    offset: Value | None = None  # its place in a `Span`
+    offset: Any = None  # in a `Span`, the parameter that gives its place
 
 
 @dataclass
@@ -265,7 +265,7 @@ class Outside:
 
         environment = Environment(code.co_filename, self.namespace(example.__globals__), enclosing)
         syntax = functools.partial(source.syntax_of, code, example.__globals__)
-        outside = {"name": name, "example": example, "load": self._attribute_loader(name, example)}
+        outside: dict[str, Any] = {"name": name, "example": example, "load": self._attribute_loader(name, example)}
         return Function(code.co_name, syntax, environment, default, **outside)
 
     def _closure_cell(self, expression: str, cell: types.CellType, variable: str) -> Slot:
@@ -321,7 +321,7 @@ class Outside:
         return cell, (Window(cell.slot.value.shape, (record.offset,), steps, example.shape),)
 
 
-DESCRIPTORS = (
+DESCRIPTORS: tuple[Any, ...] = (
     property,
     staticmethod,
     classmethod,

@@ -64,10 +64,8 @@ def _match_one(frame: Frame, pattern: ast.pattern, value: Any) -> Any:
         case ast.MatchClass():
             return _match_class(frame, pattern, value)
     if (
-        (type_of(value).__flags__ & (1 << 5 | 1 << 6)
-        and not isinstance(value, (tuple, ListValue, DictValue)))
-        or getattr(pattern, "rest", None)
-    ):
+        type_of(value).__flags__ & (1 << 5 | 1 << 6) and not isinstance(value, (tuple, ListValue, DictValue))
+    ) or getattr(pattern, "rest", None):
         raise refusal("This pattern cannot be compiled.")
     return False
 

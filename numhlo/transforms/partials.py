@@ -1,4 +1,4 @@
-"""Derivatives of the elementwise primitives. Complex functions follow the convention that transposes do not conjugate."""
+"""Derivatives of the elementwise primitives. For complex functions, transposes do not conjugate."""
 
 from collections.abc import Callable
 
