@@ -1,5 +1,6 @@
 """A small network in plain NumPy: inference, its gradient, the StableHLO, and training with Adam."""
 
+import itertools
 import time
 
 import numpy as np
@@ -12,7 +13,7 @@ BATCHES, BATCH_SIZE, EPOCHS = 32, 32, 1000
 def make_layers(sizes, rng):
     """A weight matrix and a bias for each layer, with Glorot-uniform weights."""
     layers = []
-    for inputs, outputs in zip(sizes, sizes[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(sizes):
         limit = np.sqrt(6 / (inputs + outputs))
         weights = rng.uniform(-limit, limit, (inputs, outputs)).astype(np.float32)
         layers.append((weights, np.zeros(outputs, np.float32)))
