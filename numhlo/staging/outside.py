@@ -342,9 +342,11 @@ def _read_member(member: Any, instance: Any) -> Any:
 def _is_modelled(value: Any) -> bool:
     """Whether `value` is a callable or index helper that is known by its identity."""
     if isinstance(value, types.FunctionType):
-        return value in MODELS or value in table.TABLE or source.is_library(value.__globals__.get("__name__", ""))
+        return value in MODELS or source.is_library(value.__globals__.get("__name__", "")) or bool(table.lookup(value))
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type(None)))
+    if callable(value) and type(value).__hash__ is object.__hash__ and table.lookup(value):
+        return True
     return any(value is helper for helper in INDEX_HELPERS)
 
 

@@ -1,5 +1,7 @@
 """The table of what can be traced. Its keys are the real callables, so they resolve by identity under any name."""
 
+import importlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ class Entry:
 
 
 TABLE: dict[Any, Entry] = {}
+DEFERRED: dict[str, str] = {}  # by module of an optional library: the module of ours that registers its functions
 
 
 def implements(*functions: Any, padded: bool = False) -> Callable[[F], F]:
@@ -44,9 +47,20 @@ def unbind(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
 
 def lookup(function: Any) -> Entry | None:
     try:
-        return TABLE.get(function)
+        entry = TABLE.get(function)
     except TypeError:  # unhashable
         return None
+    return TABLE.get(function) if entry is None and load_deferred() else entry
+
+
+def load_deferred() -> bool:
+    """Register the functions of the optional libraries that the user has imported. Returns whether any were new."""
+    ready = [library for library in tuple(DEFERRED) if library in sys.modules]
+    for library in ready:
+        if (module := DEFERRED.get(library)) is not None:
+            importlib.import_module(module)
+            DEFERRED.pop(library, None)  # only now, so that another thread waits for the import
+    return bool(ready)
 
 
 def display_name(function: Any) -> str:
