@@ -7,6 +7,7 @@ from numhlo.ir import Node, Value, current_builder, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.dead_code import LiveCopier, find_live
 from numhlo.transforms.partials import FLAT, PARTIALS, STEEP, scaled
+from numhlo.transforms.rules import FORWARD, REVERSE, or_zeros
 from numhlo.transforms.transposes import TRANSPOSES
 
 
@@ -48,6 +49,19 @@ def _pull_through(
             return [
                 (value, scaled(given[node.output], factor, masked or node.op in STEEP)) for value, factor in factors
             ]
+        if node.op in REVERSE:
+            found = REVERSE[node.op](node, [given.get(x) for x in node.outputs], [x in varying for x in node.inputs])
+            return [(value, or_zeros(found[position], value)) for position, value in wanted]
+        if node.op in FORWARD and node.op not in TRANSPOSES:
+            nodes = current_builder().region.nodes
+            changes = {i: ops.emit(p.variable, ops.zeros(x.type), serial=object()) for i, x in wanted}
+            first = len(nodes)
+            tangents = FORWARD[node.op](node, [changes.get(i) for i in range(len(node.inputs))])
+            seeds = {
+                t: given[out] for t, out in zip(tangents, node.outputs, strict=True) if t is not None and out in given
+            }
+            found = pull_back(nodes[first:], list(changes.values()), seeds)
+            return [(value, or_zeros(each, value)) for (_, value), each in zip(wanted, found, strict=True)]
         if node.op not in TRANSPOSES:
             raise NotImplementedError("a loop" if node.op is p.while_ else f"`{node.op.name}`")
         return [(value, TRANSPOSES[node.op](node, given[node.output], position)) for position, value in wanted]
