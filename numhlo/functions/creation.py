@@ -78,7 +78,7 @@ implements(np.ndarray)(lambda shape, dtype=FLOAT64, *, order="C": full(shape, 0,
 @implements(np.copy, padded=True)
 def copy(a: Any, order: str | None = "K", subok: bool = False) -> TracedArray:
     x = as_array(a)
-    return new_array(x.padded, x.lengths, layouts.dense(x.bounds, layouts.axis_order(x.bounds, x.layout, order)))
+    return new_array(x.padded, x.lengths, x.dense_layout(order))
 
 
 @implements(np.ndarray.copy, padded=True)

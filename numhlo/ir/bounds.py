@@ -43,6 +43,8 @@ def _unwrapped_bounds(node: Node) -> Interval | None:
     op = node.op
     if op is p.iota:
         return 0, node.params["size"] - 1
+    if op is p.argsort:
+        return 0, node.output.shape[node.params["axis"]] - 1
     if not node.inputs or any(value.dtype.kind not in "biu" for value in node.inputs):
         return None
     ranges = [bounds(value) for value in node.inputs]

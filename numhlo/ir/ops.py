@@ -356,6 +356,10 @@ def cumulative(x: Value, combine: str, axis: int) -> Value:
     return x if x.shape[axis] == 1 else emit(p.cumulative, x, combine=combine, axis=axis)
 
 
+def argsort(keys: Sequence[Value], axis: int) -> Value:
+    return emit(p.argsort, *keys, axis=axis)
+
+
 def dot(a: Value, b: Value, contract: tuple[Shape, Shape], batch: tuple[Shape, Shape] = ((), ())) -> Value:
     if not (a.size and b.size):
         type = p.dot.infer(a.type, b.type, contract=contract, batch=batch)

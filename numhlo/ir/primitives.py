@@ -245,6 +245,14 @@ def _dot(a: Type, b: Type, *, contract: tuple[Shape, Shape], batch: tuple[Shape,
     return Type((*(a.shape[axis] for axis in left), *(b.shape[axis] for axis in right)), a.dtype)
 
 
+def _argsort(*keys: Type, axis: int) -> Type:
+    require(all(key.shape == keys[0].shape and key.dtype.kind in "biu" for key in keys), "keys must be integers")
+    require(0 <= axis < len(keys[0].shape), "bad axis")
+    return Type(keys[0].shape, INT64)
+
+
+# The positions that sort integer keys stably. The first key is the most significant.
+argsort = Primitive("argsort", _argsort, lambda *keys, axis: np.lexsort(keys[::-1], axis))
 reduce = Primitive("reduce", _reduce, _fold_reduce)
 cumulative = Primitive("cumulative", _cumulative, lambda x, combine, axis: REDUCERS[combine].accumulate(x, axis))
 # The result's axes are the batch axes, then the other axes of the left operand, then those of the right.

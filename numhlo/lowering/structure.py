@@ -135,6 +135,22 @@ def _cumulative(lowerer: Lowerer, node: Node, x: Any) -> Any:
     return scan.results
 
 
+@lowers(p.argsort)
+def _argsort(lowerer: Lowerer, node: Node, *keys: Any) -> Any:
+    axis, operands = node.params["axis"], [*node.inputs, node.output]
+    positions = stablehlo.iota(lowerer.type(node.output.type), axis)
+    sort = stablehlo.SortOp(lowerer.types(operands), [*keys, positions], dimension=axis, is_stable=True)
+    block = sort.comparator.blocks.append(*(lowerer.type(Type((), x.dtype)) for x in operands for _ in range(2)))
+    less, equal = map(stablehlo.ComparisonDirectionAttr.get, ("LT", "EQ"))
+    with mlir.InsertionPoint(block):
+        *earlier, last = [(block.arguments[2 * key], block.arguments[2 * key + 1]) for key in range(len(keys))]
+        before = stablehlo.compare(*last, less)
+        for pair in reversed(earlier):
+            before = stablehlo.select(stablehlo.compare(*pair, equal), before, stablehlo.compare(*pair, less))
+        stablehlo.return_([before])
+    return sort.results[len(keys)]
+
+
 @lowers(p.dot)
 def _dot(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
     contract, batch = node.params["contract"], node.params["batch"]

@@ -155,6 +155,10 @@ class TracedArray(Tracer):
         shape = tuple(int(evaluate(n, "This array's length")) if isinstance(n, Value) else n for n in sizes)
         return self.window((0,) * self.ndim, unit_steps(self.ndim), shape)
 
+    def dense_layout(self, order: str | None = "K") -> Shape:
+        """The strides of a copy in this order."""
+        return layouts.dense(self.bounds, layouts.axis_order(self.bounds, self.layout, order))
+
     def require_writeable(self) -> None:
         self.cell.write_attempted = True
         if not self.writeable:
@@ -292,8 +296,7 @@ def as_array(x: Any, dtype: Any = None) -> TracedArray:
     if isinstance(x, TracedArray):
         if dtype is None or dtype == x.dtype:
             return x
-        layout = layouts.dense(x.bounds, layouts.axis_order(x.bounds, x.layout, "K"))
-        return new_array(ops.convert(x.padded, dtype), x.lengths, layout)
+        return new_array(ops.convert(x.padded, dtype), x.lengths, x.dense_layout())
     if isinstance(x, TracedScalar):
         return new_array(scalar_value(x, dtype))
     if not has_tracers(x):

@@ -1,0 +1,163 @@
+"""Sorting and searching. Every sort is stable, which is one of the orders that each `kind` allows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from numhlo.functions import shapes
+from numhlo.ir import Value, dtypes, ops
+from numhlo.tracer.broadcasting import require_same_length, resize
+from numhlo.tracer.state import check
+from numhlo.tracer.table import implements
+from numhlo.tracer.values import TracedArray, as_array, concrete, new_array, new_result
+from numhlo.tracer.windows import lanes
+
+_COUNTING_LIMIT = 32  # up to this many elements, comparing with each is quicker than a binary search
+
+
+def sort_keys(x: Value) -> list[Value]:
+    """Integers that order `x` as NumPy does, the most significant first: both zeros are equal, and NaN is last."""
+    if x.dtype.kind == "c":
+        real, imag = ops.real(x), ops.imag(x)
+        return [ops.is_nan(real), ops.is_nan(imag), *sort_keys(real), *sort_keys(imag)]
+    if not dtypes.is_inexact(x.dtype):
+        return [x]
+    bits = ops.bitcast(ops.detach(x), np.dtype(f"i{x.dtype.itemsize}"))
+    highest = dtypes.integer_range(bits.dtype)[1]
+    magnitude = bits & highest
+    return [ops.select(ops.is_nan(x), highest, ops.select(bits < 0, -magnitude, magnitude))]
+
+
+def precedes(left: Sequence[Value], right: Sequence[Value], or_equal: bool = False) -> Value:
+    """Whether one list of keys sorts before another."""
+    result = left[-1] <= right[-1] if or_equal else left[-1] < right[-1]
+    for a, b in zip(left[-2::-1], right[-2::-1], strict=True):
+        result = (a < b) | (ops.eq(a, b) & result)
+    return result
+
+
+def along_axis(x: Value, positions: Value, axis: int) -> Value:
+    """The elements of `x` at `positions` along one axis. The other axes have the same sizes in both."""
+    return ops.gather(x, [positions if each == axis else ops.iota(positions.shape, each) for each in range(x.ndim)])
+
+
+def order_of(x: TracedArray, axis: int, keys: list[Value] | None = None) -> Value:
+    """The positions that sort `x` along an axis. Padding stays at the end."""
+    keys = keys or sort_keys(x.padded)
+    if isinstance(length := x.length(axis), Value):
+        keys = [ops.iota(x.bounds, axis) >= length, *keys]
+    return ops.argsort(keys, axis)
+
+
+def sorted_along(x: TracedArray, axis: int) -> TracedArray:
+    return new_array(along_axis(x.padded, order_of(x, axis), axis), x.lengths, x.dense_layout())
+
+
+def _with_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
+    x = shapes.ravel(a) if axis is None else as_array(a)
+    return x, normalize_axis_index(concrete(axis, "An axis") or 0, x.ndim)
+
+
+@implements(np.sort, padded=True)
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> TracedArray:
+    np.sort([0], kind=kind, order=order, stable=stable)  # raises for bad options
+    return sorted_along(*_with_axis(a, axis))
+
+
+@implements(np.ndarray.sort, padded=True)
+def _sort_in_place(a: TracedArray, axis: int = -1, *options: Any, **named: Any) -> None:
+    a.write(sort(a, int(axis), *options, **named).padded)
+
+
+@implements(np.argsort, np.ndarray.argsort, padded=True)
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> TracedArray:
+    np.sort([0], kind=kind, order=order, stable=stable)  # raises for bad options
+    x, axis = _with_axis(shapes.atleast_1d(a), axis)
+    return new_array(order_of(x, axis), x.lengths)
+
+
+@implements(np.sort_complex, padded=True)
+def sort_complex(a: Any) -> TracedArray:
+    x = sort(a)
+    return as_array(x, np.sort_complex(np.zeros(1, x.dtype)).dtype)
+
+
+@implements(np.lexsort, padded=True)
+def lexsort(keys: Any, axis: int = -1) -> TracedArray:
+    columns = [as_array(key) for key in keys]
+    if not columns:
+        raise TypeError("need sequence of keys with len > 0 in lexsort")
+    first = columns[0]
+    for column in columns:
+        for each in range(max(first.ndim, column.ndim)):
+            require_same_length(first.length(each), column.length(each), ValueError, "all keys need the same shape")
+    flat = [key for column in reversed(columns) for key in sort_keys(resize(column.padded, first.bounds))]
+    return new_array(order_of(first, normalize_axis_index(axis, first.ndim), flat), first.lengths)
+
+
+def _for_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[TracedArray, int]:
+    """A sorted array is partitioned at every position, so `kth` only needs checking."""
+    np.partition([0], 0, kind=kind, order=order)  # raises for bad options
+    x, axis = _with_axis(a, axis)
+    positions = as_array(kth)
+    if positions.dtype.kind not in "iu" or positions.ndim > 1:
+        raise TypeError("Partition index must be integer")
+    if 0 not in x.bounds:
+        at, length = ops.as_index(positions.value), ops.as_index(x.length(axis))
+        check(((at >= length) | (at < -length)) & (length > 0), ValueError, "kth out of bounds")
+    return x, axis
+
+
+@implements(np.partition, padded=True)
+def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> TracedArray:
+    return sorted_along(*_for_partition(a, kth, axis, kind, order))
+
+
+@implements(np.ndarray.partition, padded=True)
+def _partition_in_place(a: TracedArray, kth: Any, axis: int = -1, *options: Any, **named: Any) -> None:
+    a.write(partition(a, kth, int(axis), *options, **named).padded)
+
+
+@implements(np.argpartition, np.ndarray.argpartition, padded=True)
+def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> TracedArray:
+    return argsort(*_for_partition(a, kth, axis, kind, order))
+
+
+def insertion_points(haystack: Value, length: Value | int, needles: Value, right: bool = False) -> Value:
+    """For each needle, how many of the first `length` elements of a sorted vector come before it."""
+    (size,) = haystack.shape
+    keys, wanted = sort_keys(haystack), sort_keys(needles)
+    if size <= _COUNTING_LIMIT:
+        shape = (size, *needles.shape)
+        rows = [ops.broadcast(key, shape, (0,)) for key in keys]
+        before = precedes(rows, [ops.broadcast_to(key, shape) for key in wanted], right)
+        return ops.reduce(ops.as_index(before & (ops.iota(shape, 0) < length)), "add", (0,))
+
+    def halve(trip: Value, count: Value) -> list[Value]:
+        further = count + ops.shl(ops.as_index(1), size.bit_length() - 1 - trip)
+        before = precedes([ops.gather(key, [further - 1]) for key in keys], wanted, right)
+        return [ops.select(before & (further <= length), further, count)]
+
+    (count,) = ops.repeat(size.bit_length(), [ops.full(needles.shape, 0, dtypes.INT64)], halve)
+    return ops.bounded(count, 0, size)
+
+
+@implements(np.searchsorted, np.ndarray.searchsorted, padded=True)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    x, needles = as_array(a), as_array(v)
+    if x.ndim != 1 or side not in ("left", "right"):
+        raise ValueError("searchsorted needs a vector, and 'left' or 'right'")
+    if sorter is not None:
+        order = as_array(sorter)
+        if order.ndim != 1 or order.dtype.kind not in "iu":
+            raise TypeError("sorter must be a vector of integers")
+        require_same_length(order.length(0), x.length(0), ValueError, "sorter.size must equal a.size")
+        positions, inside = ops.as_index(order.padded), lanes(order.bounds, order.lengths)
+        outside = (positions < 0) | (positions >= x.length(0))
+        check(outside if inside is None else outside & inside, ValueError, "Sorter index out of range.")
+        x = new_array(ops.gather(x.padded, [positions]), order.lengths)
+    dtype = np.result_type(x.dtype, needles.dtype)
+    haystack, wanted = as_array(x, dtype).padded, as_array(needles, dtype).padded
+    return new_result(insertion_points(haystack, x.length(0), wanted, side == "right"), needles.lengths)
