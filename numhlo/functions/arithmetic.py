@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from numhlo.functions.ufuncs import ufunc
+from numhlo.functions.ufuncs import rounding_once, ufunc
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.bounds import bounds
 from numhlo.ir.dtypes import BOOL, INT64, UINT64
@@ -32,6 +32,16 @@ ufunc(np.logical_not)(lambda x: ~ops.convert(x, BOOL))
 ufunc(np.isnan)(ops.is_nan)
 ufunc(np.floor)(lambda x: ops.floor(x) if dtypes.is_inexact(x.dtype) else x)
 ufunc(np.ceil)(lambda x: ops.ceil(x) if dtypes.is_inexact(x.dtype) else x)
+
+
+def unfused(product: Value) -> Value:
+    """A product that is rounded before it is added to, where a fused multiply-add would move a boundary."""
+    return ops.select(ops.is_nan(product), np.nan, product) if dtypes.kind(product.dtype) == "f" else product
+
+
+def by_parts(rule: Callable[[Value], Value], x: Value) -> Value:
+    """Apply a rule on real numbers to each part of a complex one."""
+    return ops.complex_(rule(ops.real(x)), rule(ops.imag(x))) if x.dtype.kind == "c" else rule(x)
 
 
 @ufunc(np.add)
@@ -64,15 +74,17 @@ def trunc(x: Value) -> Value:
 
 @ufunc(np.rint)
 def rint(x: Value) -> Value:
-    return ops.complex_(ops.rint(ops.real(x)), ops.rint(ops.imag(x))) if x.dtype.kind == "c" else ops.rint(x)
+    return by_parts(ops.rint, x)
 
 
 @ufunc(np.sign)
 def sign(x: Value) -> Value:
     if x.dtype.kind == "c":
         size = ops.abs_(x)
-        size = ops.select(ops.eq(size, 0), 1, size)
-        return ops.complex_(ops.real(x) / size, ops.imag(x) / size)
+        divisor = ops.select(ops.eq(size, 0), 1, size)
+        real, imag = isinf(ops.real(x)), isinf(ops.imag(x))
+        along_axis = by_parts(lambda part: ops.select(isinf(part), sign(part), 0), x)
+        return ops.select(real ^ imag, along_axis, by_parts(lambda part: part / divisor, x))
     ordered = ops.convert(x > 0, x.dtype) - ops.convert(x < 0, x.dtype)
     return ops.select(ops.is_nan(x), x, ordered)
 
@@ -107,6 +119,7 @@ def fmod(a: Value, b: Value) -> Value:
 
 
 @ufunc(np.divmod)
+@rounding_once
 def floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     """The quotient rounds down, and the remainder takes the sign of the divisor."""
     rest = fmod(a, b)
@@ -132,6 +145,7 @@ def repeated_product(x: Value, exponent: int, multiply: Callable[[Value, Value],
 
 
 @ufunc(np.power, np.float_power)
+@rounding_once
 def power(base: Value, exponent: Value) -> Value:
     fixed = ops.uniform(exponent)
     if not dtypes.is_inexact(base.dtype):
@@ -139,9 +153,12 @@ def power(base: Value, exponent: Value) -> Value:
         return wrapping_power(base, exponent) if fixed is None else repeated_product(base, max(fixed, 0))
     if fixed is not None and fixed in range(100 if base.dtype.kind == "c" else MULTIPLIED_POWER + 1):
         return repeated_product(base, int(fixed.real))
-    if fixed == -1:
-        return 1 / base
-    return ops.sqrt(base) if fixed == 0.5 else ops.power(base, exponent)
+    if fixed == -1 or (base.dtype.kind == "c" and fixed in range(-99, 0)):
+        return 1 / repeated_product(base, -int(fixed.real))
+    if fixed == 0.5:
+        return ops.sqrt(base)
+    result = ops.power(base, exponent)
+    return ops.select(ops.eq(base, 0) & (ops.real(exponent) > 0), 0, result) if base.dtype.kind == "c" else result
 
 
 def wrapping_power(base: Value, exponent: Value) -> Value:

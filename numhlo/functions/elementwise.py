@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.arithmetic import rint
+from numhlo.functions.arithmetic import by_parts, rint
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements
@@ -52,13 +52,12 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     scale = 10.0 ** abs(decimals)
 
     def rule(value: Value) -> Value:
-        if dtype.kind == "c":
-            return ops.complex_(rule(ops.real(value)), rule(ops.imag(value)))
         if dtype.kind in "iu":
-            return value if decimals >= 0 else ops.convert(rint(ops.convert(value, np.float64) / scale) * scale, dtype)
+            rounded = value if decimals >= 0 else rint(ops.convert(value, np.float64) / scale) * scale
+            return ops.convert(ops.convert(rounded, np.int64 if dtype.itemsize < 8 else dtype), dtype)
         return rint(value * scale) / scale if decimals >= 0 else rint(value / scale) * scale
 
-    return deliver(map_elements(rule, [x], [dtype])[0], out)
+    return deliver(map_elements(lambda value: by_parts(rule, value), [x], [dtype])[0], out)
 
 
 def _part(x: Any, take: Any) -> Any:

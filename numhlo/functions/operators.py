@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.python_numbers import python_operator, python_type
+from numhlo.functions.python_numbers import modular_power, python_operator, python_type
+from numhlo.functions.ufuncs import deliver
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+from numhlo.tracer.values import NUMBERS, TracedArray, Tracer, concrete
 
 UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -46,18 +47,25 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if all(map(python_type, operands)):
         return python_operator(function, *operands) if function is not operator.matmul else function(1, 1)
     if not all(isinstance(x, (Tracer, np.ndarray, list, tuple, range, *NUMBERS)) for x in operands):
-        if function in (operator.eq, operator.ne) and not any(isinstance(x, TracedArray) for x in operands):
-            python = any(map(python_type, operands))
-            return (bool if python else np.bool_)(function is operator.ne)  # a number never equals None or a string
-        return function(*concrete(operands))
+        return _with_other_object(function, *operands)
     if function is operator.pow and isinstance(operands[0], TracedArray) and type(operands[1]) is int:
         dtype = (np.zeros(1, operands[0].dtype) ** min(operands[1], 3)).dtype  # a boolean's square is an int8
         return apply(np.power, *operands, dtype=dtype)
-    if isinstance(operands[0], TracedScalar) and operands[0].python is complex and operands[-1].dtype == np.float64:
-        operands = (operands[0], apply(float, operands[1])) if isinstance(operands[1], TracedScalar) else operands
-        if all(map(python_type, operands)):  # np.float64 is a float, so complex answers first
-            return python_operator(function, *operands)
+    if python_type(operands[0]) is complex and getattr(operands[1], "type", type(operands[1])) is np.float64:
+        return _operate(function, operands[0], apply(float, operands[1]))  # it is a float, so complex answers first
     return apply(UFUNCS[function], *operands)
+
+
+def _with_other_object(function: Callable[..., Any], *operands: Any) -> Any:
+    """A number never equals None or a string."""
+    if function not in (operator.eq, operator.ne):
+        return function(*concrete(operands))
+    number, other = operands if isinstance(operands[0], Tracer) else operands[::-1]
+    if not isinstance(number, TracedArray):
+        return function(number.type(1), other)
+    if other is None or isinstance(other, str):
+        return deliver(apply(np.full_like, number, function is operator.ne, bool), None)
+    return function(*concrete(operands))
 
 
 def _register(function: Callable[..., Any], *aliases: Callable[..., Any]) -> None:
@@ -72,11 +80,15 @@ def _register_in_place(in_place: Callable[..., Any], function: Callable[..., Any
         return _operate(function, target, other)
 
 
-_BUILTINS: dict[Any, list[Any]] = {operator.abs: [abs], operator.pow: [pow]}
 for _function in UFUNCS:
-    _register(_function, *_BUILTINS.get(_function, []))
+    _register(_function, *([abs] if _function is operator.abs else []))
 for _in_place, _function in IN_PLACE.items():
     _register_in_place(_in_place, _function)
+
+
+@implements(pow, padded=True)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return _operate(operator.pow, base, exp) if mod is None else modular_power(base, exp, mod)
 
 
 @implements(divmod, padded=True)

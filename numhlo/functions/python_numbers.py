@@ -1,5 +1,6 @@
 """Python's own arithmetic on traced numbers. An int is an int64 that is checked unless its range is proven."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
 
 _SMALLEST, _LARGEST = INT64_RANGE
+_LARGEST_FACTOR = math.isqrt(_LARGEST)
 _WIDENING = (bool, int, float, complex)
 _PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
@@ -28,7 +30,7 @@ def python_number(value: Value) -> TracedScalar:
     return TracedScalar(value, _PYTHON_TYPES[value.dtype])
 
 
-def _overflow_if(overflowed: Value) -> None:
+def overflow_if(overflowed: Value) -> None:
     give_up_if(overflowed, OverflowError, "a Python int outgrew the 64 bits that compiled code gives it")
 
 
@@ -47,11 +49,11 @@ def _checked(name: str) -> Callable[[Value, Value], Value]:
         if a.dtype == INT64 and not contains(INT64_RANGE, exact_result(name, bounds(a), bounds(b))):
             if name == "mul":
                 exact = ops.convert(a, FLOAT64) * ops.convert(b, FLOAT64)
-                _overflow_if(ops.abs_(exact - ops.convert(result, FLOAT64)) > 2.0**62)
+                overflow_if(ops.abs_(exact - ops.convert(result, FLOAT64)) > 2.0**62)
             elif name == "add":
-                _overflow_if(((a ^ result) & (b ^ result)) < 0)
+                overflow_if(((a ^ result) & (b ^ result)) < 0)
             else:
-                _overflow_if(((a ^ b) & (a ^ result)) < 0)
+                overflow_if(((a ^ b) & (a ^ result)) < 0)
         return result
 
     return apply
@@ -75,7 +77,7 @@ def _true_divide(a: Value, b: Value) -> Value:
 
 def _floor_divide(a: Value, b: Value) -> Value:
     if a.dtype == INT64:
-        _overflow_if(ops.eq(a, _SMALLEST) & ops.eq(b, -1))
+        overflow_if(ops.eq(a, _SMALLEST) & ops.eq(b, -1))
     return arithmetic.floor_divmod(a, b)[0]
 
 
@@ -86,10 +88,11 @@ def _power(a: Value, b: Value) -> Value:
         if b.known is not None:
             return arithmetic.repeated_product(a, int(b.known), _multiply)
         give_up_if(b < 0, ValueError, "a Python int to a negative power is a float, which compiled code did not expect")
-        largest = max(map(abs, bounds(a)))
+        result, largest = arithmetic.wrapping_power(a, b), max(map(abs, bounds(a)))
         if bounds(b)[1] * largest.bit_length() > 62:
-            _overflow_if(ops.power(ops.abs_(ops.convert(a, FLOAT64)), ops.convert(b, FLOAT64)) >= 2.0**63 - 2**12)
-        return arithmetic.wrapping_power(a, b)
+            estimate = ops.power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
+            overflow_if(ops.abs_(estimate - ops.convert(result, FLOAT64)) > 2.0**62)
+        return result
     result = ops.power(a, b) if ops.uniform(b) == 0.5 else arithmetic.power(a, b)
     finite = arithmetic.isfinite(a) & arithmetic.isfinite(b)
     zero_base = ops.eq(a, 0) & ((ops.real(b) < 0) | ops.ne(ops.imag(b), 0))
@@ -106,7 +109,7 @@ def _shift_left(a: Value, b: Value) -> Value:
     if bounds(b)[0] >= 0 and max(map(abs, bounds(a))).bit_length() + bounds(b)[1] < 63:
         return a * ops.bounded(ops.shl(1, b), 1 << bounds(b)[0], 1 << bounds(b)[1])
     result = ops.shl(a, b)
-    _overflow_if(ops.ne(ops.shr(result, b), a))
+    overflow_if(ops.ne(ops.shr(result, b), a))
     return result
 
 
@@ -117,7 +120,7 @@ def _shift_right(a: Value, b: Value) -> Value:
 
 def _absolute(x: Value) -> Value:
     if x.dtype == INT64:
-        _overflow_if(ops.eq(x, _SMALLEST))
+        overflow_if(ops.eq(x, _SMALLEST))
     return ops.abs_(x)
 
 
@@ -146,7 +149,28 @@ OPERATORS: dict[Any, tuple[str, Callable[..., Value]]] = {
     operator.invert: ("(~{})", ops.not_),
     operator.abs: ("abs({})", _absolute),
 }
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _KEEP_BOOL = (operator.and_, operator.or_, operator.xor)
+
+
+def _is_exact_as_float(x: Value) -> bool:
+    return x.dtype != INT64 or contains((-(2**53), 2**53), bounds(x))
+
+
+def _compare_with_float(rule: Callable[..., Value], a: Value, b: Value) -> Value:
+    """Python compares an int with a float exactly, not after rounding the int."""
+    x, y = ops.convert(a, FLOAT64), ops.convert(b, FLOAT64)
+    beyond = rule(ops.as_index(int(a.dtype == FLOAT64)), ops.as_index(int(b.dtype == FLOAT64)))
+    tied = ops.select(x >= 2.0**63, beyond, rule(ops.convert(a, INT64), ops.convert(b, INT64)))
+    return ops.select(ops.eq(x, y), tied, rule(x, y))
+
+
+def graph_value(x: Any) -> Value:
+    if isinstance(x, Tracer):
+        return x.value
+    if type(x) is int and not _SMALLEST <= x <= _LARGEST:
+        raise refusal("A Python int here does not fit in 64 bits.", "Use np.uint64, which wraps, or a float.")
+    return ops.constant(x)
 
 
 def python_operator(function: Callable[..., Any], *operands: Any) -> Any:
@@ -160,10 +184,36 @@ def python_operator(function: Callable[..., Any], *operands: Any) -> Any:
         return hosted
     widest = max(kinds, key=_WIDENING.index)
     dtype = PYTHON_DTYPES[int if widest is bool and function not in _KEEP_BOOL else widest]
-    if dtype == INT64 and any(type(x) is int and not _SMALLEST <= x <= _LARGEST for x in operands):
-        raise refusal("A Python int here does not fit in 64 bits.", "Use np.uint64, which wraps, or a float.")
-    values = [ops.convert(x.value, dtype) if isinstance(x, TracedScalar) else ops.constant(x, dtype) for x in operands]
-    return python_number(rule(*values))
+    if dtype != INT64 or function is operator.truediv or function in _COMPARISONS:
+        operands = tuple(float(x) if type(x) is int and abs(x) > 2**63 else x for x in operands)
+    values = [graph_value(x) for x in operands]
+    if any(value.dtype == FLOAT64 for value in values):
+        if function in _COMPARISONS and not all(map(_is_exact_as_float, values)):
+            return python_number(_compare_with_float(rule, *values))
+        dtype = np.promote_types(dtype, FLOAT64)
+    return python_number(rule(*(ops.convert(value, dtype) for value in values)))
+
+
+def modular_power(*operands: Any) -> Any:
+    """`pow(base, exponent, modulus)`."""
+    if not all(python_type(x) in (bool, int) for x in operands):
+        return pow(*concrete(operands))
+    if (hosted := host_result(pow, operands)) is not None:
+        return hosted
+    base, exponent, modulus = (ops.as_index(graph_value(x)) for x in operands)
+    check(ops.eq(modulus, 0), ValueError, "pow() 3rd argument cannot be 0")
+    give_up_if(exponent < 0, ValueError, "compiled code does not find modular inverses")
+    overflow_if((modulus > _LARGEST_FACTOR) | (modulus < -_LARGEST_FACTOR))
+
+    def reduced(x: Value) -> Value:
+        return arithmetic.floor_divmod(x, modulus)[1]
+
+    def step(result: Value, square: Value, rest: Value) -> list[Value]:
+        result = ops.select(ops.ne(rest & 1, 0), reduced(result * square), result)
+        return [result, reduced(square * square), ops.shr(rest, 1)]
+
+    initial = [reduced(ops.as_index(1)), reduced(base), exponent]
+    return python_number(ops.while_(initial, lambda result, square, rest: rest > 0, step, 63)[0])
 
 
 def only_element(x: Any) -> TracedScalar:
@@ -189,12 +239,12 @@ def _conversion(kind: type, rule: Callable[[Value], Value]) -> None:
 
 def to_integer(x: Value) -> Value:
     if x.dtype.kind in "biu":
-        _overflow_if(x > _LARGEST) if x.dtype == np.uint64 else None
+        overflow_if(x > _LARGEST) if x.dtype == np.uint64 else None
         return ops.convert(x, INT64)
     x = ops.convert(x, FLOAT64)
     check(ops.is_nan(x), ValueError, "cannot convert float NaN to integer")
     check(arithmetic.isinf(x), OverflowError, "cannot convert float infinity to integer")
-    _overflow_if(ops.abs_(x) >= 2.0**63)
+    overflow_if((x >= 2.0**63) | (x < -(2.0**63)))
     return ops.convert(x, INT64)
 
 
@@ -242,21 +292,6 @@ def item(x: Any, *index: Any) -> Any:
 @implements(np.ndarray.tolist)
 def tolist(x: Any) -> Any:
     return [tolist(row) for row in x] if x.ndim else item(x)
-
-
-@implements(round)
-def round_(number: Any, ndigits: Any = None) -> Any:
-    if not isinstance(number, TracedScalar):
-        return round(number, concrete(ndigits))
-    if (hosted := host_result(round, (number,) if ndigits is None else (number, ndigits))) is not None:
-        return hosted
-    if ndigits is None:
-        return python_number(to_integer(ops.rint(number.value) if number.dtype.kind == "f" else number.value))
-    if number.python:
-        raise refusal(
-            "`round` of a traced Python number to some digits needs exact decimal arithmetic.", "Use np.round."
-        )
-    return np.round(number, ndigits)  # type: ignore[call-overload]
 
 
 def _extremum(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:

@@ -1,62 +1,81 @@
-"""Reductions and running totals."""
+"""Reductions and running totals, with their variants that skip NaN."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from numhlo.functions import arithmetic
-from numhlo.functions.ufuncs import as_mask, deliver_exactly
+from numhlo.functions.ufuncs import RULES, as_mask, deliver_exactly, is_half
 from numhlo.ir import Value, dtypes, ops
-from numhlo.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from numhlo.ir.dtypes import BOOL, FLOAT32, INT64
 from numhlo.ir.graph import Shape
+from numhlo.ir.primitives import REDUCERS
 from numhlo.tracer.broadcasting import stretch_to
 from numhlo.tracer.masks import selection_of
-from numhlo.tracer.state import check
+from numhlo.tracer.state import check, only_lanes
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, as_dtype, concrete, new_array, scalar_value
 from numhlo.tracer.windows import lanes
 
 NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
-_PAIRWISE = {"add": arithmetic.add, "mul": arithmetic.multiply, "max": arithmetic.maximum, "min": arithmetic.minimum}
+_SKIPPING = {"max": np.fmax, "min": np.fmin}
 
 
 class Reduction:
     """An array about to be reduced: its contents, the axes, and which elements count."""
 
-    def __init__(self, a: Any, axis: Any, where: Any = True, keepdims: Any = False) -> None:
+    def __init__(self, a: Any, axis: Any, where: Any = True, keepdims: Any = False, skip_nan: bool = False) -> None:
         x = self.array = as_array(a)
         axis = concrete(axis, "An axis")
         if axis is None or (not x.ndim and axis in (0, -1)):
             self.axes: Shape = tuple(range(x.ndim))
         else:
-            self.axes = tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+            axes = axis if isinstance(axis, tuple) else operator.index(axis)
+            self.axes = tuple(sorted(normalize_axis_tuple(axes, x.ndim)))
         self.keepdims = keepdims is not NO_VALUE and bool(keepdims)
         self.kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         self.value, self.counted = x.padded, lanes(x.bounds, x.lengths)
-        if where is not True and where is not NO_VALUE:
+        self.lengths = x.lengths and tuple(x.lengths[axis] for axis in self.kept)
+        self.has_where = where is not True and where is not NO_VALUE
+        if self.has_where:
             mask = stretch_to(as_mask(where), x.bounds, x.lengths)
             self.counted = mask if self.counted is None else mask & self.counted
         elif 0 in self.axes and (selection := selection_of(x)):
             self.value, self.counted = selection[1], ops.broadcast(selection[0], x.bounds, (0,))
+        self.skips_nan = skip_nan and dtypes.is_inexact(x.dtype)
+        if self.skips_nan:
+            numbers = ~ops.is_nan(self.value)
+            self.counted = numbers if self.counted is None else numbers & self.counted
+
+    def masked(self, value: Value, fill: Any) -> Value:
+        """A value of the array's shape, with `fill` for the elements that do not count."""
+        return value if self.counted is None else ops.select(self.counted, value, fill)
+
+    def rows(self, value: Value) -> Value:
+        """A value of the array's shape, with the reduced axes as one last axis."""
+        sizes = [value.shape[axis] for axis in self.kept]
+        moved = ops.transpose(value, [*self.kept, *self.axes])
+        return ops.reshape(moved, (*sizes, math.prod(moved.shape[len(sizes) :])))
 
     def combine(self, value: Value, combine: str) -> Value:
         """Reduce a value of the array's shape."""
         if value.dtype == BOOL:
             combine = _ON_BOOLEANS.get(combine, combine)
         if value.dtype.kind == "c" and combine in ("max", "min"):
-            first = self.combine(ops.real(value), combine)
-            tied = ops.eq(ops.real(value), self.spread(first)) | ops.is_nan(value)
-            rest = ops.select(tied, ops.imag(value), dtypes.identity(combine, first.dtype))
-            return ops.complex_(first, self.combine(rest, combine))
-        if dtypes.kind(value.dtype) == "f" and value.dtype.itemsize < 4 and combine in ("add", "mul"):
+            return self._complex_extremum(value, combine)
+        if is_half(value.dtype) and combine in ("add", "mul"):
             return ops.convert(self.combine(ops.convert(value, FLOAT32), combine), value.dtype)
-        if self.counted is not None:
-            value = ops.select(self.counted, value, dtypes.identity(combine, value.dtype))
-        return ops.reduce(value, combine, self.axes)
+        return ops.reduce(self.masked(value, dtypes.identity(combine, value.dtype)), combine, self.axes)
+
+    def _complex_extremum(self, value: Value, combine: str) -> Value:
+        first = self.combine(ops.real(value), combine)
+        tied = ops.eq(ops.real(value), self.spread(first)) | ops.is_nan(value)
+        rest = ops.select(tied, ops.imag(value), dtypes.identity(combine, first.dtype))
+        return ops.complex_(first, self.combine(rest, combine))
 
     def spread(self, reduced: Value) -> Value:
         return ops.broadcast(reduced, self.value.shape, self.kept)
@@ -73,9 +92,14 @@ class Reduction:
                 raise ValueError(message)
             check(ops.eq(ops.as_index(self.array.length(axis)), 0), ValueError, message)
 
+    def require_start(self, name: str) -> None:
+        """With no initial value, each result starts from its first element."""
+        if self.has_where:
+            raise ValueError("to use a where mask one has to specify 'initial'")
+        self.require_elements(f"zero-size array to reduction operation {name} which has no identity")
+
     def result(self, value: Value, out: Any = None) -> Any:
-        lengths = self.array.lengths and tuple(self.array.lengths[axis] for axis in self.kept)
-        result = new_array(value, lengths)
+        result = new_array(value, self.lengths)
         if self.keepdims:
             axes = [self.kept.index(axis) if axis in self.kept else None for axis in range(self.array.ndim)]
             result = result.rearranged(axes)
@@ -91,23 +115,23 @@ def accumulator_dtype(x: TracedArray, dtype: Any, out: Any = None) -> np.dtype:
     return {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(x.dtype.kind, x.dtype)
 
 
-def fold(combine: str, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, initial: Any, where: Any) -> Any:
-    reduction = Reduction(a, axis, where, keepdims)
-    if combine in ("add", "mul"):
-        dtype = accumulator_dtype(reduction.array, dtype, out)
-    else:
+def fold(combine: str, reduction: Reduction, dtype: Any, out: Any, initial: Any = NO_VALUE) -> Any:
+    extremum, has_initial = combine in ("max", "min"), initial is not NO_VALUE and initial is not None
+    if extremum:
         dtype = reduction.array.dtype if dtype is None else as_dtype(dtype)
-        if initial is NO_VALUE or initial is None:
-            if where is not True and where is not NO_VALUE:
-                raise ValueError("to use a where mask one has to specify 'initial'")
-            reduction.require_elements(f"zero-size array to reduction operation {combine}imum which has no identity")
+    else:
+        dtype = accumulator_dtype(reduction.array, dtype, out)
+    if initial is None or (extremum and not has_initial):
+        reduction.require_start(f"{combine}imum" if extremum else combine)
     total = reduction.combine(ops.convert(reduction.value, dtype), combine)
-    if initial is not NO_VALUE and initial is not None:
-        total = _PAIRWISE[combine](ops.broadcast(scalar_value(initial, dtype), total.shape, ()), total)
-    return reduction.result(total, out)
+    start = ops.broadcast(scalar_value(initial, dtype), total.shape, ()) if has_initial else None
+    if extremum and reduction.skips_nan:
+        total = ops.select(ops.eq(reduction.count(), 0), np.nan, total)
+        return reduction.result(total if start is None else RULES[_SKIPPING[combine]](start, total), out)
+    return reduction.result(total if start is None else RULES[REDUCERS[combine]](start, total), out)
 
 
-def _total(combine: str) -> Callable[..., Any]:
+def _total(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
     def total(
         a: Any,
         axis: Any = None,
@@ -117,23 +141,23 @@ def _total(combine: str) -> Callable[..., Any]:
         initial: Any = NO_VALUE,
         where: Any = True,
     ) -> Any:
-        return fold(combine, a, axis, dtype, out, keepdims, initial, where)
+        return fold(combine, Reduction(a, axis, where, keepdims, skip_nan), dtype, out, initial)
 
     return total
 
 
-def _extremum(combine: str) -> Callable[..., Any]:
+def _extremum(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
     def extremum(
         a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, initial: Any = NO_VALUE, where: Any = True
     ) -> Any:
-        return fold(combine, a, axis, None, out, keepdims, initial, where)
+        return fold(combine, Reduction(a, axis, where, keepdims, skip_nan), None, out, initial)
 
     return extremum
 
 
 def _logical(combine: str) -> Callable[..., Any]:
     def logical(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-        return fold(combine, a, axis, BOOL, out, keepdims, NO_VALUE, where)
+        return fold(combine, Reduction(a, axis, where, keepdims), BOOL, out)
 
     return logical
 
@@ -142,84 +166,30 @@ implements(np.sum, np.ndarray.sum, padded=True)(_total("add"))
 implements(np.prod, np.ndarray.prod, padded=True)(_total("mul"))
 implements(np.max, np.amax, np.ndarray.max, padded=True)(_extremum("max"))
 implements(np.min, np.amin, np.ndarray.min, padded=True)(_extremum("min"))
+implements(np.nansum, padded=True)(_total("add", skip_nan=True))
+implements(np.nanprod, padded=True)(_total("mul", skip_nan=True))
+implements(np.nanmax, padded=True)(_extremum("max", skip_nan=True))
+implements(np.nanmin, padded=True)(_extremum("min", skip_nan=True))
 implements(np.any, np.ndarray.any, padded=True)(_logical("add"))
 implements(np.all, np.ndarray.all, padded=True)(_logical("mul"))
 
 
 @implements(np.count_nonzero, padded=True)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return fold("add", as_array(a, bool), axis, None, None, keepdims, NO_VALUE, True)
+    return fold("add", Reduction(as_array(a, bool), axis, keepdims=keepdims), None, None)
 
 
-def _mean_dtypes(x: TracedArray, dtype: Any) -> tuple[np.dtype, np.dtype]:
-    """The dtype to work in, and that of the result."""
-    result = as_dtype(dtype) if dtype is not None else x.dtype if dtypes.is_inexact(x.dtype) else FLOAT64
-    return FLOAT32 if dtypes.kind(result) == "f" and result.itemsize < 4 else result, result
-
-
-def divide_by_count(total: Value, count: Value) -> Value:
-    if not dtypes.is_inexact(total.dtype):
-        return ops.convert(ops.convert(total, FLOAT64) / ops.convert(count, FLOAT64), total.dtype)
-    return total / ops.convert(count, total.dtype)
-
-
-@implements(np.mean, np.ndarray.mean, padded=True)
-def mean(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-) -> Any:
-    reduction = Reduction(a, axis, where, keepdims)
-    working, result = _mean_dtypes(reduction.array, dtype)
-    total = reduction.combine(ops.convert(reduction.value, working), "add")
-    return reduction.result(ops.convert(divide_by_count(total, reduction.count()), result), out)
-
-
-def _spread(finish: Callable[[Value], Value]) -> Callable[..., Any]:
-    def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        mean: Any = NO_VALUE,
-        correction: Any = NO_VALUE,
-    ) -> Any:
-        reduction = Reduction(a, axis, where, keepdims)
-        working, result = _mean_dtypes(reduction.array, dtype)
-        value, count = ops.convert(reduction.value, working), reduction.count()
-        if mean is NO_VALUE:
-            centre = reduction.spread(divide_by_count(reduction.combine(value, "add"), count))
-        else:
-            centre = stretch_to(as_array(mean, working), reduction.array.bounds, reduction.array.lengths)
-        deviation = value - centre
-        squares = ops.real(deviation * ops.conj(deviation))
-        lost = scalar_value(ddof if correction is NO_VALUE else correction, FLOAT64)
-        variance = divide_by_count(
-            reduction.combine(squares, "add"), ops.maximum(ops.convert(count, FLOAT64) - lost, 0)
-        )
-        return reduction.result(
-            ops.convert(finish(variance), dtypes.real_part(result) if dtype is None else result), out
-        )
-
-    return spread
-
-
-implements(np.var, np.ndarray.var, padded=True)(_spread(lambda variance: variance))
-implements(np.std, np.ndarray.std, padded=True)(_spread(ops.sqrt))
-
-
-def _position_of(combine: str) -> Callable[..., Any]:
+def _position_of(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         x = as_array(a)
-        reduction = Reduction(x.unpadded() if axis is None and x.ndim > 1 else x, axis, keepdims=keepdims)
-        if axis is not None:
-            normalize_axis_index(axis, max(x.ndim, 1))
+        x = x.unpadded() if axis is None and x.ndim > 1 else x
+        reduction = Reduction(x, None if axis is None else operator.index(axis), keepdims=keepdims)
         reduction.require_elements(f"attempt to get arg{combine} of an empty sequence")
-        x = reduction.array
-        reduction.value, reduction.counted = x.padded, lanes(x.bounds, x.lengths)  # positions count in the selection
-        value = reduction.value
+        value, reduction.counted = x.padded, lanes(x.bounds, x.lengths)  # positions count in the selection
+        if skip_nan and dtypes.is_inexact(x.dtype):
+            with only_lanes(lanes(tuple(x.bounds[each] for each in reduction.kept), reduction.lengths)):
+                check(reduction.combine(ops.is_nan(value), "min"), ValueError, "All-NaN slice encountered")
+            value = ops.select(ops.is_nan(value), dtypes.identity(combine, x.dtype), value)
         hits = ops.eq(value, reduction.spread(reduction.combine(value, combine))) | ops.is_nan(value)
         flat = axis is None or not x.ndim
         positions = (
@@ -234,24 +204,52 @@ def _position_of(combine: str) -> Callable[..., Any]:
 
 implements(np.argmax, np.ndarray.argmax, padded=True)(_position_of("max"))
 implements(np.argmin, np.ndarray.argmin, padded=True)(_position_of("min"))
+implements(np.nanargmax, padded=True)(_position_of("max", skip_nan=True))
+implements(np.nanargmin, padded=True)(_position_of("min", skip_nan=True))
 
 
-def accumulate(combine: str, x: TracedArray, axis: Any, dtype: np.dtype, out: Any) -> Any:
+def accumulate(combine: str, x: TracedArray, axis: Any, dtype: np.dtype) -> TracedArray:
     if axis is None or not x.ndim:
         x = x if x.ndim == 1 else as_array(np.ravel(x))
     axis = normalize_axis_index(concrete(axis, "An axis") or 0, x.ndim)
     value = as_array(x, dtype).filled(dtypes.identity(combine, dtype))
-    running = ops.cumulative(value, _ON_BOOLEANS.get(combine, combine) if dtype == BOOL else combine, axis)
-    return deliver_exactly(new_array(running, x.lengths), out)
+    if dtype == BOOL:
+        combine = _ON_BOOLEANS.get(combine, combine)
+    running = ops.cumulative(ops.convert(value, FLOAT32 if is_half(dtype) else dtype), combine, axis)
+    return new_array(ops.convert(running, dtype), x.lengths)
 
 
-def _running(combine: str) -> Callable[..., Any]:
+def _running(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         x = as_array(a)
-        return accumulate(combine, x, axis, accumulator_dtype(x, dtype, out), out)
+        if skip_nan:
+            x = new_array(ops.select(ops.is_nan(x.padded), dtypes.identity(combine, x.dtype), x.padded), x.lengths)
+        return deliver_exactly(accumulate(combine, x, axis, accumulator_dtype(x, dtype, out)), out)
+
+    return running
+
+
+def _running_from_identity(combine: str) -> Callable[..., Any]:
+    def running(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+    ) -> Any:
+        x = as_array(np.atleast_1d(as_array(x)))
+        if axis is None and x.ndim > 1:
+            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+        result = accumulate(combine, x, axis, accumulator_dtype(x, dtype, out))
+        if include_initial:
+            added = [int(each == (concrete(axis) or 0) % x.ndim) for each in range(x.ndim)]
+            longer = ops.pad(result.padded, added, [0] * x.ndim, fill=dtypes.identity(combine, result.dtype))
+            lengths = tuple(None if n is None else n + more for n, more in zip(result.lengths, added, strict=False))
+            result = new_array(longer, lengths)
+        return deliver_exactly(result, out)
 
     return running
 
 
 implements(np.cumsum, np.ndarray.cumsum, padded=True)(_running("add"))
 implements(np.cumprod, np.ndarray.cumprod, padded=True)(_running("mul"))
+implements(np.nancumsum, padded=True)(_running("add", skip_nan=True))
+implements(np.nancumprod, padded=True)(_running("mul", skip_nan=True))
+implements(np.cumulative_sum, padded=True)(_running_from_identity("add"))
+implements(np.cumulative_prod, padded=True)(_running_from_identity("mul"))

@@ -1,15 +1,16 @@
 """The exponential, logarithmic and trigonometric ufuncs."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from numhlo.functions.arithmetic import isinf
-from numhlo.functions.ufuncs import ufunc
+from numhlo.functions.arithmetic import by_parts, isinf
+from numhlo.functions.ufuncs import rounding_once, ufunc
 from numhlo.ir import Value, ops
 
+ufunc(np.sqrt)(ops.sqrt)
 for _function, _rule in {
-    np.sqrt: ops.sqrt,
     np.cbrt: ops.cbrt,
     np.exp: ops.exp,
     np.expm1: ops.expm1,
@@ -28,41 +29,52 @@ for _function, _rule in {
     np.arccosh: ops.acosh,
     np.arctanh: ops.atanh,
     np.arctan2: ops.atan2,
+    np.exp2: lambda x: ops.exp(x * math.log(2)) if x.dtype.kind == "c" else ops.power(2, x),
+    np.deg2rad: lambda x: x * (math.pi / 180),
+    np.radians: lambda x: x * (math.pi / 180),
+    np.rad2deg: lambda x: x * (180 / math.pi),
+    np.degrees: lambda x: x * (180 / math.pi),
 }.items():
-    ufunc(_function)(_rule)
-
-ufunc(np.exp2)(lambda x: ops.power(2, x))
-ufunc(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
-ufunc(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
+    ufunc(_function)(rounding_once(_rule))
 
 
-def _logarithm(x: Value, base: int) -> Value:
-    if x.dtype.kind == "c":
-        natural = ops.log(x)
-        return ops.complex_(ops.real(natural) / math.log(base), ops.imag(natural) / math.log(base))
-    # An exact power must give a whole number, because code takes the floor of these.
-    estimate = ops.log(x) / math.log(base)
-    nearest = ops.rint(estimate)
-    return estimate - ops.select(
-        ops.eq(ops.power(base, nearest), x) & ~isinf(nearest), ops.detach(estimate - nearest), 0
-    )
+def _is_power_of_two(x: Value, exponent: Value) -> Value:
+    return ops.eq(ops.bitcast(x, f"i{x.dtype.itemsize}") & (2 ** np.finfo(x.dtype).nmant - 1), 0)
 
 
-ufunc(np.log2)(lambda x: _logarithm(x, 2))
-ufunc(np.log10)(lambda x: _logarithm(x, 10))
+def _is_power_of_ten(x: Value, exponent: Value) -> Value:
+    most = int(math.log10(np.finfo(x.dtype).max))
+    powers = ops.constant([float(f"1e{k}") for k in range(-most, most + 1)], x.dtype)
+    return ops.eq(ops.gather(powers, [ops.as_index(exponent) + most]), x)
+
+
+def _logarithm(base: int, is_power: Callable[[Value, Value], Value]) -> Callable[[Value], Value]:
+    def rule(x: Value) -> Value:
+        estimate = by_parts(lambda part: part / math.log(base), ops.log(x))
+        if x.dtype.kind == "c":
+            return estimate
+        # An exact power must give a whole number, because code takes the floor of these.
+        nearest = ops.rint(estimate)
+        return estimate - ops.select(is_power(x, nearest) & ~isinf(nearest), ops.detach(estimate - nearest), 0)
+
+    return rounding_once(rule)
+
+
+ufunc(np.log2)(_logarithm(2, _is_power_of_two))
+ufunc(np.log10)(_logarithm(10, _is_power_of_ten))
 
 
 @ufunc(np.hypot)
+@rounding_once
 def hypot(a: Value, b: Value) -> Value:
-    if a.dtype.itemsize < 4:
-        return ops.convert(hypot(ops.convert(a, np.float32), ops.convert(b, np.float32)), a.dtype)
     return ops.select(isinf(a) | isinf(b), np.inf, ops.abs_(ops.complex_(a, b)))
 
 
-@ufunc(np.logaddexp)
-def logaddexp(a: Value, b: Value) -> Value:
+def _log_of_sum(a: Value, b: Value, log_of_base: float) -> Value:
     larger = ops.maximum(a, b)
-    return ops.select(isinf(larger), larger, larger + ops.log1p(ops.exp(ops.minimum(a, b) - larger)))
+    gap = ops.select(isinf(larger), 0, ops.minimum(a, b) - larger)
+    return larger + ops.log1p(ops.exp(gap * log_of_base)) / log_of_base
 
 
-ufunc(np.logaddexp2)(lambda a, b: logaddexp(a * math.log(2), b * math.log(2)) / math.log(2))
+ufunc(np.logaddexp)(rounding_once(lambda a, b: _log_of_sum(a, b, 1)))
+ufunc(np.logaddexp2)(rounding_once(lambda a, b: _log_of_sum(a, b, math.log(2))))

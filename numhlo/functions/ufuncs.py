@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from numhlo.ir import Value, ops
+from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements, stretch_to
+from numhlo.tracer.state import current_trace, only_lanes
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, as_operand, weak_type
 
@@ -25,6 +26,27 @@ def ufunc(*functions: np.ufunc) -> Callable[[F], F]:
         return rule
 
     return register
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return dtypes.kind(dtype) == "f" and dtype.itemsize == 2
+
+
+def rounding_once(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy works on 16-bit floats in float32, and rounds only the result."""
+
+    def widened(*inputs: Value) -> Any:
+        dtype = inputs[0].dtype
+        if not is_half(dtype):
+            return rule(*inputs)
+
+        def narrowed(result: Value) -> Value:
+            return ops.convert(result, dtype) if result.dtype == dtypes.FLOAT32 else result
+
+        results = rule(*(ops.convert(x, dtypes.FLOAT32) if x.dtype == dtype else x for x in inputs))
+        return narrowed(results) if isinstance(results, Value) else tuple(map(narrowed, results))
+
+    return widened
 
 
 def resolve_loop(
@@ -63,11 +85,25 @@ def call_ufunc(
     loop = resolve_loop(function, inputs, outputs, dtype, casting)[: function.nin]
     if function in _COMPARISONS:
         inputs, loop = _widen_for_comparison(inputs, loop)
-    results = map_elements(RULES[function], inputs, loop)
+    if where is True:
+        results = map_elements(RULES[function], inputs, loop)
+    else:
+        results = map_elements(_masked(RULES[function]), [as_mask(where), *inputs], [dtypes.BOOL, *loop])
     if order.upper() in "CF":
         results = [np.copy(result, order=order) for result in results]  # type: ignore[misc, call-overload]
     delivered = [deliver(result, target, where) for result, target in zip(results, outputs, strict=True)]
     return delivered[0] if function.nout == 1 else tuple(delivered)
+
+
+def _masked(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """The elements that `where` leaves out cannot raise."""
+
+    def masked(mask: Value, *inputs: Value) -> Any:
+        inside = current_trace().lanes
+        with only_lanes(mask if inside is None else mask & inside):
+            return rule(*inputs)
+
+    return masked
 
 
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
