@@ -85,7 +85,7 @@ for _function in (int, float, complex, round):
 
 @models(pow)
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
-    return calls.call(operator.pow, base, exp) if mod is None else native.call_pure(pow, (base, exp, mod), {})
+    return calls.call(operator.pow, base, exp) if mod is None else native.call_table(pow, (base, exp, mod), {})
 
 
 @models(operator.index)
