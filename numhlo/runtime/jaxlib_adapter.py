@@ -93,3 +93,10 @@ def optimized_text(executable: Any) -> str:
 def register_cpu_target(name: str, function_pointer: Any) -> None:
     """Make a ctypes function with XLA's FFI calling convention available to custom calls."""
     xla_client.register_custom_call_target(name, jax.ffi.pycapsule(function_pointer), "cpu", api_version=1)
+
+
+def lapack_target(routine: str, dtype: np.dtype) -> str:
+    """The custom call of a LAPACK routine. This also loads LAPACK, without which running the call is a crash."""
+    from jaxlib import lapack
+
+    return lapack.prepare_lapack_call(f"{routine}_ffi", dtype)

@@ -16,7 +16,7 @@ import numpy as np
 from numhlo.errors import TraceError
 from numhlo.ir import IRError, ops
 from numhlo.staging import calls, lists
-from numhlo.staging.branches import split
+from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, natively, raised
@@ -49,7 +49,7 @@ PURE: set[Any] = {
     *(chr, ord, bin, hex, oct, ascii, slice, frozenset, issubclass, bytes),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types, np.broadcast_shapes, np.isdtype),
     *(np.hanning, np.hamming, np.blackman, np.bartlett, np.kaiser, np.triu_indices, np.tril_indices, np.diag_indices),
-    *(np.indices, np.tri, np.logspace, np.geomspace, np.fft.fftfreq, np.fft.rfftfreq),
+    *(np.indices, np.tri, np.logspace, np.geomspace),
 }
 
 
@@ -128,6 +128,8 @@ def adopted(value: Any) -> Any:
         return value.settled()
     if isinstance(value, np.ndarray):
         return as_array(value)
+    if isinstance(value, table.Either):
+        return branch(value.when, lambda: adopted(value.taken), lambda: adopted(value.otherwise))
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(adopted, value))
     if type(value) is dict:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from numhlo.ir import Value
 from numhlo.tracer.state import refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,6 +18,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Entry:
     implementation: Callable[..., Any]
     padded: bool  # it accepts arrays whose length is known only at run time
+
+
+@dataclass(frozen=True)
+class Either:
+    """What an implementation returns when the type of its result depends on a run-time predicate."""
+
+    when: Value
+    taken: Any
+    otherwise: Any
 
 
 TABLE: dict[Any, Entry] = {}
