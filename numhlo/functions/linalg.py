@@ -75,7 +75,7 @@ def inv(a: Any) -> TracedArray:
 
 
 def _determinant_parts(a: Value) -> tuple[Value, Value, Value]:
-    """Whether each matrix is singular, then the sign and logarithm of the determinant of a very near one that is not."""
+    """Whether each matrix is singular, then the sign and logarithm of the determinant of a nearby regular one."""
     factors, swaps = linalg.lu(a)
     last = swaps.ndim - 1
     swapped = ops.ne(ops.convert(swaps, INT64), ops.iota(swaps.shape, last))
