@@ -102,10 +102,7 @@ class Compiled(Generic[P, R]):
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._donation is None:
             return self._launch(args, kwargs)
-        claimed = self._donation.claim(args, kwargs)
-        result = self._launch(args, kwargs)
-        self._donation.settle(claimed)
-        return result
+        return self._donation.around(self._launch, args, kwargs)
 
     def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         cache = self._cache

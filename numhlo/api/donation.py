@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numhlo import trees
@@ -30,7 +30,23 @@ class Donation:
     def _label(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else f"args[{position}]"
 
-    def claim(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Storage, str]:
+    def around(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`launch(args, kwargs)`. What the call takes is then given up, but for what its result still holds."""
+        claimed = self._claim(args, kwargs)
+        for storage, path in claimed.items():
+            storage.donation = path
+        spared = set()
+        try:
+            result = launch(args, kwargs)
+            spared = {leaf._storage for _, leaf in trees.leaves(result) if isinstance(leaf, Array)}
+            return result
+        except BaseException:
+            spared = {storage for storage in claimed if not storage.buffer.is_deleted()}  # all, but for an interrupt
+            raise
+        finally:
+            self._settle(claimed, spared)
+
+    def _claim(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Storage, str]:
         """The storages to give up, with their paths. Raises if one is already gone, or is passed twice."""
         first: dict[Storage, tuple[str, str]] = {}
         for root, tree in (*((self._label(i), value) for i, value in enumerate(args)), *kwargs.items()):
@@ -45,12 +61,22 @@ class Donation:
             storage.live_buffer(f"`{path}`")
         return claimed
 
-    def settle(self, claimed: dict[Storage, str]) -> None:
+    def _settle(self, claimed: dict[Storage, str], spared: set[Storage]) -> None:
         caller = sys._getframe(1)
         while caller.f_back and caller.f_globals.get("__name__", "").startswith("numhlo.api"):
             caller = caller.f_back
+        call = f"`{self.name}`, called at {caller.f_code.co_filename}:{caller.f_lineno}"
         for storage, path in claimed.items():
-            storage.give_up(f"as `{path}` to `{self.name}`, called at {caller.f_code.co_filename}:{caller.f_lineno}")
+            if storage in spared:
+                del storage.donation
+            else:
+                storage.give_up(f"as `{path}` to {call}")
+
+
+def require_unclaimed(storage: Storage, label: str) -> None:
+    """Raise if the call in progress donates this storage, which it also reaches as `label`."""
+    if hasattr(storage, "donation"):
+        raise shared_buffer(storage.donation, label)
 
 
 def shared_buffer(given: str, kept: str) -> DonatedArrayError:

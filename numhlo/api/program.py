@@ -11,7 +11,7 @@ from typing import Any
 from numhlo import passes
 from numhlo.api import results
 from numhlo.api.convention import Convention, Input
-from numhlo.api.donation import shared_buffer
+from numhlo.api.donation import require_unclaimed, shared_buffer
 from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
 from numhlo.errors import NumhloError
@@ -64,7 +64,14 @@ class Program:
         self.guards, cells = staging.guards, staging.outside.cells
         stored = [cell for cell in cells if isinstance(cell.origin, StorageInput)]
         self.device = self._choose_device([cell.origin for cell in stored])
-        self._released = [cell for cell in stored if self._is_donated(cell, donated)]
+        given = [cell for cell in stored if self._is_donated(cell, donated)]
+        kept = results.held_by_caller(staging, traced.result) if given else set()
+        self._released = [cell for cell in given if cell not in kept]
+        # The trace does not see the donated arrays that the function never reads.
+        self._donation_checks = [
+            f"{self.guards.constant(require_unclaimed)}({name}, {self.guards.constant(self.guards.labels[name])})"
+            for name in (cell.origin.name for cell in stored if donated and cell not in given)
+        ]
         with staging:
             self._finish(traced.result, self.device if stored else None)
         self._guard_aliasing(stored)
@@ -204,8 +211,18 @@ class Program:
 
     def launcher(self) -> Launcher:
         convention, constant = self._convention, self.guards.constant
-        body = [*convention.before, f"out = {constant(self.executable.run)}([{', '.join(convention.arguments)}])"]
-        body += [*convention.rebind, *convention.after]
+        run, arguments = constant(self.executable.run), f"[{', '.join(convention.arguments)}]"
+        body = [*self._donation_checks, *convention.before]
+        if convention.rebind:  # an interrupt that arrives during the run must not lose the new buffers
+            body += [
+                "out = []",
+                f"try: {run}({arguments}, out)",
+                "finally:",
+                f"    if out: {'; '.join(convention.rebind)}",
+            ]
+        else:
+            body.append(f"out = {run}({arguments})")
+        body += convention.after
         code, sites = self._error_code, self.staging.sites
         failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
         beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}

@@ -264,6 +264,14 @@ def is_written(target: Mutable) -> bool:
     )
 
 
+def held_by_caller(staging: Staging, result: Any) -> set[Cell]:
+    """The cells that `result` reaches through the caller's own objects, which keep the handles that they have."""
+    seen: set[int] = set()
+    list(_arrays_in([result], seen))
+    returned = [each for each in staging.outside.mutables if id(each) in seen]
+    return {cell for array in _arrays_in(returned, set()) for cell in array.cell.sources}
+
+
 def _arrays_in(values: Sequence[Any], seen: set[int]) -> Iterator[TracedArray]:
     for value in values:
         if isinstance(value, TracedArray):

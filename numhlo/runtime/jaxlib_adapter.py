@@ -1,6 +1,8 @@
 """Every reach into the private names of jaxlib and jax. Importing this module loads XLA."""
 
 import functools
+import itertools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,12 +75,20 @@ def _sharding(device: Any) -> Any:
     return jax.sharding.SingleDeviceSharding(device)
 
 
-def make_runner(executable: Any, device: Any, types: Sequence[Any]) -> Callable[[list[Any]], list[Any]]:
+def make_runner(executable: Any, device: Any, types: Sequence[Any]) -> Callable[..., Any]:
     """A function from argument buffers to result buffers, whose shapes and dtypes are `types`."""
     avals = [jax.core.ShapedArray(*type) for type in types]
     handlers = [_jax.array_result_handler(aval, _sharding(device), committed=True) for aval in avals]
     execute = executable.execute_sharded
-    return lambda buffers: execute(buffers).consume_with_handlers(handlers)
+    consume = operator.methodcaller("consume_with_handlers", handlers)
+
+    def run(buffers: list[Any], into: list[Any] | None = None) -> Any:
+        if into is None:
+            return consume(execute(buffers))
+        # One call with no Python inside, so the results are in `into` before a signal's handler can raise.
+        return into.extend(itertools.chain.from_iterable(map(consume, map(execute, (buffers,)))))
+
+    return run
 
 
 def read_buffer(buffer: Any) -> np.ndarray:
