@@ -280,6 +280,8 @@ def scalar_value(x: Any, dtype: np.dtype | None = None) -> Value:
         raise TypeError("a real number is required, not 'complex'")
     if x.python is int and dtypes.is_inexact(dtype) and (hosted := host_result(float, (x,))) is not None:
         return ops.convert(hosted.value, dtype)
+    if x.python is int and dtype == dtypes.UINT64 and (hosted := host_result(np.uint64, (x,))) is not None:
+        return hosted.value  # it need not fit in an int64
     value = x.value
     if x.python is float and dtype.kind in "iu":
         value = table.apply(int, x).value
