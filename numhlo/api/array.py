@@ -6,23 +6,29 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from numhlo.api import dlpack
 from numhlo.api.views import view_of
 from numhlo.errors import DonatedArrayError
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
-from numhlo.runtime.devices import Device
+from numhlo.runtime.devices import Device, devices, resolve_device
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.operators import NumpyOperators
 from numhlo.tracer.windows import Path
 
 
 class Storage:
-    """The buffer behind an array and its views. A write rebinds it. Once it is donated, it has no `buffer`."""
+    """The buffer behind an array and its views. A write rebinds it.
+
+    It has a `donation` from when a call claims it, and no `buffer` once that call has taken it.
+    """
 
     __slots__ = ("buffer", "donation")
 
@@ -40,50 +46,73 @@ class Storage:
             pass
         raise DonatedArrayError(f"{what} was donated {self.donation}.\nUse that call's result, or do not donate it.")
 
+    def read(self) -> np.ndarray:
+        """The contents, read-only. While they live, XLA copies the buffer before it writes."""
+        return _reader()(self.live_buffer())
 
-class Form(NamedTuple):
-    """All that a program is specialised on in an `Array`. Where its windows start is not part of it."""
+
+@functools.cache
+def _reader() -> Callable[[Any], np.ndarray]:
+    from numhlo.runtime.jaxlib_adapter import read_buffer
+
+    return read_buffer
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Form:
+    """All that a program is specialised on in an `Array`. Where its windows start is not part of it.
+
+    `form_of` makes equal forms one object, so that guards and caches compare them by identity.
+    """
 
     device: Device
     stored: Type
     path: Path
     layout: Shape | None
-    writeable: bool = True
-    is_scalar: bool = False  # it stands for a NumPy scalar
+    writeable: bool
+    is_scalar: bool  # it stands for a NumPy scalar
 
-    @property
-    def shape(self) -> Shape:
-        return self.path[-1].shape if self.path else self.stored.shape
+    def __post_init__(self) -> None:
+        self.shape: Shape = self.path[-1].shape if self.path else self.stored.shape
 
-
-@functools.lru_cache(maxsize=4096)
-def interned(form: Form) -> Form:
-    """Equal forms as one object, which a guard can compare by identity."""
-    return form
+    def __repr__(self) -> str:
+        return f"{Type(self.shape, self.stored.dtype)}{' view' * bool(self.path)} on {self.device}"
 
 
+_forms: weakref.WeakValueDictionary[tuple[Any, ...], Form] = weakref.WeakValueDictionary()
+_forms_lock = threading.Lock()
+
+
+@functools.lru_cache(maxsize=1024)
+def form_of(*fields: Any) -> Form:
+    with _forms_lock:
+        return _forms.setdefault(fields, Form(*fields))
+
+
+@functools.lru_cache(maxsize=1024)
 def whole_form(device: Device, type: Type, is_scalar: bool = False) -> Form:
-    return interned(Form(device, type, (), layouts.dense(type.shape), not is_scalar, is_scalar))
+    return form_of(device, type, (), layouts.dense(type.shape), not is_scalar, is_scalar)
+
+
+class Flags(NamedTuple):
+    writeable: bool
+    c_contiguous: bool
+    f_contiguous: bool
 
 
 class Array(NumpyOperators):
     """An array on a device, made by `to_device` or by a compiled function.
 
-    It behaves like an ndarray: it is mutable, and its views follow its writes.
+    It behaves like an ndarray: it is mutable, and its views follow its writes. `eager` supplies its operations.
     """
 
     __slots__ = ("__weakref__", "_form", "_starts", "_storage")
+    _hides_frames = True
 
     def __init__(self, storage: Storage, form: Form, starts: tuple[Shape, ...] = ()) -> None:
         self._storage = storage
         self._form = form
         self._starts = starts
-
-    @staticmethod
-    def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        from numhlo.api.eager import run
-
-        return run(function, args, kwargs)
 
     @property
     def shape(self) -> Shape:
@@ -99,11 +128,11 @@ class Array(NumpyOperators):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._form.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self._form.shape)
 
     @property
     def itemsize(self) -> int:
@@ -113,21 +142,47 @@ class Array(NumpyOperators):
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    @property
+    def flags(self) -> Flags:
+        shape, layout = self.shape, self._form.layout
+        tests = (layouts.is_c_contiguous, layouts.is_f_contiguous)
+        return Flags(self._form.writeable, *(layout is not None and holds(shape, layout) for holds in tests))
+
+    @property
+    def flat(self) -> FlatView:
+        return FlatView(self)
+
+    def _path(self) -> Path:
+        places = zip(self._form.path, self._starts, strict=True)
+        return tuple(dataclasses.replace(window, starts=starts) for window, starts in places)
+
+    def _on_host(self) -> Any:
+        """What this stands for: a NumPy scalar, or a read-only ndarray."""
+        contents = self._storage.read()
+        if self._form.is_scalar:
+            return contents[()]
+        return view_of(contents, self._path(), writeable=False) if self._starts else contents
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """A read-only snapshot. While it lives, XLA copies the buffer before it writes."""
-        from numhlo.runtime.jaxlib_adapter import read_buffer
+        """A read-only snapshot."""
+        if copy is False and self.device.platform != "cpu":
+            raise ValueError(f"An array on {self.device} cannot reach NumPy without a copy.")
+        return np.array(view_of(self._storage.read(), self._path(), writeable=False), dtype, copy=copy)
 
-        path = [
-            dataclasses.replace(window, starts=at) for window, at in zip(self._form.path, self._starts, strict=True)
-        ]
-        snapshot = view_of(read_buffer(self._storage.live_buffer()), path, writeable=False)
-        return np.array(snapshot, dtype, copy=copy)
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return dlpack.export(self, stream, max_version, dl_device, copy)
 
-    def item(self, *index: Any) -> Any:
-        return np.asarray(self).item(*index)
+    def __dlpack_device__(self, /) -> tuple[Any, int]:
+        return self._storage.live_buffer().__dlpack_device__()
 
-    def tolist(self) -> Any:
-        return np.asarray(self).tolist()
+    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
+        """This array if it is on `device`, and otherwise a copy there."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream")
+        target = resolve_device(device)
+        return self if target is self.device else from_numpy(np.asarray(self), target, self._form.is_scalar)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -135,40 +190,28 @@ class Array(NumpyOperators):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return value in np.asarray(self)
+        return bool(np.any(self == value))
 
-    def __bool__(self) -> bool:
-        return bool(np.asarray(self))
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
 
-    def __int__(self) -> int:
-        return int(np.asarray(self))
-
-    def __float__(self) -> float:
-        return float(np.asarray(self))
-
-    def __complex__(self) -> complex:
-        return complex(np.asarray(self))
-
-    def __index__(self) -> int:
-        return operator.index(np.asarray(self))
-
-    def __round__(self, ndigits: int | None = None) -> Any:
-        return round(np.asarray(self)[()], ndigits)  # type: ignore[call-overload]
-
-    def __format__(self, specification: str) -> str:
-        return format(np.asarray(self), specification)
-
-    def __str__(self) -> str:
-        return str(np.asarray(self))
+    def __hash__(self) -> int:
+        if not self._form.is_scalar:
+            raise TypeError("unhashable type: 'Array'")
+        value = self._on_host()
+        return hash(value) if value == value else id(self)  # each NaN object has a hash of its own
 
     def __repr__(self) -> str:
         if not hasattr(self._storage, "buffer"):
             return f"Array(donated {self._storage.donation})"
         text = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
-        return f"Array({text}, dtype={self.dtype}, device={self.device})"
+        hides_shape = self.size > np.get_printoptions()["threshold"] or (not self.size and self.ndim > 1)
+        return f"Array({text}, {f'shape={self.shape}, ' * hides_shape}dtype={self.dtype}, device={self.device})"
 
     def __copy__(self) -> Array:
         return from_numpy(np.asarray(self), self.device, self._form.is_scalar)
@@ -176,14 +219,71 @@ class Array(NumpyOperators):
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (np.asarray(self), str(self.device), self._form.is_scalar)
+
+
+def _read_with(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(self._on_host(), *args, **kwargs)
+        except Exception as error:
+            error.__traceback__ = None
+            raise
+
+    return method
+
+
+# What turns an array into Python's own values reads it on the host.
+for _function in (bool, int, float, complex, str, format, round, operator.index, math.floor, math.ceil, math.trunc):
+    setattr(Array, f"__{_function.__name__}__", _read_with(_function))
+for _name in ("item", "tolist", "tobytes", "tofile", "dump", "dumps"):
+    _method = getattr(np.ndarray, _name)
+    setattr(Array, _name, _read_with(lambda x, *args, _call=_method, **kwargs: _call(np.asarray(x), *args, **kwargs)))
+
+
+class FlatView:
+    """What `Array.flat` gives: the elements in C order, to iterate over, read and write."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self.base[index] for index in np.ndindex(self.base.shape))
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.base.ravel()[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        positions = np.arange(self.base.size)[key]
+        np.put(self.base, positions, value)  # type: ignore[arg-type]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.base, dtype).ravel()
+
+
+def _unpickle(contents: np.ndarray, device_name: str, is_scalar: bool) -> Array:
+    """On the device of that name if this machine has one, and otherwise on the default."""
+    device = next((each for each in devices() if str(each) == device_name), None)
+    return from_numpy(contents, resolve_device(device), is_scalar)
+
 
 def from_numpy(array: np.ndarray, device: Device, is_scalar: bool = False) -> Array:
     type = Type(array.shape, dtypes.native(array.dtype))
     return Array(Storage(device.put(array)), whole_form(device, type, is_scalar))
 
 
-def device_view(base: Array, path: Path, layout: Shape | None, writeable: bool) -> Array:
-    """A view, by a path with constant starts, of the whole storage of `base`."""
+def view_form(base: Form, path: Path, layout: Shape | None, writeable: bool) -> tuple[Form, tuple[Shape, ...]]:
+    """The form and starts of a view, by a path with constant starts, of the whole storage behind `base`."""
+    if len(path) == 1 and path[0].source == base.stored.shape and path[0].is_whole():
+        path = ()
     windows = tuple(dataclasses.replace(window, starts=()) for window in path)
-    form = interned(Form(base.device, base._form.stored, windows, layout, writeable))
-    return Array(base._storage, form, tuple(window.starts for window in path))  # type: ignore[misc]
+    starts: Any = tuple(window.starts for window in path)
+    return form_of(base.device, base.stored, windows, layout, writeable, False), starts
+
+
+def device_view(base: Array, path: Path, layout: Shape | None, writeable: bool) -> Array:
+    return Array(base._storage, *view_form(base._form, path, layout, writeable))

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numhlo import trees
+from numhlo.api import eager, namespace  # noqa: F401  (they complete `Array` and the tracers)
 from numhlo.api.array import Array, from_numpy
 from numhlo.ir import dtypes
 from numhlo.runtime.devices import Device, resolve_device

@@ -1,7 +1,9 @@
 """The operators, methods and NumPy protocols that `Array` and the tracers share."""
 
+import importlib
 import operator
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 UNARY = ("neg", "pos", "abs", "invert")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 PROPERTIES = ("T", "mT", "real", "imag")
 METHODS = tuple(
     name
@@ -22,28 +25,49 @@ class NumpyOperators:
 
     __slots__ = ()
     __array_priority__ = 100
+    # Whether an error's traceback ends at the caller. A bare `raise` adds no frame, so each entry point has its own.
+    _hides_frames = False
 
     @staticmethod
     def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
+    def _tidy(self, error: Exception) -> None:
+        if self._hides_frames:
+            error.__traceback__ = None
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method == "__call__":
-            return self._apply(ufunc, *inputs, **kwargs)
-        return self._apply(getattr(np.ufunc, method), ufunc, *inputs, **kwargs)
+        try:
+            if method == "__call__":
+                return self._apply(ufunc, *inputs, **kwargs)
+            return self._apply(getattr(np.ufunc, method), ufunc, *inputs, **kwargs)
+        except Exception as error:
+            self._tidy(error)
+            raise
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._apply(function, *args, **kwargs)
+        try:
+            return self._apply(function, *args, **kwargs)
+        except Exception as error:
+            self._tidy(error)
+            raise
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._apply(operator.getitem, self, key)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"Version {api_version!r} of the array API standard is not supported.")
+        return importlib.import_module("numhlo.array_api")  # by name, since it lies above this layer
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._apply(operator.setitem, self, key, value)
+        try:
+            self._apply(operator.setitem, self, key, value)
+        except Exception as error:
+            self._tidy(error)
+            raise
 
     if TYPE_CHECKING:  # the rest is filled in below, from tables
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
 
         __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __getitem__
         __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __getitem__
@@ -58,23 +82,38 @@ class NumpyOperators:
 
 
 def _forward(function: Any) -> Callable[..., Any]:
-    def method(self: NumpyOperators, *args: Any, **kwargs: Any) -> Any:
-        return self._apply(function, self, *args, **kwargs)
+    def method(self: NumpyOperators, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._apply(function, self, *args, **kwargs)
+        except Exception as error:
+            self._tidy(error)
+            raise
 
     method.__name__, method.__doc__ = function.__name__, function.__doc__
     return method
 
 
-def _reflected(function: Any) -> Callable[..., Any]:
-    return lambda self, other: self._apply(function, other, self)
+def _binary(function: Any, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: NumpyOperators, other: Any, /) -> Any:
+        if getattr(other, "__array_ufunc__", True) is None:  # NumPy's way to ask for the other side's operator
+            return NotImplemented
+        try:
+            return self._apply(function, other, self) if reflected else self._apply(function, self, other)
+        except Exception as error:
+            self._tidy(error)
+            raise
+
+    return method
 
 
-for _name in (*BINARY, *COMPARISONS, *UNARY, *(f"i{name}" for name in BINARY)):
+for _name in (*UNARY, "getitem", *(f"i{name}" for name in BINARY)):
     setattr(NumpyOperators, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
-for _name in BINARY:
-    setattr(NumpyOperators, f"__r{_name}__", _reflected(getattr(operator, f"__{_name}__")))
-for _name, _method in {"__divmod__": _forward(divmod), "__rdivmod__": _reflected(divmod), "__hash__": None}.items():
-    setattr(NumpyOperators, _name, _method)
+for _name in (*BINARY, *COMPARISONS, "divmod"):
+    _function = getattr(operator, f"__{_name}__", divmod)
+    setattr(NumpyOperators, f"__{_name}__", _binary(_function))
+    if _name not in COMPARISONS:
+        setattr(NumpyOperators, f"__r{_name}__", _binary(_function, reflected=True))
+NumpyOperators.__hash__ = None  # type: ignore[assignment, method-assign]
 for _name in METHODS:
     setattr(NumpyOperators, _name, _forward(getattr(np.ndarray, _name)))
 for _name in PROPERTIES:

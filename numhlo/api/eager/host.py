@@ -1,0 +1,131 @@
+"""What runs in NumPy on the host: questions about shapes, output, and functions that have no program."""
+
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo.api.array import Array, Form, Storage, device_view, from_numpy
+from numhlo.api.views import view_of
+from numhlo.errors import FallbackWarning
+from numhlo.ir import dtypes
+from numhlo.runtime.memory import address
+from numhlo.tracer.table import display_name
+from numhlo.tracer.windows import Window
+
+# These look at shapes and dtypes only.
+QUERIES = (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj)
+# These answer with text, a file or a fact about memory, which is the host's business.
+EXPORTS = (
+    *(np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string, np.array_repr, np.array_str),
+    *(np.shares_memory, np.may_share_memory, np.min_scalar_type, np.einsum_path),
+)
+_COMPILED_CALLS = ("numhlo.api.compiled", "numhlo.api.fallback")
+_warned: set[Any] = set()
+
+
+def as_callable(function: Any) -> Callable[..., Any]:
+    """`function`, or what reads the property or calls the method of that name, which NumPy's scalars have too."""
+    if isinstance(function, types.GetSetDescriptorType):
+        return lambda owner: getattr(owner, function.__name__)
+    if isinstance(function, types.MethodDescriptorType):
+        return lambda owner, /, *args, **kwargs: getattr(owner, function.__name__)(*args, **kwargs)
+    return function
+
+
+def stand_in(form: Form) -> Any:
+    """Zeros of this shape and dtype that take no memory."""
+    zero = np.zeros((), form.stored.dtype)
+    return zero[()] if form.is_scalar else np.broadcast_to(zero, form.shape)
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        items = [_mapped(function, item) for item in value]
+        return items if type(value) is list else tuple.__new__(type(value), items)
+    return function(value)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], replace: Callable[[Array], Any]) -> Any:
+    args, values = _mapped(lambda x: replace(x) if isinstance(x, Array) else x, (args, tuple(kwargs.values())))
+    return as_callable(function)(*args, **dict(zip(kwargs, values, strict=True)))
+
+
+def query(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _call(function, args, kwargs, lambda array: stand_in(array._form))
+
+
+def export(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _call(function, args, kwargs, _Copies().fetch)
+
+
+def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> Any:
+    _warn(function, cause)
+    copies = _Copies()
+    try:
+        return _mapped(copies.send, _call(function, args, kwargs, copies.fetch))
+    finally:
+        copies.write_back()
+
+
+def _warn(function: Any, cause: str) -> None:
+    if function in _warned:
+        return
+    modules = []
+    frame: Any = sys._getframe()
+    while frame:
+        modules.append(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    if any(module.startswith(_COMPILED_CALLS) for module in modules):
+        return  # a compiled function is running in Python, and has said so
+    depth = next((i for i, module in enumerate(modules) if module.partition(".")[0] not in ("numhlo", "numpy")), 0)
+    message = f"`{display_name(function)}` runs in NumPy on the host, on copies of its `Array`s. {cause}"
+    warnings.warn(FallbackWarning(message), stacklevel=depth + 1)
+    _warned.add(function)
+
+
+class _Copies:
+    """Host copies of the `Array`s of one call. Views of one buffer are views of one copy."""
+
+    def __init__(self) -> None:
+        self._wholes: dict[Storage, tuple[Array, np.ndarray]] = {}
+        self._pairs: list[tuple[Array, Any]] = []
+
+    def fetch(self, array: Array) -> Any:
+        if array._storage not in self._wholes:
+            self._wholes[array._storage] = array, array._storage.read().copy()
+        whole = self._wholes[array._storage][1]
+        copy = whole[()] if array._form.is_scalar else view_of(whole, array._path(), array._form.writeable)
+        self._pairs.append((array, copy))
+        return copy
+
+    def write_back(self) -> None:
+        for storage, (array, whole) in self._wholes.items():
+            if whole.tobytes() != storage.read().tobytes():
+                storage.buffer = array.device.put(whole)
+
+    def send(self, result: Any) -> Any:
+        """The `Array` for one of NumPy's results, if there can be one."""
+        is_numeric = type(result) is np.ndarray or isinstance(result, np.generic)
+        if not is_numeric or not self._pairs or not dtypes.is_supported(result.dtype):
+            return result
+        for array, copy in self._pairs:
+            if copy is result:
+                return array
+        for array, whole in self._wholes.values():
+            if np.may_share_memory(result, whole):
+                return _as_view(result, array, whole)
+        return from_numpy(np.asarray(result), self._pairs[0][0].device, isinstance(result, np.generic))
+
+
+def _as_view(result: np.ndarray, array: Array, whole: np.ndarray) -> Array:
+    places = [divmod(each, whole.itemsize) for each in (address(result) - address(whole), *result.strides)]
+    if result.dtype != whole.dtype or any(rest for _, rest in places):
+        copy = from_numpy(result, array.device)  # read-only, so that no write is lost in it
+        return device_view(copy, (), copy._form.layout, writeable=False)
+    start, *strides = (count for count, _ in places)
+    window = Window((whole.size,), (start,), tuple((stride,) for stride in strides), result.shape)
+    return device_view(array, (window,), tuple(strides), result.flags.writeable)

@@ -1,0 +1,67 @@
+"""One operation as one compiled program."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from numhlo.api.array import Array
+from numhlo.api.compiled import Compiled
+from numhlo.api.eager import host
+from numhlo.api.program import Options
+from numhlo.errors import TraceError
+from numhlo.functions.operators import IN_PLACE, UFUNCS
+from numhlo.ir import dtypes
+
+CACHE_SIZE = 1024  # kinds of call; the least recently used go first
+_POWERS = {operator.pow, operator.ipow, np.power}
+_MULTIPLIED_OUT = range(-4, 9)  # exponents that stay constants, since a general power costs far more
+
+
+@functools.lru_cache(maxsize=CACHE_SIZE)
+def _compiled(function: Any, *kinds: Any) -> Compiled[..., Any]:
+    """The kinds only keep each list of programs short. Its guards decide which one fits a call."""
+    return Compiled(function, Options(strict=True))
+
+
+def _kind(value: Any) -> Any:
+    cls = type(value)
+    if cls is Array:
+        return value._form
+    if cls is np.ndarray:
+        return value.shape, value.dtype
+    if cls is tuple or cls is list:
+        return tuple(map(_kind, value))
+    return cls
+
+
+def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kinds: list[Any] = [x._form if type(x) is Array else type(x) for x in args]
+    if list in kinds and _takes_arrays(function, args):
+        args = tuple(as_ndarray(x) if type(x) is list else x for x in args)
+    if np.ndarray in kinds or list in kinds or tuple in kinds:
+        kinds = list(map(_kind, args))
+    if kwargs:
+        kinds += [*kwargs, *map(_kind, kwargs.values())]
+    if function in _POWERS and type(args[1]) is int and args[1] in _MULTIPLIED_OUT:
+        kinds.append(args[1])
+    try:
+        return _compiled(function, *kinds)(*args, **kwargs)
+    except TraceError as refusal:
+        cause = refusal.cause
+    return host.fall_back(function, args, kwargs, cause)
+
+
+def _takes_arrays(function: Any, args: tuple[Any, ...]) -> bool:
+    if function in UFUNCS or function in IN_PLACE:
+        return not any(type(x) is Array and x._form.is_scalar for x in args)  # a scalar may repeat a list
+    return isinstance(function, np.ufunc) and len(args) == function.nin
+
+
+def as_ndarray(items: list[Any], dtype: np.dtype | None = None) -> Any:
+    """A list of numbers as one input, where a program would take each item apart."""
+    if any(isinstance(item, Array) for item in items):
+        return items
+    array = np.array(items, dtype)
+    return array if dtypes.is_supported(array.dtype) else items

@@ -1,0 +1,31 @@
+"""The array API standard's attributes of arrays, in compiled code."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from numhlo.api.tracing import StorageInput
+from numhlo.staging.context import current_staging
+from numhlo.staging.objects import models, natively
+from numhlo.tracer.operators import NumpyOperators
+
+
+@models(np.ndarray.__array_namespace__, np.generic.__array_namespace__)
+def _namespace(array: Any, /, *, api_version: str | None = None) -> ModuleType:
+    """As in the plain function: ours once an `Array` is among the inputs, and otherwise NumPy."""
+    if any(isinstance(cell.origin, StorageInput) for cell in current_staging().outside.cells):
+        return natively(NumpyOperators.__array_namespace__, array, api_version=api_version)
+    return natively(np.empty(0).__array_namespace__, api_version=api_version)
+
+
+@models(np.ndarray.device)
+def _device(array: Any) -> Any:
+    outside = current_staging().outside
+    for cell in outside.cells:
+        if isinstance(cell.origin, StorageInput):
+            return outside.read(outside.guards.constant(cell.origin.device), cell.origin.device, "device")
+    return "cpu"
+
+
+models(np.ndarray.to_device)(lambda array, device, /, *, stream=None: array)  # a program runs on one device
