@@ -37,7 +37,8 @@ from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
 
 CALL_DEPTH = 48
-OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "api")  # its lines are not the user's
+# Their lines are not the user's.
+OWN_CODE = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name) for name in ("api", "array_api"))
 
 
 def unsupported(value: Any, doing: str) -> TraceError:
