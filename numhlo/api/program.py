@@ -62,10 +62,11 @@ class Program:
         self.name, self.options = name, options
         self.staging = staging = traced.staging
         self.guards, cells = staging.guards, staging.outside.cells
+        with staging:
+            kept = results.held_by_caller(staging, traced.result) if donated else set()
         stored = [cell for cell in cells if isinstance(cell.origin, StorageInput)]
         self.device = self._choose_device([cell.origin for cell in stored])
         given = [cell for cell in stored if self._is_donated(cell, donated)]
-        kept = results.held_by_caller(staging, traced.result) if given else set()
         self._released = [cell for cell in given if cell not in kept]
         # The trace does not see the donated arrays that the function never reads.
         self._donation_checks = [

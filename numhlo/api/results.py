@@ -266,9 +266,15 @@ def is_written(target: Mutable) -> bool:
 
 def held_by_caller(staging: Staging, result: Any) -> set[Cell]:
     """The cells that `result` reaches through the caller's own objects, which keep the handles that they have."""
-    seen: set[int] = set()
-    list(_arrays_in([result], seen))
-    returned = [each for each in staging.outside.mutables if id(each) in seen]
+    while True:
+        seen: set[int] = set()
+        list(_arrays_in([result], seen))
+        returned = [each for each in staging.outside.mutables if id(each) in seen]
+        unread = [each for each in returned if isinstance(each, ListValue) and each.contents.initial is None]
+        if not unread:
+            break
+        for each in unread:  # a list does not note the items that were read one by one
+            each.items()
     return {cell for array in _arrays_in(returned, set()) for cell in array.cell.sources}
 
 
@@ -284,7 +290,7 @@ def _arrays_in(values: Sequence[Any], seen: set[int]) -> Iterator[TracedArray]:
             )
         elif isinstance(value, Mutable) and not isinstance(value, Function) and id(value) not in seen:
             seen.add(id(value))
-            yield from _arrays_in([slot.value for slot in value.slots()], seen)
+            yield from _arrays_in([slot.resolve(slot.value) for slot in value.slots()], seen)
 
 
 def _replace_items(target: list[Any], items: tuple[Any, ...]) -> None:
