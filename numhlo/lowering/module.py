@@ -101,7 +101,9 @@ class Lowerer:
     def constant(self, contents: Any, dtype: np.dtype) -> Any:
         array = np.array(contents, dtype, order="C")
         type = self.type(Type(array.shape, dtype))
-        if dtype == dtypes.BOOL:
+        if dtype == dtypes.BOOL and not array.size:
+            attribute = mlir.DenseElementsAttr.get_splat(type, mlir.BoolAttr.get(False))
+        elif dtype == dtypes.BOOL:
             attribute = mlir.DenseElementsAttr.get([mlir.BoolAttr.get(bool(bit)) for bit in array.flat], type)
         else:
             attribute = mlir.DenseElementsAttr.get(array.reshape(-1).view(np.uint8), type=type)

@@ -81,6 +81,7 @@ OPERATIONS = [
     lambda x: (np.shape(x), np.ndim(x), np.result_type(x, 1j), np.shares_memory(x[0], x[1]), np.shares_memory(x, x.T)),
     lambda x: (x.astype(np.uint64) + (2**64 - 30), x + 2**70),
     lambda x: np.multiply(x[0], 2, out=x[1]),
+    lambda x: (np.isnan(x[:0]), x[:, 3:].sum(), x.flat[5], np.array(x.flat)),
     lambda x: assign(x, (0, 1, 2), 5),
     lambda x: assign(x, np.s_[:, 1:], x[:, :-1]),
     lambda x: assign(x, np.s_[[1, 0], 1:, 2], [[1, 2], [3, 4]]),
