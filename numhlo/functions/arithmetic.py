@@ -84,7 +84,8 @@ def sign(x: Value) -> Value:
         divisor = ops.select(ops.eq(size, 0), 1, size)
         real, imag = isinf(ops.real(x)), isinf(ops.imag(x))
         along_axis = by_parts(lambda part: ops.select(isinf(part), sign(part), 0), x)
-        return ops.select(real ^ imag, along_axis, by_parts(lambda part: part / divisor, x))
+        direction = by_parts(lambda part: ops.select(ops.eq(size, 0), 0, part / divisor), x)
+        return ops.select(real ^ imag, along_axis, direction)
     ordered = ops.convert(x > 0, x.dtype) - ops.convert(x < 0, x.dtype)
     return ops.select(ops.is_nan(x), x, ordered)
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from numhlo.functions.arithmetic import by_parts, isinf
+from numhlo.functions.complex_limits import with_limits
 from numhlo.functions.ufuncs import rounding_once, ufunc
 from numhlo.ir import Value, ops
 
-ufunc(np.sqrt)(ops.sqrt)
+ufunc(np.sqrt)(with_limits(np.sqrt, ops.sqrt))
 for _function, _rule in {
     np.cbrt: ops.cbrt,
     np.exp: ops.exp,
@@ -35,7 +36,7 @@ for _function, _rule in {
     np.rad2deg: lambda x: x * (180 / math.pi),
     np.degrees: lambda x: x * (180 / math.pi),
 }.items():
-    ufunc(_function)(rounding_once(_rule))
+    ufunc(_function)(rounding_once(with_limits(_function, _rule)))
 
 
 def _is_power_of_two(x: Value, exponent: Value) -> Value:
