@@ -23,6 +23,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
+BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
 REFUSAL_LIMIT = 32  # refusals in a row after which a function is no longer traced
 
 
@@ -108,7 +109,7 @@ class Compiled(Generic[P, R]):
         cache = self._cache
         tried: set[Launcher] = set()
         built = 0
-        while built < 3:  # another thread may change what a program was traced for, before it starts
+        while built < BUILD_LIMIT:
             for position, launcher in enumerate(cache.launchers):
                 if launcher not in tried and (result := launcher(self._function, args, kwargs)) is not MISS:
                     if position > 1:

@@ -14,7 +14,7 @@ from numhlo.api.convention import Convention, Input
 from numhlo.api.donation import require_unclaimed, shared_buffer
 from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
-from numhlo.errors import NumhloError
+from numhlo.errors import NumhloError, TraceError
 from numhlo.ir import Region, verify
 from numhlo.runtime.devices import Default, Device, resolve_device
 from numhlo.staging.outside import ArrayInput, Span
@@ -227,7 +227,14 @@ class Program:
         code, sites = self._error_code, self.staging.sites
         failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
         beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
-        if beyond and not convention.rebind and not any(node.effectful for node in self.graph.nodes):
+        repeatable = not convention.rebind and not any(node.effectful for node in self.graph.nodes)
+        for index, site in enumerate(sites, 1):
+            if site.capacity and not repeatable:
+                cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
+                raise TraceError(cause, "Give the size a limit, as in `min(size, 1000)`.", (site.location,))
+            if site.capacity:
+                body.append(f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS")
+        if beyond and repeatable:
             body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, has_effects=False)")
         body += [*convention.write_back, *self._building]
         if self.may_fail:

@@ -1,6 +1,7 @@
 """Functions that make, copy and convert arrays."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,11 @@ from numhlo.ir import dtypes, ops
 from numhlo.ir.bounds import constant_difference
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.ir.graph import Shape
+from numhlo.ir.ops import Index
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import stretch_to
+from numhlo.tracer.sizes import as_size, as_sizes, extent_of
+from numhlo.tracer.state import check, refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import (
     TracedArray,
@@ -27,20 +31,32 @@ from numhlo.tracer.values import (
     new_array,
     result_type,
     scalar_value,
+    weak_type,
 )
 from numhlo.tracer.windows import Lengths
 
 
 def _filled(shape: Shape, lengths: Lengths, fill: TracedArray, axes: list[int]) -> TracedArray:
-    if min(shape, default=0) < 0:
-        raise ValueError("negative dimensions are not allowed")
     return new_array(stretch_to(fill, shape, lengths), lengths, layouts.dense(shape, axes))
 
 
-@implements(np.full)
+def _as_fill(value: Any, dtype: Any) -> TracedArray:
+    """Only a Python int has to fit the dtype."""
+    return as_array(value if weak_type(value) is int else as_array(value), dtype)
+
+
+def require_cpu(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f"Device not understood: {device}")
+
+
+@implements(np.full, padded=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> TracedArray:
-    shape = as_shape(shape)
-    return _filled(shape, (), as_array(fill_value, dtype), layouts.axis_order(shape, None, order))
+    require_cpu(device)
+    if (order or "C").upper() not in ("C", "F"):
+        raise ValueError("only 'C' or 'F' order is permitted")
+    bounds, lengths = extent_of(as_sizes(shape))
+    return _filled(bounds, lengths, _as_fill(fill_value, dtype), layouts.axis_order(bounds, None, order))
 
 
 @implements(np.full_like, padded=True)
@@ -48,15 +64,15 @@ def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
 ) -> TracedArray:
     x = as_array(a)
-    fill = as_array(fill_value, x.dtype if dtype is None else dtype)
-    if shape is None:
-        return _filled(x.bounds, x.lengths, fill, layouts.axis_order(x.bounds, x.layout, order))
-    return full(shape, fill, order=order)
+    bounds, lengths = (x.bounds, x.lengths) if shape is None else extent_of(as_sizes(shape))
+    model = (x.bounds, x.layout) if len(bounds) == x.ndim else (bounds, None)
+    fill = _as_fill(fill_value, x.dtype if dtype is None else dtype)
+    return _filled(bounds, lengths, fill, layouts.axis_order(*model, order))
 
 
 def _uniform(fill: int) -> Callable[..., TracedArray]:
     def make(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> TracedArray:
-        return full(shape, fill, FLOAT64 if dtype is None else dtype, order)
+        return full(shape, fill, FLOAT64 if dtype is None else dtype, order, device=device)
 
     return make
 
@@ -88,7 +104,8 @@ def _copy_method(x: Any, order: str = "C") -> Any:
 
 def _has_order(x: TracedArray, order: str | None) -> bool:
     letter = (order or "K").upper()
-    if letter in "KA":
+    layouts.axis_order(x.bounds, x.layout, letter)  # raises for a bad letter
+    if letter in ("K", "A"):
         return True
     has_order = layouts.is_c_contiguous if letter == "C" else layouts.is_f_contiguous
     return x.layout is not None and has_order(x.bounds, x.layout)
@@ -108,10 +125,27 @@ def array(
 
 @implements(np.asarray, np.asanyarray, padded=True)
 def asarray(a: Any, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: Any = None) -> Any:
+    require_cpu(device)
     return array(a, dtype, copy=copy, order=order)
 
 
-implements(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
+@implements(np.asarray_chkfinite, padded=True)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> TracedArray:
+    x = asarray(a, dtype, order)
+    check(~as_array(np.isfinite(x)).filled(True), ValueError, "array must not contain infs or NaNs")
+    return x
+
+
+@implements(np.require, padded=True)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> TracedArray:
+    np.require(0, requirements=requirements)  # raises for bad requirements
+    flags = {name[0].upper() for name in requirements or ()}
+    if flags & {"O", "W", "A"}:
+        raise refusal("Only memory orders can be required of a traced array.")
+    return asarray(a, dtype, "F" if "F" in flags else "C" if "C" in flags else None)
+
+
+implements(np.ascontiguousarray, padded=True)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 
 
@@ -151,25 +185,39 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     dtype = as_dtype(dtype)
     if not has_tracers(limits) and dtype.kind != "i":
         return as_array(np.arange(start, stop, step, dtype=dtype))
-    size = _arange_size(start, stop, step)
+    if dtype.kind in "bc":
+        raise refusal(f"`arange` of dtype {dtype} needs constant arguments.")
+    bounds, lengths = extent_of([_arange_size(start, stop, step)])
     first, second = scalar_value(start, dtype), scalar_value(start + step, dtype)
-    return new_array(first + ops.convert(ops.iota((size,)), dtype) * (second - first))
+    stride = scalar_value(step, dtype) if dtype == result_type(*limits) == dtypes.INT64 else second - first
+    return new_array(first + ops.convert(ops.iota(bounds), dtype) * stride, lengths)
 
 
-def _arange_size(start: Any, stop: Any, step: Any) -> int:
+def _arange_size(start: Any, stop: Any, step: Any) -> Index:
+    if not has_tracers((start, stop, step)):
+        return range_size(start, stop, step)
     if (hosted := host_result(range_size, (start, stop, step))) is not None:
         return concrete(hosted)
     ends = [as_operand(x).value for x in (stop, start)]
-    if all(end.dtype == dtypes.INT64 for end in ends) and (span := constant_difference(*ends)) is not None:
-        start, stop = 0, span
-    return range_size(*concrete((start, stop, step), "The length of `arange`"))
+    integers = all(end.dtype == dtypes.INT64 for end in ends)
+    if integers and not isinstance(step, Tracer) and (difference := constant_difference(*ends)) is not None:
+        return range_size(0, difference, step)
+    stride = as_operand(step).value
+    in_python = all(map(weak_type, (start, stop, step)))
+    check(ops.eq(stride, 0), ZeroDivisionError if in_python else ValueError, "the step of `arange` is zero")
+    if integers and stride.dtype == dtypes.INT64:
+        span = ops.select(stride > 0, ends[0] - ends[1], ends[1] - ends[0])
+        return as_size((ops.maximum(span, 0) + (ops.abs_(stride) - 1)) / ops.maximum(ops.abs_(stride), 1))
+    count = ops.ceil(scalar_value(apply(np.true_divide, stop - start, step), FLOAT64))
+    check(~(count < 2.0**62), ValueError, "arange: cannot compute length")
+    return as_size(ops.as_index(ops.maximum(count, 0)))
 
 
 @implements(np.linspace)
 def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
-    (num,) = as_shape(num)
+    num = operator.index(concrete(num, "The number of samples"))
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     working = result_type(start, stop, 1.0)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.slicing import as_integer, checked_position, slice_run
-from numhlo.functions.ufuncs import deliver, deliver_exactly
+from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, ops
 from numhlo.ir.graph import Shape
+from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import (
     common_extent,
     require_same_length,
@@ -91,12 +92,12 @@ class Selection:
                 _require_mask_fits(array, self.view, len(arrays))
             arrays += [(part, axis) for part in nonzero(array)] if _is_mask(array) else [(array, axis)]
         try:
-            shape, lengths = common_extent([array for array, _ in arrays])
+            shape, lengths = common_extent([array for array, _ in arrays], IndexError)
         except ValueError:
             raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
         inside = lanes(shape, lengths)
         indices = [
-            checked_position(ops.as_index(stretch(array, shape)), self.view.length(own), axis, inside)
+            checked_position(ops.as_index(stretch(array, shape, lengths)), self.view.length(own), axis, inside)
             for own, (array, axis) in enumerate(arrays)
         ]
         return [ops.as_index(index) for index in indices], lengths or (None,) * len(shape)
@@ -176,7 +177,8 @@ def getitem(x: Any, key: Any) -> Any:
     indices, lengths = selection.indices()
     order, _, lengths = selection.extent(indices[0].shape, lengths, len(indices))
     gathered = ops.transpose(ops.gather(view.padded, indices), order)
-    return new_result(gathered, lengths) if selection.is_element else new_array(gathered, lengths)
+    layout = layouts.dense(gathered.shape, sorted(range(len(order)), key=order.__getitem__))
+    return (new_result if selection.is_element else new_array)(gathered, lengths, layout)
 
 
 @implements(operator.setitem, padded=True)
@@ -250,16 +252,3 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not isinstance(dst, TracedArray) or not np.can_cast(source, dst.dtype, casting):
         raise TypeError(f"Cannot cast array data according to the rule {casting!r}")
     deliver(new_array(stretch_to(as_array(src, dst.dtype), dst.bounds, dst.lengths), dst.lengths), dst, where)
-
-
-@implements(np.take, np.ndarray.take)
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
-    x = as_array(a) if axis is not None else np.ravel(as_array(a))
-    axis = np.lib.array_utils.normalize_axis_index(axis or 0, x.ndim)
-    positions: Any = as_array(indices)
-    if isinstance(indices, Tracer) and positions.dtype.kind not in "biu":
-        raise TypeError("indices must be integers")
-    positions = as_array(positions, np.int64)
-    if mode != "raise":
-        positions = {"wrap": positions % x.shape[axis], "clip": np.clip(positions, 0, x.shape[axis] - 1)}[mode]
-    return deliver_exactly(as_array(getitem(x, (*[slice(None)] * axis, as_array(positions)))), out)

@@ -1,5 +1,6 @@
 """Functions that join, split and repeat arrays."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,24 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numhlo.functions import shapes
 from numhlo.functions.ufuncs import deliver_exactly
-from numhlo.ir import ops
-from numhlo.tracer.table import implements
-from numhlo.tracer.values import TracedArray, Tracer, as_array, as_dtype, as_shape, concrete, new_array, result_type
+from numhlo.ir import Value, ops
+from numhlo.ir.bounds import bounds, constant_difference
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.broadcasting import require_same_length, resize, stretch_to
+from numhlo.tracer.sizes import as_size, extent_of, lengths_of, sizes_of
+from numhlo.tracer.state import check
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import (
+    TracedArray,
+    Tracer,
+    as_array,
+    as_dtype,
+    as_shape,
+    concrete,
+    new_array,
+    result_type,
+    weak_type,
+)
 
 
 def _items(arrays: Any) -> list[Any]:
@@ -21,60 +37,128 @@ def _items(arrays: Any) -> list[Any]:
     return list(arrays)
 
 
-@implements(np.concatenate)
+def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
+    """Concatenate arrays of one dtype and rank."""
+    if not any(part.lengths for part in parts):
+        value = ops.concatenate([part.value for part in parts], axis)
+        orders = {tuple(layouts.axis_order(x.bounds, x.layout, "K")) for x in parts if sum(n > 1 for n in x.bounds) > 1}
+        return new_array(value, (), layouts.dense(value.shape, orders.pop() if len(orders) == 1 else None))
+    sizes, room = sizes_of(parts[0]), [min(column) for column in zip(*(part.bounds for part in parts), strict=True)]
+    for part, other in itertools.product(parts[1:], set(range(len(sizes))) - {axis}):
+        require_same_length(part.length(other), sizes[other], ValueError, "the arrays to join differ in shape")
+    values = [resize(part.padded, [*room[:axis], part.bounds[axis], *room[axis + 1 :]]) for part in parts]
+    value, offset = ops.concatenate(values, axis), ops.as_index(0)
+    for part, update in zip(parts, values, strict=True):
+        if offset.known is None:  # each part covers the padding of the one before it
+            value = ops.update_slice(value, update, [offset if each == axis else 0 for each in range(len(sizes))])
+        offset = offset + part.length(axis)
+    fixed = constant_difference(offset, 0)
+    sizes[axis] = offset if fixed is None else fixed
+    room[axis] = min(value.shape[axis], bounds(sizes[axis])[1])
+    room = [limit if isinstance(size, Value) else size for size, limit in zip(sizes, room, strict=True)]
+    return new_array(resize(value, room), lengths_of(sizes))
+
+
+@implements(np.concatenate, padded=True)
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    if dtype is not None and out is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype` as an argument")
     items = _items(arrays)
-    parts = [as_array(item) if axis is not None else shapes.ravel(item) for item in items]
     dtype = as_dtype(dtype) if dtype is not None else result_type(*items) if out is None else out.dtype
+    items = [as_array(x, result_type(x, np.zeros(1, dtype))) if weak_type(x) else x for x in items]
+    parts = [as_array(item) if axis is not None else shapes.ravel(item) for item in items]
     if not all(np.can_cast(part.dtype, dtype, casting) for part in parts):
         raise TypeError(f"Cannot cast array data according to the rule {casting!r}")
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
-    return deliver_exactly(new_array(ops.concatenate([ops.convert(part.value, dtype) for part in parts], axis)), out)
+    if any(part.ndim != parts[0].ndim for part in parts):
+        raise ValueError("all the input arrays must have same number of dimensions")
+    return deliver_exactly(join([as_array(part, dtype) for part in parts], axis), out)
 
 
-@implements(np.stack)
+@implements(np.stack, padded=True)
 def stack(arrays: Any, axis: int = 0, out: Any = None, **kwargs: Any) -> Any:
     return concatenate([shapes.expand_dims(item, axis) for item in _items(arrays)], axis, out, **kwargs)
 
 
-@implements(np.hstack)
+@implements(np.hstack, padded=True)
 def hstack(tup: Any, **kwargs: Any) -> Any:
     parts = [shapes.atleast_1d(item) for item in _items(tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, **kwargs)
 
 
-implements(np.vstack)(lambda tup, **kwargs: concatenate([shapes.atleast_2d(x) for x in _items(tup)], 0, **kwargs))
-implements(np.dstack)(lambda tup: concatenate([shapes.atleast_3d(x) for x in _items(tup)], 2))
+implements(np.vstack, padded=True)(
+    lambda tup, **kwargs: concatenate([shapes.atleast_2d(x) for x in _items(tup)], 0, **kwargs)
+)
+implements(np.dstack, padded=True)(lambda tup: concatenate([shapes.atleast_3d(x) for x in _items(tup)], 2))
 
 
-@implements(np.column_stack)
+@implements(np.column_stack, padded=True)
 def column_stack(tup: Any) -> Any:
-    return concatenate([x if x.ndim > 1 else x.reshape(x.size, 1) for x in map(as_array, _items(tup))], 1)
+    return concatenate([x if x.ndim > 1 else shapes.atleast_2d(x).T for x in map(as_array, _items(tup))], 1)
 
 
-@implements(np.append)
+@implements(np.append, padded=True)
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
+@implements(np.block, padded=True)
+def block(arrays: Any) -> Any:
+    def leaves(nested: Any, depth: int) -> list[tuple[int, TracedArray]]:
+        if isinstance(nested, tuple):
+            raise TypeError("only lists can be used to arrange blocks")
+        if not isinstance(nested, list):
+            return [(depth, as_array(nested))]
+        return [leaf for item in _items(nested) for leaf in leaves(item, depth + 1)]
+
+    found = leaves(arrays, 0)
+    (depth,) = {depth for depth, _ in found}
+    rank = max(depth, *(x.ndim for _, x in found))
+
+    def assemble(nested: Any, axis: int) -> Any:
+        if not axis:
+            return apply(np.array, nested, ndmin=rank)
+        return concatenate([assemble(item, axis + 1) for item in nested], axis)
+
+    return assemble(arrays, -depth)
+
+
 def _splitter(evenly: bool) -> Callable[..., list[TracedArray]]:
     def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[TracedArray]:
-        x, cuts = as_array(ary), concrete(indices_or_sections, "Where to split")
+        x = as_array(ary)
         axis = normalize_axis_index(axis, x.ndim)
-        if not np.ndim(cuts):
-            size, extra = divmod(x.shape[axis], int(cuts))
-            if cuts <= 0 or (evenly and extra):
+        if shapes.ndim(indices_or_sections):
+            cuts = list(indices_or_sections)
+        else:
+            count = int(concrete(indices_or_sections, "The number of sections"))
+            size, extra = divmod(x.shape[axis], count)
+            if count <= 0 or (evenly and extra):
                 raise ValueError("array split does not result in an equal division")
-            cuts = [part * size + min(part, extra) for part in range(1, int(cuts))]
+            cuts = [part * size + min(part, extra) for part in range(1, count)]
         return [x[(*[slice(None)] * axis, slice(a, b))] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
 
     return split
 
 
-implements(np.split)(_splitter(evenly=True))
+split = implements(np.split)(_splitter(evenly=True))
 implements(np.array_split)(_splitter(evenly=False))
+
+
+def _split_along(axis: int, least_rank: int) -> Callable[..., list[TracedArray]]:
+    def split_along(ary: Any, indices_or_sections: Any) -> list[TracedArray]:
+        if shapes.ndim(ary) < least_rank:
+            raise ValueError(f"this split needs {least_rank} or more dimensions")
+        return split(ary, indices_or_sections, min(axis, shapes.ndim(ary) - 1))
+
+    return split_along
+
+
+implements(np.hsplit)(_split_along(1, 1))
+implements(np.vsplit)(_split_along(0, 2))
+implements(np.dsplit)(_split_along(2, 3))
+implements(np.unstack, padded=True)(lambda x, /, *, axis=0: tuple(shapes.moveaxis(x, axis, 0)))
 
 
 @implements(np.tile)
@@ -90,15 +174,40 @@ def tile(A: Any, reps: Any) -> TracedArray:
     return new_array(ops.reshape(spread, [count * size for count, size in pairs]))
 
 
-@implements(np.repeat, np.ndarray.repeat)
+@implements(np.repeat, np.ndarray.repeat, padded=True)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     x = shapes.atleast_1d(a) if axis is not None else shapes.ravel(a)
-    axis, counts = normalize_axis_index(axis or 0, x.ndim), concrete(repeats, "The number of repeats")
-    if np.ndim(counts) or counts < 0:
-        return np.take(x, np.repeat(np.arange(x.shape[axis]), counts), axis)
-    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
-    spread = ops.broadcast(x.value, (*before, int(counts), *after), [each + (each > axis) for each in range(x.ndim)])
-    return new_array(ops.reshape(spread, (*before[:-1], before[-1] * int(counts), *after)))
+    axis, counts = normalize_axis_index(axis or 0, x.ndim), as_array(repeats)
+    if counts.ndim > 1 or (isinstance(repeats, TracedArray) and not np.can_cast(counts.dtype, np.int64)):
+        raise (ValueError if counts.ndim > 1 else TypeError)("repeats must be an integer or a vector of integers")
+    counts = as_array(counts, np.int64)
+    if counts.ndim or isinstance(count := as_size(counts.value), Value):
+        return _repeat_each(x, counts, axis)
+    if count < 0:
+        raise ValueError("negative dimensions are not allowed")
+    before, after = x.bounds[: axis + 1], x.bounds[axis + 1 :]
+    spread = ops.broadcast(x.padded, (*before, count, *after), [each + (each > axis) for each in range(x.ndim)])
+    sizes = [ops.static_index(size * count) if each == axis else size for each, size in enumerate(sizes_of(x))]
+    return new_array(ops.reshape(spread, (*before[:-1], before[-1] * count, *after)), lengths_of(sizes))
+
+
+def _repeat_each(x: TracedArray, counts: TracedArray, axis: int) -> TracedArray:
+    size, lengths = x.bounds[axis], lengths_of([x.length(axis)])
+    each = new_array(stretch_to(counts, (size,), lengths), lengths).filled(0)
+    check(each < 0, ValueError, "repeats may not contain negative values.")
+    (room,), (length,) = extent_of([as_size(ops.reduce(each, "add"))], expected=4 * size)
+    # An output comes from the input whose number is the count of runs that have ended by then.
+    ended = ops.scatter(
+        ops.full((room,), 0, np.int64), ops.full((size,), 1, np.int64), [ops.cumulative(each, "add", 0)], "add"
+    )
+    return taken(x, ops.cumulative(ended, "add", 0), axis, length)
+
+
+def taken(x: TracedArray, positions: Value, axis: int, length: Value | None = None) -> TracedArray:
+    """The slices of `x` at a vector of positions, of which `length` count. None is checked."""
+    order = [axis, *(each for each in range(x.ndim) if each != axis)]
+    value = ops.untranspose(ops.gather(ops.transpose(x.padded, order), [positions]), order)
+    return new_array(value, tuple(length if each == axis else n for each, n in enumerate(lengths_of(sizes_of(x)))))
 
 
 @implements(np.roll)
@@ -107,7 +216,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> TracedArray:
     if axis is None:
         return roll(shapes.ravel(x), shift, 0).reshaped(x.shape)
     axes = normalize_axis_tuple(as_shape(axis), x.ndim, allow_duplicate=True)
-    shifts = list(shift) if np.ndim(shift) else [shift]
+    shifts = list(shift) if shapes.ndim(shift) else [shift]
     (count,) = np.broadcast_shapes((len(axes),), (len(shifts),))
     value = x.value
     for amount, each in zip((shifts * count)[:count], (axes * count)[:count], strict=True):

@@ -81,6 +81,16 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(shapes.ravel(a)[:, None], shapes.ravel(b), out=out)
 
 
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    rank = max(a.ndim, b.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    a = a.reshaped(tuple(n for size in left for n in (size, 1)))
+    b = b.reshaped(tuple(n for size in right for n in (1, size)))
+    return (a * b).reshape([m * n for m, n in zip(left, right, strict=True)])
+
+
 @implements(np.tensordot, padded=True)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> TracedArray:
     a, b = as_array(a), as_array(b)

@@ -1,6 +1,7 @@
 """Functions that view an array in another shape, and those that only report on it."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +10,24 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numhlo.ir import ops
 from numhlo.tracer import strides as layouts
+from numhlo.tracer.broadcasting import require_same_length
+from numhlo.tracer.reshaping import reshape_padded
+from numhlo.tracer.sizes import as_sizes
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_shape, concrete, new_array, weak_type
 from numhlo.tracer.windows import unit_steps
 
 implements(np.shape, padded=True)(lambda a: as_array(a).shape)
-implements(np.ndim, padded=True)(lambda a: as_array(a).ndim)
-implements(np.size, padded=True)(lambda a, axis=None: as_array(a).size if axis is None else as_array(a).shape[axis])
+ndim = implements(np.ndim, padded=True)(lambda a: as_array(a).ndim)
 implements(np.iscomplexobj, padded=True)(lambda x: as_array(x).dtype.kind == "c")
 implements(np.isrealobj, padded=True)(lambda x: as_array(x).dtype.kind != "c")
 implements(np.isscalar, padded=True)(lambda element: isinstance(element, TracedScalar) or np.isscalar(element))
+
+
+@implements(np.size, padded=True)
+def size(a: Any, axis: Any = None) -> Any:
+    x = as_array(a)
+    return x.size if axis is None else math.prod(x.shape[each] for each in normalize_axis_tuple(as_shape(axis), x.ndim))
 
 
 @implements(np.result_type, padded=True)
@@ -34,9 +43,12 @@ def _like(original: Any, view: TracedArray) -> Any:
     return original if isinstance(original, TracedScalar) and not original.python and not view.ndim else view
 
 
-@implements(np.reshape)
+@implements(np.reshape, padded=True)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    x, sizes = as_array(a), list(as_shape(shape))
+    x, order = as_array(a), order or "C"
+    if x.lengths and order == "C" and copy is None:
+        return reshape_padded(x, as_sizes(shape))
+    x, sizes = x.unpadded(), list(as_shape(shape))
     unknown = [axis for axis, size in enumerate(sizes) if size < 0]
     if unknown:
         known = math.prod(size for size in sizes if size >= 0)
@@ -55,7 +67,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     return _like(a, result)
 
 
-@implements(np.ndarray.reshape)
+@implements(np.ndarray.reshape, padded=True)
 def _reshape_method(a: Any, first: Any, /, *rest: Any, order: str = "C", copy: bool | None = None) -> Any:
     return reshape(a, (first, *rest) if rest else first, order, copy=copy)
 
@@ -64,17 +76,19 @@ def _reshape_method(a: Any, first: Any, /, *rest: Any, order: str = "C", copy: b
 def ravel(a: Any, order: str = "C") -> TracedArray:
     x = as_array(a)
     x = x.rearranged(layouts.axis_order(x.bounds, x.layout, order or "C"))
-    x = x if x.ndim == 1 else x.unpadded()
+    if x.lengths and x.ndim > 1:
+        return reshape_padded(x, [-1])
     if x.layout is not None and not layouts.is_c_contiguous(x.bounds, x.layout):
         x = new_array(x.padded, x.lengths)
-    return x if x.ndim == 1 else x.reshaped((x.size,))
+    return x.rearranged([0]) if x.ndim == 1 else x.reshaped((x.size,))
 
 
 @implements(np.ndarray.flatten, padded=True)
 def flatten(a: Any, order: str = "C") -> TracedArray:
     x = as_array(a)
     x = x.rearranged(layouts.axis_order(x.bounds, x.layout, order or "C"))
-    return ravel(new_array(x.padded, x.lengths))
+    flat = ravel(new_array(x.padded, x.lengths))
+    return new_array(flat.padded, flat.lengths)
 
 
 @implements(np.transpose, np.ndarray.T, padded=True)
@@ -120,13 +134,18 @@ def expand_dims(a: Any, axis: Any) -> TracedArray:
     return x.rearranged([None if each in added else next(old) for each in range(rank)])
 
 
-@implements(np.squeeze, np.ndarray.squeeze)
+@implements(np.rollaxis, padded=True)
+def rollaxis(a: Any, axis: int, start: int = 0) -> TracedArray:
+    return transpose(a, np.rollaxis(np.empty(range(as_array(a).ndim)), axis, start).shape)
+
+
+@implements(np.squeeze, np.ndarray.squeeze, padded=True)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    x = as_array(a)
-    units = [each for each, size in enumerate(x.shape) if size == 1]
+    x = as_array(a) if axis is not None else as_array(a).unpadded()
+    units = [each for each, size in enumerate(x.bounds) if size == 1]
     dropped = units if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
-    if not set(dropped) <= set(units):
-        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    for each in dropped:
+        require_same_length(x.length(each), 1, ValueError, "cannot squeeze out an axis whose size is not one")
     return _like(a, x.rearranged([each for each in range(x.ndim) if each not in dropped]) if dropped else x)
 
 
@@ -155,6 +174,16 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
     return view
 
 
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]:
+    arrays = [as_array(arg) for arg in args]
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    views = [x if x.shape == shape else broadcast_to(x, shape) for x in arrays]
+    for view, x in zip(views, arrays, strict=True):
+        view.writeable = x.writeable
+    return tuple(views)
+
+
 @implements(np.flip, padded=True)
 def flip(m: Any, axis: Any = None) -> Any:
     x = as_array(m)
@@ -164,6 +193,16 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 implements(np.flipud, padded=True)(lambda m: flip(m, 0))
 implements(np.fliplr, padded=True)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90, padded=True)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> TracedArray:
+    x = as_array(m)
+    first, second = normalize_axis_tuple(as_shape(axes), x.ndim)
+    x = x.rearranged(range(x.ndim))
+    for _ in range(operator.index(concrete(k % 4, "The number of turns"))):
+        x = swapaxes(flip(x, second), first, second)
+    return x
 
 
 @implements(np.diagonal, np.ndarray.diagonal)
@@ -195,6 +234,9 @@ def diag(v: Any, k: int = 0) -> TracedArray:
     shape = (len(x) + abs(k),) * 2
     rows = ops.broadcast(ops.pad(x.value, [max(-k, 0)], [max(k, 0)]), shape, (0,))
     return new_array(ops.select(ops.eq(ops.iota(shape, 0) + k, ops.iota(shape, 1)), rows, 0))
+
+
+implements(np.diagflat)(lambda v, k=0: diag(ravel(v), k))
 
 
 def _triangle(keep: np.ufunc) -> Callable[..., Any]:

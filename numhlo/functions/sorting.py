@@ -51,8 +51,16 @@ def order_of(x: TracedArray, axis: int, keys: list[Value] | None = None) -> Valu
     return ops.argsort(keys, axis)
 
 
-def sorted_along(x: TracedArray, axis: int) -> TracedArray:
-    return new_array(along_axis(x.padded, order_of(x, axis), axis), x.lengths, x.dense_layout())
+def sorted_along(x: TracedArray, axis: int, keys: list[Value] | None = None) -> TracedArray:
+    return new_array(along_axis(x.padded, order_of(x, axis, keys), axis), x.lengths, x.dense_layout())
+
+
+def _keys_for(x: TracedArray, kind: Any, order: Any, options: dict[str, Any]) -> list[Value]:
+    np.sort([0], kind=kind, order=order, **options)  # raises for bad options
+    value = x.padded
+    if options.get("descending"):  # NaN stays last
+        value = -value if dtypes.is_inexact(x.dtype) else ~value
+    return sort_keys(value)
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
@@ -61,9 +69,9 @@ def _with_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
 
 
 @implements(np.sort, padded=True)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> TracedArray:
-    np.sort([0], kind=kind, order=order, stable=stable)  # raises for bad options
-    return sorted_along(*_with_axis(a, axis))
+def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
+    x, axis = _with_axis(a, axis)
+    return sorted_along(x, axis, _keys_for(x, kind, order, options))
 
 
 @implements(np.ndarray.sort, padded=True)
@@ -72,10 +80,9 @@ def _sort_in_place(a: TracedArray, axis: int = -1, *options: Any, **named: Any) 
 
 
 @implements(np.argsort, np.ndarray.argsort, padded=True)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> TracedArray:
-    np.sort([0], kind=kind, order=order, stable=stable)  # raises for bad options
+def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
     x, axis = _with_axis(shapes.atleast_1d(a), axis)
-    return new_array(order_of(x, axis), x.lengths)
+    return new_array(order_of(x, axis, _keys_for(x, kind, order, options)), x.lengths)
 
 
 @implements(np.sort_complex, padded=True)

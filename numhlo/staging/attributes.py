@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.staging import calls, dicts, native, source
+from numhlo.staging import arrays, calls, dicts, native, source
 from numhlo.staging.branches import branch, holds, split, substitute
 from numhlo.staging.containers import Entries, ObjectValue
 from numhlo.staging.context import current_staging
@@ -35,7 +35,7 @@ from numhlo.staging.objects import (
 from numhlo.staging.outside import DESCRIPTORS, Unsupported
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
-from numhlo.tracer.values import TracedScalar, Tracer, concrete
+from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete
 
 _HEAP_TYPE = 1 << 9
 
@@ -160,6 +160,8 @@ def find_attribute(value: Any, name: str) -> Any:
     if isinstance(value, (Mutable, Record)):
         if cls in (list, dict) and (not hasattr(cls, name) or getattr(cls, name) in MODELS):
             return _bound(getattr(cls, name, MISSING), value, cls, name)
+        if cls.__module__.startswith("numpy") and (member := getattr(cls, name, None)) in MODELS:
+            return BoundCall.of(member, value) if callable(member) else calls.call(member, value)
         raise calls.unsupported(value, f"The attribute `{name}` of")
     return _constant_attribute(value, name)
 
@@ -249,6 +251,8 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
             if _is_generated(cls.__setattr__):
                 raise raised(dataclasses.FrozenInstanceError, f"cannot assign to field {name!r}")
             calls.call(special_method(target, "__setattr__"), name, value)
+        elif isinstance(target, TracedArray):
+            arrays.set_attribute(target, name, value)
         else:
             _plain_set(target, name, value)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.staging import attributes, calls, dicts, iteration, lists, loops, native, operations
+from numhlo.staging import arrays, attributes, calls, dicts, iteration, lists, loops, native, operations
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import BREAK, NORMAL, Function
@@ -33,6 +33,8 @@ def _len(value: Any) -> Any:
             return iteration.source_of(x).length  # type: ignore[union-attr]
         if isinstance(x, ObjectValue) and (method := attributes.special_method(x, "__len__")) is not MISSING:
             return calls.call(method)
+        if isinstance(x, arrays.FlatValue):
+            return x.array.size
         if isinstance(x, (Text, Unsupported)):
             raise calls.unsupported(x, "The length of")
         if isinstance(x, (Tracer, Mutable, Record)):

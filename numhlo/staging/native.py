@@ -48,8 +48,6 @@ PURE: set[Any] = {
     ),
     *(chr, ord, bin, hex, oct, ascii, slice, frozenset, issubclass, bytes),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.can_cast, np.promote_types, np.broadcast_shapes, np.isdtype),
-    *(np.hanning, np.hamming, np.blackman, np.bartlett, np.kaiser, np.triu_indices, np.tril_indices, np.diag_indices),
-    *(np.indices, np.tri, np.logspace, np.geomspace),
 }
 
 

@@ -195,6 +195,8 @@ def _special(container: Any, name: str, *args: Any) -> Any:
     method = attributes.special_method(container, name) if isinstance(container, ObjectValue) else MISSING
     if method is not MISSING:
         return calls.call(method, *args)
+    if (member := getattr(type_of(container), name, None)) in MODELS:
+        return calls.call(member, container, *args)
     if hasattr(type_of(container), name) or isinstance(container, (Unsupported, type)):
         raise calls.unsupported(container, "This subscript of")
     verb = "is not subscriptable" if name == "__getitem__" else "does not support item assignment"

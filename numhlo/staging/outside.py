@@ -291,6 +291,7 @@ class Outside:
         self.guards.require(f"{name}.dtype == {constant(example.dtype)}")
         if not dtypes.is_supported(dtype):
             return self._unsupported(name, f"an array of dtype {dtype}")
+        self.trace.has_swapped_input |= not example.dtype.isnative
         layout = layouts.canonical(example)
         self.guards.require(f"{name}.shape == {constant(example.shape)}")
         span = next((span for span in self.spans if any(example is other for other in span.examples)), None)

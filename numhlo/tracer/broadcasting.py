@@ -10,7 +10,7 @@ from numhlo.ir.bounds import constant_difference
 from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.masks import compress, selection_of
-from numhlo.tracer.state import check, give_up_if, only_lanes
+from numhlo.tracer.state import check, only_lanes
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_array, new_array, scalar_value
 from numhlo.tracer.windows import Lengths, lanes
 
@@ -25,14 +25,19 @@ def require_same_length(a: Value | int, b: Value | int, error: type[Exception], 
         check(ops.ne(a, b), error, message)
 
 
-def _require_broadcast_lengths(a: Value | int, b: Value | int) -> None:
-    if (isinstance(a, Value) or isinstance(b, Value)) and constant_difference(a, b) != 0:
-        single = ops.eq(ops.as_index(a), 1) | ops.eq(ops.as_index(b), 1)
-        give_up_if(single & ops.ne(a, b), ValueError, "a run-time length of one cannot be broadcast in compiled code")
-    require_same_length(a, b, ValueError, _MISMATCH)
+def _is_same(a: Value | int, b: Value | int) -> bool:
+    return a is b or constant_difference(a, b) == 0
 
 
-def common_extent(arrays: Sequence[TracedArray]) -> tuple[Shape, Lengths]:
+def _require_broadcasts_to(length: Value | int, target: Value | int, error: type[Exception] = ValueError) -> None:
+    if length == 1 or _is_same(length, target):
+        return
+    if not isinstance(length, Value) and not isinstance(target, Value):
+        raise error(_MISMATCH)
+    check(ops.ne(length, target) & ops.ne(ops.as_index(length), 1), error, _MISMATCH)
+
+
+def common_extent(arrays: Sequence[TracedArray], error: type[Exception] = ValueError) -> tuple[Shape, Lengths]:
     """The bounds and lengths that the arrays broadcast to."""
     if not any(x.lengths for x in arrays):
         return np.broadcast_shapes(*(x.bounds for x in arrays)), ()
@@ -41,8 +46,11 @@ def common_extent(arrays: Sequence[TracedArray]) -> tuple[Shape, Lengths]:
         sizes = [(x.bounds[axis], x.length(axis)) for x in arrays if x.ndim >= -axis and x.length(axis) != 1]
         sizes.sort(key=lambda size: (isinstance(size[1], Value), size[0]))
         bound, length = sizes[0] if sizes else (1, 1)
-        for _, other in sizes[1:]:
-            _require_broadcast_lengths(length, other)
+        for other_bound, other in sizes[1:]:
+            if isinstance(length, Value) and not _is_same(length, other):
+                # Either may turn out to be one, and stretch to the other.
+                length, bound = ops.select(ops.eq(length, 1), other, length), max(bound, other_bound)
+            _require_broadcasts_to(other, length, error)
         bounds.append(bound)
         lengths.append(length if isinstance(length, Value) else None)
     return tuple(bounds), tuple(lengths)
@@ -55,11 +63,16 @@ def resize(value: Value, shape: Sequence[int]) -> Value:
     return ops.pad(value, origin, [new - old for new, old in zip(shape, value.shape, strict=True)])
 
 
-def stretch(x: TracedArray, bounds: Shape) -> Value:
-    """The contents of `x`, broadcast to `bounds`."""
+def stretch(x: TracedArray, bounds: Shape, lengths: Lengths = ()) -> Value:
+    """The contents of `x`, broadcast to `bounds`. Giving the result's `lengths` saves work where `x` has the same."""
     value = x.padded
     if x.lengths or any(size not in (1, bound) for size, bound in zip(x.bounds[::-1], bounds[::-1], strict=False)):
         value = resize(value, [1 if x.length(axis) == 1 else bounds[axis] for axis in range(-x.ndim, 0)])
+    for axis in range(-len(x.lengths), 0):
+        length, target = x.lengths[axis], lengths[axis] if lengths else None
+        if length is not None and value.size and (target is None or not _is_same(length, target)):
+            first = ops.broadcast_to(ops.slice_axis(value, axis, 0, 1), value.shape)
+            value = ops.select(ops.eq(length, 1), first, value)
     return ops.broadcast_to(value, bounds)
 
 
@@ -72,9 +85,8 @@ def stretch_to(x: TracedArray, bounds: Shape, lengths: Lengths) -> Value:
         x = x.rearranged(range(extra, x.ndim))
     for axis in range(-x.ndim, 0):
         length = lengths[axis] if lengths else None
-        if x.length(axis) != 1:
-            _require_broadcast_lengths(x.length(axis), bounds[axis] if length is None else length)
-    return stretch(x, bounds)
+        _require_broadcasts_to(x.length(axis), bounds[axis] if length is None else length)
+    return stretch(x, bounds, lengths)
 
 
 def cast_operand(x: Any, dtype: np.dtype) -> TracedArray:
@@ -88,7 +100,7 @@ def map_elements(
     arrays = [cast_operand(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
 
     def compute(inputs: Sequence[TracedArray], bounds: Shape, inside: Value | None) -> Sequence[Value]:
-        values = [stretch(as_array(x, dtype), bounds) for x, dtype in zip(inputs, dtypes, strict=True)]
+        values = [stretch(as_array(x, dtype), bounds, lengths) for x, dtype in zip(inputs, dtypes, strict=True)]
         with only_lanes(inside):
             results = function(*values)
         return [results] if isinstance(results, Value) else results

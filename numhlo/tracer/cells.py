@@ -24,6 +24,7 @@ class Cell:
         self.error_at_birth = current_trace().error.value
         self.frozen = ""  # why a write cannot be compiled, if it cannot
         self.write_attempted = False
+        self.is_merged = False  # some `MergedCell` may stand for an array on this one
         self.origin: Any = None  # the caller's memory that this stands for, if any
 
     def was_written(self) -> bool:
@@ -39,6 +40,8 @@ class Cell:
         """Write where the scalar `when` holds. Unless `after_errors`, an earlier run-time error cancels it."""
         if self.frozen:
             raise refusal(self.frozen, "Write to an explicit `.copy()`, or to the original array.")
+        if any(window.overlaps_itself() for window in path):
+            raise refusal("The elements of this view share memory, and it is written to.", "Write to a `.copy()`.")
         trace = current_trace()
         masks = [when, lanes(update.shape, lengths)]
         if not after_errors and trace.may_have_failed() and trace.error.value is not self.error_at_birth:
@@ -55,6 +58,8 @@ class MergedCell(Cell):
     def __init__(self, options: Sequence[tuple[Value, TracedArray]], contents: Value) -> None:
         super().__init__(contents)
         self.options = options
+        for _, option in options:
+            option.cell.is_merged = True
         self.sources = tuple(dict.fromkeys(cell for _, option in options for cell in option.cell.sources))
         # Until an option is written to, `contents` serves reads, and the options themselves are dead code.
         self._versions = self.versions()

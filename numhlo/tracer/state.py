@@ -73,6 +73,16 @@ class Slot:
 
 
 @dataclass
+class Capacity:
+    """The room that programs have for a size with no static limit."""
+
+    size: int
+
+    def grow(self, needed: int) -> None:
+        self.size = max(self.size, 2 << int(needed).bit_length())
+
+
+@dataclass
 class ErrorSite:
     """A place that can raise at run time. Its error code is its position in `Trace.sites`, counted from one."""
 
@@ -81,6 +91,7 @@ class ErrorSite:
     args: tuple[Any, ...] | None  # None when they depend on the run, and so are in `Trace.error_args`
     formatted: bool = False  # the message has a {} for `Trace.error_detail`
     beyond_program: bool = False  # Python would go on here, with a value that the program cannot hold
+    capacity: Capacity | None = None  # what `Trace.error_detail` has outgrown; the call can start again with more
 
 
 @dataclass
@@ -89,6 +100,7 @@ class Experience:
 
     integers: dict[str, int | None] = field(default_factory=dict)  # by path; None once one has changed
     slice_lengths: dict[Any, set[int]] = field(default_factory=dict)
+    capacities: dict[Any, Capacity] = field(default_factory=dict)
 
 
 class Trace(Builder):
@@ -99,6 +111,8 @@ class Trace(Builder):
         self.guards = Guards(self.graph)
         self.callers: list[Location] = []
         self.logs: list[dict[Slot, Any]] = [{}]
+        self._log_births: list[int] = [OUTSIDE]
+        self.has_swapped_input = False  # the graph holds such an array in native byte order
         self.sites: list[ErrorSite] = []
         with self:
             self.no_error = ops.constant(0, INT32)
@@ -117,10 +131,12 @@ class Trace(Builder):
         """Undo every write of the block. The dictionary then holds the values that were written."""
         log: dict[Slot, Any] = {}
         self.logs.append(log)
+        self._log_births.append(now())
         try:
             yield log
         finally:
             self.logs.pop()
+            self._log_births.pop()
             for slot, old in log.items():
                 log[slot], slot.value = slot.value, old
 
@@ -129,12 +145,18 @@ class Trace(Builder):
         """Keep the writes of the block. The dictionary holds the values from before it."""
         log: dict[Slot, Any] = {}
         self.logs.append(log)
+        self._log_births.append(now())
         try:
             yield log
         finally:
             self.logs.pop()
+            self._log_births.pop()
             for slot, old in log.items():
                 self.logs[-1].setdefault(slot, old)
+
+    def is_newer_than_undo_log(self, born: int) -> bool:
+        """Whether a thing born then is thrown away along with any work that is undone from here."""
+        return born > self._log_births[-1]
 
     def may_have_failed(self) -> bool:
         return self.error.value is not self.no_error

@@ -88,9 +88,13 @@ def canonical(array: np.ndarray) -> Shape:
 
 def overlaps_itself(array: np.ndarray) -> bool:
     """Whether two elements may share memory. It can err towards yes for arrays made by `as_strided`."""
-    reach = array.itemsize
-    for stride, size in sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1):
+    return may_repeat(array.shape, array.strides, array.itemsize)
+
+
+def may_repeat(shape: Shape, strides: Sequence[int], itemsize: int) -> bool:
+    reach = itemsize
+    for stride, size in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
         if stride < reach:
-            return array.size > 0
+            return 0 not in shape
         reach += stride * (size - 1)
     return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from numhlo.ir import Value, ops
 from numhlo.ir.bounds import bounds
 from numhlo.ir.graph import Shape
 from numhlo.ir.ops import Index
+from numhlo.tracer import strides as layouts
 
 # Per axis, the run-time length, or None where it is the static size. Elements past a length are padding.
 Lengths = tuple[Value | None, ...]
@@ -43,6 +45,15 @@ class Window:
 
     def is_whole(self) -> bool:
         return self.shape == self.source and self == Window.whole(self.source)
+
+    def overlaps_itself(self) -> bool:
+        """Whether two of its elements may be one element of the source."""
+        strides = [sum(map(operator.mul, step, layouts.dense(self.source))) for step in self.steps]
+        moved = [axis for step in self.steps for axis, amount in enumerate(step) if amount]
+        apart = len(moved) == len(set(moved)) and all(
+            any(s) or n < 2 for s, n in zip(self.steps, self.shape, strict=True)
+        )
+        return not apart and layouts.may_repeat(self.shape, strides, 1)
 
     def then(self, inner: Window) -> Window:
         """The window `inner` of this window."""
@@ -125,9 +136,7 @@ class _Box:
 
     def read(self, source: Value) -> Value:
         origin = [0] * source.ndim
-        block = ops.dynamic_slice(source, self.corner, self.spans)
-        block = ops.dynamic_slice(ops.pad(block, origin, self.slack), self.shifts, self.spans)
-        block = ops.reverse(ops.slice_(block, origin, self.spans, self.strides), self.backwards)
+        block = ops.reverse(ops.slice_(self._shifted(source), origin, self.spans, self.strides), self.backwards)
         block = ops.transpose(ops.reshape(block, [self.counts[axis] for axis in self.moving]), self.order)
         kept = sorted(self.moving.values())
         if block.size == ops.Type(self.shape, block.dtype).size:
@@ -144,7 +153,7 @@ class _Box:
         gaps = [stride - 1 for stride in self.strides]
         if any(gaps):
             written = ops.pad(ops.full(self.counts, True, bool), origin, origin, gaps)
-            block = ops.select(written, ops.pad(block, origin, origin, gaps), self._old(source))
+            block = ops.select(written, ops.pad(block, origin, origin, gaps), self._shifted(source))
         if any(self.slack):
             shifted = ops.update_slice(ops.pad(self._old(source), origin, self.slack), block, self.shifts)
             block = ops.slice_(shifted, origin, self.spans)
@@ -152,6 +161,9 @@ class _Box:
 
     def _old(self, source: Value) -> Value:
         return ops.dynamic_slice(source, self.corner, self.spans)
+
+    def _shifted(self, source: Value) -> Value:
+        return ops.dynamic_slice(ops.pad(self._old(source), [0] * source.ndim, self.slack), self.shifts, self.spans)
 
 
 Path = tuple[Window, ...]  # each window views the one before it; a reshape starts a new one

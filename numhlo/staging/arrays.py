@@ -1,0 +1,100 @@
+"""The attributes of an array that are objects of their own, and those that can be assigned."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from numhlo.functions import flat
+from numhlo.staging import calls, native
+from numhlo.staging.context import current_staging
+from numhlo.staging.iteration import Indexed, IteratorValue
+from numhlo.staging.objects import Record, models, natively, raised
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.state import refusal
+from numhlo.tracer.values import TracedArray, as_array
+
+_FLAGS = type(np.zeros(0).flags)
+
+
+class FlatValue(IteratorValue):
+    """What `.flat` gives: an iterator that can also be indexed."""
+
+    stands_for = np.flatiter
+
+    def __init__(self, array: TracedArray) -> None:
+        super().__init__(Indexed(array.size, lambda index: calls.call(flat.read_flat, array, index)))
+        self.array = array
+
+    def whole(self) -> TracedArray:
+        if self.spent.get() is not False or not isinstance(self.source, Indexed):
+            raise refusal("This `.flat` is both iterated over and indexed.", "Write `.flat` again for each use.")
+        return self.array
+
+
+models(np.ndarray.flat)(lambda array: FlatValue(as_array(array).unpadded()))
+models(np.flatiter.__getitem__)(lambda self, key: native.call_table(flat.read_flat, (self.whole(), key), {}))
+models(np.flatiter.copy)(lambda self: self.array.flatten())
+
+
+@models(np.flatiter.__setitem__)
+def _set_flat(self: FlatValue, key: Any, value: Any) -> None:
+    native.call_table(flat.write_flat, (self.whole(), key, value), {})
+
+
+class Flags(Record):
+    """What `.flags` gives. Its one part is the array."""
+
+    stands_for = _FLAGS
+
+
+models(np.ndarray.flags)(lambda array: Flags(None, as_array(array)))
+
+
+@models(_FLAGS.__getitem__)
+def _flag(flags: Flags, name: str) -> bool:
+    (x,) = flags.parts
+    if name in ("W", "WRITEABLE") and x.cell.sources == (x.cell,):
+        x.cell.write_attempted = True  # so that an argument's flag is guarded
+        return bool(x.writeable)
+    if x.layout is None or x.lengths or name not in ("C", "C_CONTIGUOUS", "CONTIGUOUS", "F", "F_CONTIGUOUS", "FORTRAN"):
+        raise refusal(f"The flag {name} of this array is not known when compiling.")
+    return (layouts.is_c_contiguous if name[0] == "C" else layouts.is_f_contiguous)(x.bounds, x.layout)
+
+
+for _name in ("writeable", "c_contiguous", "contiguous", "f_contiguous", "fortran"):
+    models(getattr(_FLAGS, _name))(lambda flags, name=_name: _flag(flags, name.upper()))
+
+
+def set_attribute(x: TracedArray, name: str, value: Any) -> None:
+    if name == "shape":
+        _set_shape(x, value)
+    elif name == "flat":
+        _set_flat(FlatValue(x.unpadded()), slice(None), value)
+    elif name == "real" and x.dtype.kind != "c":
+        calls.call(operator.setitem, x, ..., value)
+    elif name in ("real", "imag") and x.dtype.kind == "c":
+        part = np.copy(x.real)
+        calls.call(operator.setitem, part, ..., value)
+        natively(flat.set_part, x, name, part)
+    elif name == "imag":
+        raise raised(TypeError, "array does not have imaginary part to set")
+    else:
+        raise refusal(f"Setting `{name}` of an array cannot be compiled.")
+
+
+def _set_shape(x: TracedArray, shape: Any) -> None:
+    """The tracer itself changes, which cannot be undone. So it must be new, and under no other guise."""
+    if not current_staging().is_newer_than_undo_log(x.born) or x.cell.is_merged or x.cell.sources != (x.cell,):
+        raise refusal(
+            "The shape of an argument, or of an array from another branch or loop, cannot be assigned.",
+            "Use `a = a.reshape(...)`.",
+        )
+    view = calls.call(np.reshape, x, shape)
+    if view.cell is not x.cell:
+        if x.layout is None or x.lengths:
+            raise refusal("Whether this array can take another shape in place is not known when compiling.")
+        raise raised(AttributeError, "Incompatible shape for in-place modification. Use `.reshape()` to make a copy.")
+    x.path, x.bounds, x.layout, x.lengths = view.path, view.bounds, view.layout, view.lengths

@@ -1,0 +1,85 @@
+"""Room for arrays whose sizes are computed at run time.
+
+A size with a modest static limit gets that much. Any other gets a capacity: a program that outgrows it reports the size
+that it needed, and the call starts again with a larger one.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numhlo.ir import Value, ops
+from numhlo.ir.bounds import bounds
+from numhlo.ir.graph import Shape
+from numhlo.ir.ops import Index
+from numhlo.tracer.concrete import NeedsConcrete, evaluate
+from numhlo.tracer.state import Capacity, ErrorSite, check, current_trace, give_up_if
+from numhlo.tracer.values import TracedArray, Tracer, concrete
+from numhlo.tracer.windows import Lengths
+
+MODEST_SIZE = 1 << 20  # elements; as many as the largest input has are modest too
+FIRST_CAPACITY = 256
+LARGEST_CAPACITY = 1 << 30
+
+
+def lengths_of(sizes: Sequence[Index]) -> Lengths:
+    return tuple(size if isinstance(size, Value) else None for size in sizes)
+
+
+def sizes_of(x: TracedArray) -> list[Index]:
+    return [x.length(axis) for axis in range(x.ndim)]
+
+
+def as_size(size: Any) -> Index:
+    """An int if it follows from constants and integer arguments, and otherwise an int64 value."""
+    if not isinstance(size, (Tracer, Value)):
+        return operator.index(size)
+    if size.ndim or size.dtype.kind not in "iu":
+        raise TypeError("a size must be an integer")
+    try:
+        return int(evaluate(size, "A size") if isinstance(size, Value) else concrete(size))
+    except NeedsConcrete:
+        return ops.as_index(size if isinstance(size, Value) else size.value)
+
+
+def as_sizes(shape: Any) -> list[Index]:
+    return [as_size(size) for size in (shape if isinstance(shape, (tuple, list)) or np.ndim(shape) else [shape])]
+
+
+def extent_of(sizes: Sequence[Index], expected: int = 0) -> tuple[Shape, Lengths]:
+    """The bounds and lengths for a new array. `expected` is a guess at a size that has no static limit."""
+    for size in sizes:
+        if isinstance(size, Value):
+            check(size < 0, ValueError, "negative dimensions are not allowed")
+        elif size < 0:
+            raise ValueError("negative dimensions are not allowed")
+    limits = [max(bounds(size)[1], 0) for size in sizes]
+    if math.prod(limits) > max([MODEST_SIZE, *(param.size for param in current_trace().graph.params)]):
+        limits = [
+            _capacity_for(size, axis, limit, expected) if isinstance(size, Value) else size
+            for axis, (size, limit) in enumerate(zip(sizes, limits, strict=True))
+        ]
+    kept = [ops.clamp(size, 0, n) if isinstance(size, Value) else n for size, n in zip(sizes, limits, strict=True)]
+    return tuple(limits), lengths_of([ops.static_index(size) for size in kept])
+
+
+def _capacity_for(size: Value, axis: int, limit: int, expected: int) -> int:
+    trace = current_trace()
+    try:
+        evaluate(size, "This size")
+    except NeedsConcrete as needs:
+        if not any(source.region is trace.graph and source.shape for source in needs.sources):
+            raise  # it follows from counters, so unrolling their loops gives exact sizes
+    first = Capacity(max(expected, FIRST_CAPACITY))
+    capacity = trace.experience.capacities.setdefault((trace.call_stack(), axis), first)
+    if limit <= capacity.size:
+        return limit
+    trace.guards.require(f"{trace.guards.constant(capacity)}.size == {capacity.size}")
+    give_up_if(size > LARGEST_CAPACITY, MemoryError, "an array is too large for a size that is computed at run time")
+    message = f"a size of {{}} is beyond this program's capacity of {capacity.size}"
+    site = ErrorSite(MemoryError, trace.location, (message,), formatted=True, beyond_program=True, capacity=capacity)
+    trace.fail(size > capacity.size, site, size)
+    return capacity.size
