@@ -184,6 +184,15 @@ class Array(NumpyOperators):
         target = resolve_device(device)
         return self if target is self.device else from_numpy(np.asarray(self), target, self._form.is_scalar)
 
+    def setflags(self, write: bool | None = None) -> None:
+        if write and not self._form.writeable:
+            raise ValueError("A read-only Array cannot be made writeable; copy it.")
+        if write is not None and not write and self._form.writeable:
+            self._form = form_of(self.device, self._form.stored, self._form.path, self._form.layout, False, False)
+
+    def resize(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError("An Array cannot be resized in place; use np.resize.")
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")

@@ -3,19 +3,24 @@
 import copy
 import math
 import operator
+import os
 import pickle
 import traceback
 import warnings
 
+import catalog
 import ml_dtypes
 import numpy as np
 import pytest
-from oracle import assert_close
+from oracle import assert_close, outcome
 
 import numhlo
 from numhlo import Array, FallbackWarning, to_device, to_numpy
 from numhlo.api.eager import host
 from numhlo.runtime.executables import Executable
+
+
+STRIDE = int(os.environ.get("NUMHLO_EAGER_STRIDE", 8))  # 1 runs the whole catalog
 
 
 def sample():
@@ -212,3 +217,12 @@ def test_a_compiled_function_that_falls_back_gives_the_only_warning(monkeypatch)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert numhlo.compile(lambda x: x.astype(str)[0])(to_device(np.ones(2))) == "1.0"
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("case", catalog.load()[::STRIDE], ids=lambda case: case.name)
+def test_a_sample_of_the_table_runs_on_arrays(case):
+    dtype = np.float64 if np.float64 in case.dtypes else case.dtypes[-1]
+    want, got = (outcome(case.call, put(case.arguments(dtype))) for put in (tuple, to_device))
+    for each in (want, got):
+        each.pop("aliasing", None)
+    assert_close(want, to_numpy(got), case.slack)

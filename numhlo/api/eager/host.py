@@ -124,8 +124,9 @@ class _Copies:
 def _as_view(result: np.ndarray, array: Array, whole: np.ndarray) -> Array:
     places = [divmod(each, whole.itemsize) for each in (address(result) - address(whole), *result.strides)]
     if result.dtype != whole.dtype or any(rest for _, rest in places):
-        copy = from_numpy(result, array.device)  # read-only, so that no write is lost in it
-        return device_view(copy, (), copy._form.layout, writeable=False)
+        copy = from_numpy(result, array.device)
+        copy.setflags(write=False)  # so that no write is lost in it
+        return copy
     start, *strides = (count for count, _ in places)
     window = Window((whole.size,), (start,), tuple((stride,) for stride in strides), result.shape)
     return device_view(array, (window,), tuple(strides), result.flags.writeable)

@@ -37,20 +37,29 @@ def _kind(value: Any) -> Any:
 
 
 def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    kinds: list[Any] = [x._form if type(x) is Array else type(x) for x in args]
-    if list in kinds and _takes_arrays(function, args):
-        args = tuple(as_ndarray(x) if type(x) is list else x for x in args)
-    if np.ndarray in kinds or list in kinds or tuple in kinds:
-        kinds = list(map(_kind, args))
+    kinds: list[Any] = []
+    for arg in args:
+        if type(arg) is not Array:
+            args, kinds = _prepared(function, args)
+            break
+        kinds.append(arg._form)
     if kwargs:
         kinds += [*kwargs, *map(_kind, kwargs.values())]
-    if function in _POWERS and type(args[1]) is int and args[1] in _MULTIPLIED_OUT:
-        kinds.append(args[1])
     try:
         return _compiled(function, *kinds)(*args, **kwargs)
     except TraceError as refusal:
         cause = refusal.cause
     return host.fall_back(function, args, kwargs, cause)
+
+
+def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
+    """The arguments as the program takes them, and their kinds."""
+    if list in map(type, args) and _takes_arrays(function, args):
+        args = tuple(as_ndarray(x) if type(x) is list else x for x in args)
+    kinds = list(map(_kind, args))
+    if function in _POWERS and type(args[1]) is int and args[1] in _MULTIPLIED_OUT:
+        kinds.append(args[1])
+    return args, kinds
 
 
 def _takes_arrays(function: Any, args: tuple[Any, ...]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array, Form, form_of, view_form
+from numhlo.api.array import Array, Form, view_form
 from numhlo.api.eager import host, programs
 from numhlo.errors import TraceError
 from numhlo.ir.graph import Shape
@@ -115,9 +115,6 @@ def reinterpret(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """A buffer has one dtype, so a view in another is a copy. It is read-only, so that no write is lost in it."""
     result = run(function, args, kwargs)
     (original, *_) = *args, *kwargs.values()
-    if type(result) is not Array or result._storage is original._storage or result._form.is_scalar:
-        return result
-    form = result._form
-    return Array(
-        result._storage, form_of(form.device, form.stored, form.path, form.layout, False, False), result._starts
-    )
+    if type(result) is Array and result._storage is not original._storage:
+        result.setflags(write=False)
+    return result
