@@ -16,7 +16,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len(chain) < 2:
         raise ValueError("a chain needs two arrays or more")
     if len(chain) == 2:
-        return products.dot(*chain, out=out)
+        return products.dot(chain[0], chain[1], out)
     row, column = chain[0].ndim == 1, chain[-1].ndim == 1
     chain[0], chain[-1] = chain[0][None] if row else chain[0], chain[-1][:, None] if column else chain[-1]
     if any(x.ndim != 2 for x in chain):
