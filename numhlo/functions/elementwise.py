@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.arithmetic import by_parts, rint
+from numhlo.functions.special import modified_bessel
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements
@@ -58,6 +59,33 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return rint(value * scale) / scale if decimals >= 0 else rint(value / scale) * scale
 
     return deliver(map_elements(lambda value: by_parts(rule, value), [x], [dtype])[0], out)
+
+
+implements(np.fix, padded=True)(lambda x, out=None: apply(np.trunc, x, out=out))
+
+
+@implements(np.angle, padded=True)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = as_array(z)
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.sinc, padded=True)
+def sinc(x: Any) -> Any:
+    turned = np.pi * as_array(x)
+    is_zero = turned == 0
+    turned = np.where(is_zero, 1, turned)
+    return np.where(is_zero, 1, np.sin(turned) / turned)[()]
+
+
+@implements(np.i0, padded=True)
+def i0(x: Any) -> TracedArray:
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise TypeError("i0 not supported for complex values")
+    (result,) = map_elements(lambda value: modified_bessel(0, value), [x], [dtypes.FLOAT64])
+    return as_array(result, x.dtype if x.dtype.kind == "f" else dtypes.FLOAT64)
 
 
 def _part(x: Any, take: Any) -> Any:

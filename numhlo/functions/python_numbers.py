@@ -253,12 +253,19 @@ _conversion(float, lambda x: ops.convert(x, FLOAT64))
 
 
 @implements(complex)
-def _complex(real: Any = 0, imag: Any = 0) -> Any:
-    parts = [only_element(x) for x in (real, imag)]
+def _complex(real: Any = 0, imag: Any = None) -> Any:
+    parts = [only_element(x) for x in ([real] if imag is None else [real, imag])]
     if not any(isinstance(x, Tracer) for x in parts):
-        return complex(real, imag) if imag != 0 else complex(real)
-    a, b = (ops.convert(x.value, complex) if isinstance(x, Tracer) else ops.constant(x, complex) for x in parts)
-    return python_number(ops.complex_(ops.real(a) - ops.imag(b), ops.imag(a) + ops.real(b)))
+        return complex(*parts)
+    if (hosted := host_result(complex, parts)) is not None:
+        return hosted
+    values = [x.value if isinstance(x, Tracer) else ops.constant(float(x) if type(x) is int else x) for x in parts]
+    a, b = (ops.convert(value, complex) for value in (values[0], values[-1]))
+    if imag is None:
+        return python_number(a)
+    # Adding a part that a real argument does not have would lose the sign of a zero.
+    first = ops.real(a) - ops.imag(b) if values[1].dtype.kind == "c" else ops.real(a)
+    return python_number(ops.complex_(first, ops.imag(a) + ops.real(b) if values[0].dtype.kind == "c" else ops.real(b)))
 
 
 def truth(x: Any) -> Any:

@@ -86,11 +86,11 @@ class Reduction:
             return ops.as_index(math.prod(self.value.shape[axis] for axis in self.axes))
         return ops.reduce(ops.convert(self.counted, INT64), "add", self.axes)
 
-    def require_elements(self, message: str) -> None:
+    def require_elements(self, message: str, error: type[Exception] = ValueError) -> None:
         for axis in self.axes:
             if self.array.length(axis) == 0:
-                raise ValueError(message)
-            check(ops.eq(ops.as_index(self.array.length(axis)), 0), ValueError, message)
+                raise error(message)
+            check(ops.eq(ops.as_index(self.array.length(axis)), 0), error, message)
 
     def require_start(self, name: str) -> None:
         """With no initial value, each result starts from its first element."""

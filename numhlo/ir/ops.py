@@ -144,6 +144,7 @@ detach = _plain(p.detach)
 exp, expm1, log, log1p = map(_plain, (p.exp, p.expm1, p.log, p.log1p))
 sin, cos, tan, sinh, cosh, tanh = map(_plain, (p.sin, p.cos, p.tan, p.sinh, p.cosh, p.tanh))
 asin, acos, atan, asinh, acosh, atanh = map(_plain, (p.asin, p.acos, p.atan, p.asinh, p.acosh, p.atanh))
+erf, erfc, erfinv, lgamma, polygamma = map(_plain, (p.erf, p.erfc, p.erfinv, p.lgamma, p.polygamma))
 
 
 def gt(a: Any, b: Any) -> Value:

@@ -41,6 +41,10 @@ _DIRECT = {
     p.asinh: chlo.asinh,
     p.acosh: chlo.acosh,
     p.atanh: chlo.atanh,
+    p.erf: chlo.erf,
+    p.erfc: chlo.erfc,
+    p.erfinv: chlo.erf_inv,
+    p.lgamma: chlo.lgamma,
     p.and_: stablehlo.and_,
     p.or_: stablehlo.or_,
     p.xor: stablehlo.xor,
@@ -77,6 +81,11 @@ def _add(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
                 is_zero = stablehlo.compare(other, zero, stablehlo.ComparisonDirectionAttr.get("EQ"))
                 return stablehlo.select(is_zero, zero, other)
     return stablehlo.add(a, b)
+
+
+@lowers(p.polygamma)
+def _polygamma(lowerer: Lowerer, node: Node, x: Any, order: Any) -> Any:
+    return chlo.digamma(x) if ops.uniform(node.inputs[1]) == 0 else chlo.polygamma(order, x)
 
 
 @lowers(p.shr)

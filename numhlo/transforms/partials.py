@@ -1,5 +1,6 @@
 """Derivatives of the elementwise primitives. For complex functions, transposes do not conjugate."""
 
+import math
 from collections.abc import Callable
 
 from numhlo.ir import Primitive, Value, ops
@@ -36,6 +37,11 @@ PARTIALS: dict[Primitive, tuple[Callable[..., Value], ...]] = {
     p.asinh: (lambda out, x: 1 / ops.sqrt(x * x + 1),),
     p.acosh: (lambda out, x: 1 / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),),
     p.atanh: (lambda out, x: 1 / (1 - x * x),),
+    p.erf: (lambda out, x: ops.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    p.erfc: (lambda out, x: ops.exp(-x * x) * (-2 / math.sqrt(math.pi)),),
+    p.erfinv: (lambda out, x: ops.exp(out * out) * (math.sqrt(math.pi) / 2),),
+    p.lgamma: (lambda out, x: ops.polygamma(x, 0),),
+    p.polygamma: (lambda out, x, n: ops.polygamma(x, n + 1), lambda out, x, n: ops.zeros(n.type)),
 }
 # Their derivatives are infinite at points where they themselves may be finite.
 STEEP = {p.div, p.pow_, p.atan2, p.sqrt, p.cbrt, p.log, p.log1p, p.asin, p.acos, p.acosh, p.atanh}

@@ -19,7 +19,6 @@ from numhlo import Array, FallbackWarning, to_device, to_numpy
 from numhlo.api.eager import host
 from numhlo.runtime.executables import Executable
 
-
 STRIDE = int(os.environ.get("NUMHLO_EAGER_STRIDE", 8))  # 1 runs the whole catalog
 
 

@@ -1,0 +1,65 @@
+"""Products of stacks of vectors."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from numhlo.functions.products import contract
+from numhlo.functions.ufuncs import deliver_exactly, resolve_loop
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import TracedArray, as_array
+
+
+def _stacked_product(function: Any, a: TracedArray, b: TracedArray, ranks: tuple[int, int], **options: Any) -> Any:
+    """Sum over the last axis of both. `ranks` says how many axes of each are not part of the stack."""
+    if a.ndim < ranks[0] or b.ndim < ranks[1]:
+        raise ValueError(f"{function.__name__}: an operand does not have enough dimensions")
+    dtype = resolve_loop(function, [a, b], [None], **options)[-1]
+    stacks = [x.bounds[: x.ndim - rank] for x, rank in zip((a, b), ranks, strict=True)]
+    if all(stacks) and stacks[0] != stacks[1]:
+        stack = np.broadcast_shapes(*stacks)
+        a, b = (apply(np.broadcast_to, x, stack + x.shape[-rank:]) for x, rank in zip((a, b), ranks, strict=True))
+    elif stacks[1] and not stacks[0]:
+        a, b = b, a  # so that the stack's axes come first
+    batch = [(axis, axis) for axis in range(a.ndim - ranks[0])] if all(stacks) else []
+    return contract(a, b, [(a.ndim - 1, b.ndim - 1)], batch, dtype)
+
+
+@implements(np.vecdot, padded=True)
+def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, keepdims: bool = False, **options: Any) -> Any:
+    a, b = (apply(np.moveaxis, x, axis, -1) for x in (x1, x2))
+    product = _stacked_product(np.vecdot, a.conj(), b, (1, 1), **options)
+    return deliver_exactly(apply(np.expand_dims, product, axis) if keepdims else product, out)
+
+
+def matvec(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+    return deliver_exactly(_stacked_product(np.matvec, as_array(x1), as_array(x2), (2, 1), **options), out)
+
+
+def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+    return deliver_exactly(_stacked_product(np.vecmat, as_array(x1).conj(), as_array(x2).mT, (1, 2), **options), out)
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    implements(np.matvec, padded=True)(matvec)
+    implements(np.vecmat, padded=True)(vecmat)
+
+
+@implements(np.cross, padded=True)
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = apply(np.moveaxis, a, axisa, -1), apply(np.moveaxis, b, axisb, -1)
+    left, right = ([x[..., each] for each in range(min(int(x.shape[-1]), 4))] for x in (a, b))
+    with warnings.catch_warnings(action="ignore"):
+        np.cross(np.zeros(len(left), a.dtype), np.zeros(len(right), b.dtype))  # this NumPy's rule on plane vectors
+
+    def component(i: int, j: int) -> Any:
+        if max(i, j) < min(len(left), len(right)):
+            return left[i] * right[j] - left[j] * right[i]
+        return left[i] * right[j] if i < len(left) and j < len(right) else -(left[j] * right[i])
+
+    if len(left) == len(right) == 2:
+        return as_array(component(0, 1))
+    return np.moveaxis(apply(np.stack, [component(1, 2), component(2, 0), component(0, 1)], -1), -1, axisc)
