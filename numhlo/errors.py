@@ -20,15 +20,16 @@ class Location(NamedTuple):
         text = linecache.getline(self.file, self.line).strip()
         return f"{heading}\n    {text}" if text else heading
 
-    def traceback(self) -> TracebackType | None:
-        """A one-frame traceback that shows this line, for errors that a compiled program reports."""
+    def traceback(self, inner: TracebackType | None = None) -> TracebackType | None:
+        """A traceback that shows this line and then `inner`, for errors that a compiled program reports."""
         code = compile("raise Exception", self.file, "exec")
         # One entry of CPython's location table: eight code units on the first line, with no columns.
         code = code.replace(co_name=self.function, co_firstlineno=max(self.line, 1), co_linetable=b"\xef\x00")
         try:
             exec(code, {})
         except Exception as error:
-            return error.__traceback__ and error.__traceback__.tb_next
+            line = error.__traceback__ and error.__traceback__.tb_next
+            return line and TracebackType(inner, line.tb_frame, line.tb_lasti, line.tb_lineno)
         return None
 
 

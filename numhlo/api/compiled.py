@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
-import threading
 import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.donation import Donation
-from numhlo.api.inspection import CacheInfo, Lowered
-from numhlo.api.program import MISS, Launcher, Options, Program, ProgramError, make_launcher
-from numhlo.api.tracing import Traced, trace_call
+from numhlo.api.fallback import Fallback
+from numhlo.api.inspection import CacheInfo, Lowered, explanation
+from numhlo.api.program import MISS, Options, Program, ProgramError
+from numhlo.api.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.errors import FallbackWarning, Location, NumhloError, TraceError
 from numhlo.runtime.devices import Device
 from numhlo.staging import attributes, calls
@@ -21,31 +24,6 @@ from numhlo.tracer.state import Experience
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
-BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
-REFUSAL_LIMIT = 32  # refusals in a row after which a function is no longer traced
-
-
-class _Refused(Exception):
-    """The guards of an earlier refusal hold for this call."""
-
-    def __init__(self, reason: TraceError) -> None:
-        self.reason = reason
-
-
-class Cache:
-    """The launchers of one function, and what its traces have learnt."""
-
-    def __init__(self) -> None:
-        self.launchers: list[Launcher] = []  # replaced, never changed, so that calls need no lock
-        self.experience: dict[Any, Experience] = {}
-        self.lock = threading.RLock()
-        self.calls = self.compilations = self.fallbacks = self.refusals = 0
-        self.warned: set[Any] = set()
-
-    def put_first(self, launcher: Launcher) -> None:
-        self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][:VARIANT_LIMIT]
 
 
 class Compiled(Generic[P, R]):
@@ -68,15 +46,16 @@ class Compiled(Generic[P, R]):
                 if result is not MISS:
                     return result
             return self._dispatch(args, kwargs)
-        except (ProgramError, _Refused, NumhloError) as error:
-            failure, location = _for_the_user(error, self._options.strict)
-        if isinstance(failure, TraceError) and not self._options.strict:
-            self._note_fallback(failure)
-            return self._function(*args, **kwargs)
+        except (ProgramError, Declined, NumhloError) as error:
+            outcome = error
+        if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
+            return self._fall_back(reason)(*args, **kwargs)
+        failure, location = _for_the_user(outcome)
+        inner = failure.__traceback__ if isinstance(outcome, ProgramError) else None  # of a callback
         try:
             raise failure
         except BaseException:
-            failure.__traceback__ = location.traceback() if location else None
+            failure.__traceback__ = location.traceback(inner) if location else None
             raise  # unlike `raise failure`, this adds no frame of ours
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -87,18 +66,24 @@ class Compiled(Generic[P, R]):
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
         """Trace a call without running it or changing anything."""
+        program = self._rehearse(args, kwargs)
+        if isinstance(program, Program):
+            return Lowered(program)
+        failure, location = _for_the_user(Declined(program))
         try:
-            with self._cache.lock:
-                known = self._experience(args)
-                traced = self._trace(args, kwargs, Experience(dict(known.integers)))
-                return Lowered(self._program(traced))
-        except TraceError as error:
-            error.__traceback__ = error.stack[-1].traceback() if error.stack else None
-            error.__suppress_context__ = True
+            raise failure
+        except TraceError:
+            failure.__traceback__ = location.traceback() if location else None
             raise
 
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """What compiles for this call, what falls back and why, and what caused each compilation so far."""
+        return explanation(self._name, self._rehearse(args, kwargs), self._cache, self.cache_info())
+
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self._cache.calls, self._cache.compilations, self._cache.fallbacks)
+        cache = self._cache
+        inner = sum(each.compilations for each in list(cache.fallback.caches.values())) if cache.fallback else 0
+        return CacheInfo(cache.calls, cache.compilations + inner, cache.fallbacks)
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._donation is None:
@@ -106,78 +91,65 @@ class Compiled(Generic[P, R]):
         return self._donation.around(self._launch, args, kwargs)
 
     def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        cache = self._cache
-        tried: set[Launcher] = set()
-        built = 0
-        while built < BUILD_LIMIT:
-            for position, launcher in enumerate(cache.launchers):
-                if launcher not in tried and (result := launcher(self._function, args, kwargs)) is not MISS:
-                    if position > 1:
-                        cache.put_first(launcher)
-                    return result
-                tried.add(launcher)
-            with cache.lock:
-                if tried.issuperset(cache.launchers):  # and no other thread has just built what this call needs
-                    cache.put_first(self._new_launcher(args, kwargs))
-                    built += 1
-        raise _Refused(TraceError(f"The inputs of `{self._name}` change while it is being compiled."))
+        return self._cache.launch(self._function, args, kwargs, self._build, not self._options.strict)
 
-    def _new_launcher(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launcher:
-        cache, traced = self._cache, self._trace(args, kwargs, self._experience(args))
+    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a call, or a `Declined` in place of a fallback."""
         try:
-            launcher = self._program(traced).launcher()
+            return self._launch(args, kwargs)
+        except (ProgramError, Declined) as error:
+            outcome = error
+        if reason := _reason_to_fall_back(outcome):
+            return Declined(reason)
+        failure, location = _for_the_user(outcome)
+        raise failure.with_traceback(location.traceback() if location else None)
+
+    def _build(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None
+    ) -> tuple[Traced, Program | TraceError]:
+        options, donated = self._options, self._donation.labels if self._donation else ()
+        traced = trace_call(self._function, args, kwargs, experience or self._cache.experience(args), options.checks)
+        try:
+            program = traced.refusal or Program(traced, self._name, options, donated)
+            if isinstance(program, Program) and experience is None:
+                program.compile()
+            return traced, program
         except TraceError as reason:
-            cache.refusals += 1
-            guards = traced.staging.guards
-            if cache.refusals > REFUSAL_LIMIT and not self._options.strict:
-                guards.lines[:] = [(None, "True")]
-            return make_launcher(guards, [f"raise {guards.constant(_Refused)}({guards.constant(_detached(reason))})"])
-        cache.compilations, cache.refusals = cache.compilations + 1, 0
-        return launcher
+            return traced, reason
 
-    def _experience(self, args: Sequence[Any]) -> Experience:
-        """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
-        known = self._cache.experience
-        if len(known) > VARIANT_LIMIT:
-            known.clear()
-        shapes = tuple(arg.shape for arg in args if hasattr(type(arg), "__array_function__"))
-        return known.setdefault(shapes, Experience())
+    def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | TraceError:
+        with self._cache.lock:
+            return self._build(args, kwargs, copy.deepcopy(self._cache.experience(args)))[1]
 
-    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any], experience: Experience) -> Traced:
-        return trace_call(self._function, args, kwargs, experience, self._options.checks)
-
-    def _program(self, traced: Traced) -> Program:
-        if traced.refusal is not None:
-            raise traced.refusal
-        return Program(traced, self._name, self._options, self._donation.labels if self._donation else ())
-
-    def _note_fallback(self, reason: TraceError) -> None:
+    def _fall_back(self, reason: TraceError) -> Callable[..., Any]:
         cache = self._cache
         cache.fallbacks += 1
         if (reason.cause, reason.stack[-1:]) not in cache.warned:
             cache.warned.add((reason.cause, reason.stack[-1:]))
-            warnings.warn(FallbackWarning(f"`{self._name}` runs in plain Python. {reason}"), stacklevel=3)
+            warnings.warn(FallbackWarning(f"Part of `{self._name}` runs in Python. {reason}"), stacklevel=3)
+        if floating_errors_raise():
+            return self._function
+        if cache.fallback is None:
+            options = dataclasses.replace(self._options, donate=())
+            cache.fallback = Fallback(lambda function, shared: Compiled(function, options, shared))
+        return cache.fallback.native(self._function)
 
 
-def _for_the_user(error: Exception, strict: bool) -> tuple[BaseException, Location | None]:
-    """The exception behind one of ours, and the line to show it at. A `TraceError` means that nothing has happened."""
-    if isinstance(error, _Refused):
-        return _detached(error.reason), error.reason.stack[-1] if error.reason.stack else None
-    if not isinstance(error, ProgramError):
-        return error, None
-    location = error.site.location
-    if error.site.beyond_program and not error.has_effects and not strict:
-        return TraceError(
-            f"At run time, {error.exception}.", "Use NumPy's scalars, whose types are fixed.", (location,)
-        ), location
-    return error.exception, location if location.line else None
+def _reason_to_fall_back(outcome: Exception) -> TraceError | None:
+    """Why the call must run in Python, if it must and nothing has happened yet."""
+    if isinstance(outcome, ProgramError) and outcome.site.beyond_program and not outcome.has_effects:
+        remedy = "Use NumPy's scalars and arrays, whose types are fixed."
+        return TraceError(f"At run time, {outcome.exception}.", remedy, (outcome.site.location,))
+    return outcome.reason if isinstance(outcome, Declined) else None
 
 
-def _detached(reason: TraceError) -> TraceError:
-    """The reason without its traceback, which would keep the call's arguments alive."""
-    copy = TraceError(reason.cause, reason.remedy, reason.stack)
-    copy.internal = reason.internal
-    return copy
+def _for_the_user(outcome: Exception) -> tuple[BaseException, Location | None]:
+    """The exception behind one of ours, and the line to show it at."""
+    if isinstance(outcome, Declined):
+        return detached(outcome.reason), outcome.reason.stack[-1] if outcome.reason.stack else None
+    if not isinstance(outcome, ProgramError):
+        return outcome, None
+    return outcome.exception, outcome.site.location if outcome.site.location.line else None
 
 
 class _Method:
@@ -191,6 +163,9 @@ class _Method:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         return self.__func__.lower(self.__self__, *args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        return self.__func__.explain(self.__self__, *args, **kwargs)
 
     def cache_info(self) -> CacheInfo:
         return self.__func__.cache_info()

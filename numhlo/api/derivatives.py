@@ -10,7 +10,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numhlo.api.compiled import Cache, Compiled
+from numhlo.api.cache import Cache
+from numhlo.api.compiled import Compiled
 from numhlo.api.program import Options
 from numhlo.api.variables import Variables, contents, is_differentiable
 from numhlo.ir import ops

@@ -16,11 +16,13 @@ from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
 from numhlo.errors import NumhloError, TraceError
 from numhlo.ir import Region, verify
+from numhlo.ir.primitives import while_
 from numhlo.runtime.devices import Default, Device, resolve_device
+from numhlo.staging.callbacks import Run
 from numhlo.staging.outside import ArrayInput, Span
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
-from numhlo.tracer.guards import Guards
+from numhlo.tracer.guards import Guards, describe
 from numhlo.tracer.state import ErrorSite, Marker
 
 MISS = Marker("MISS")  # the guards do not hold for this call
@@ -40,10 +42,14 @@ class Options:
 class ProgramError(Exception):
     """Carries the exception that a program reported out through our own frames."""
 
-    def __init__(self, site: ErrorSite, detail: int, args: tuple[Any, ...] | None, has_effects: bool) -> None:
+    def __init__(self, site: ErrorSite, detail: int, args: Any, run: Run | None, has_effects: bool) -> None:
         self.site, self.has_effects = site, has_effects
-        args = site.args if site.args is not None else args or ()
-        self.exception = site.type(args[0].format(detail)) if site.formatted else site.type(*args)
+        self.exception: BaseException
+        if run is not None and run.exception is not None and site.from_python:
+            self.exception = run.exception
+        else:
+            args = site.args if site.args is not None else args or ()
+            self.exception = site.type(args[0].format(detail)) if site.formatted else site.type(*args)
 
 
 def make_launcher(guards: Guards, body: Sequence[str]) -> Launcher:
@@ -52,7 +58,9 @@ def make_launcher(guards: Guards, body: Sequence[str]) -> Launcher:
     lines = ["try:", *(f"    {line}" for line in checks), "except Exception:", "    return MISS", *body]
     namespace = {**guards.constants, "MISS": MISS}
     exec(compile("\n    ".join(["def launch(function, args, kwargs):", *lines]), "<numhlo launch>", "exec"), namespace)
-    return namespace.pop("launch")
+    launch = namespace.pop("launch")
+    launch.checks = guards.lines, functools.partial(describe, labels=guards.labels, constants=guards.constants)
+    return launch
 
 
 class Program:
@@ -78,6 +86,18 @@ class Program:
         self._guard_aliasing(stored)
         verify(staging.graph)
         self.graph: Region = passes.simplify(staging.graph)
+        if self._has_effects() and (site := next((site for site in staging.sites if site.capacity), None)):
+            cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
+            remedy = "Give it a limit, as in `min(size, 1000)` or `for _ in range(1000)`."
+            raise TraceError(cause, remedy, (site.location,))
+
+    def _has_effects(self) -> bool:
+        """Whether a run changes anything before Python sees its error code."""
+        overwrites = any(source.on_device and source.result is not None for source in self.inputs)
+        return overwrites or any(node.effectful for node in self.graph.nodes)
+
+    def has_loops(self) -> bool:
+        return any(node.op is while_ for node in self.graph.walk())
 
     def _choose_device(self, storages: list[StorageInput]) -> Device:
         found = {storage.device for storage in storages}
@@ -129,6 +149,7 @@ class Program:
             sources |= {
                 member.offset: Input(f"{span.name}.offsets[{index}]") for index, member in enumerate(span.members)
             }
+        sources |= {staging.run_id: Input("id(run)")} if staging.run_id is not None else {}
         self.inputs = [sources[param] for param in staging.graph.params]
 
     def _input_of(self, cell: Cell) -> Input:
@@ -200,10 +221,21 @@ class Program:
 
         convention, options = self._convention, self.options
         graph = passes.tune(convention.graph, self.device.platform)
-        module = lower(
-            graph, Target(self.device.platform, options.precision), self.name, convention.aliases, convention.donors
-        )
-        return Executable(module, [result.type for result in graph.results], self.device, options.fast_math)
+        target = Target(self.device.platform, options.precision)
+        module = lower(graph, target, self.name, convention.aliases, convention.donors)
+        types = [result.type for result in graph.results]
+        return Executable(module, types, self.device, options.fast_math, target.callbacks)
+
+    def compile(self) -> None:
+        """Build the executable now. What XLA rejects is refused, like anything else that cannot compile."""
+        from numhlo.runtime.jaxlib_adapter import XlaError
+
+        try:
+            self.executable  # noqa: B018
+        except XlaError as error:
+            refused = TraceError(f"XLA could not compile `{self.name}` ({str(error).splitlines()[0][:200]}).")
+            refused.internal = error
+            raise refused from None
 
     def stablehlo(self) -> str:
         from numhlo.lowering import Target, lower, module_text
@@ -214,6 +246,11 @@ class Program:
         convention, constant = self._convention, self.guards.constant
         run, arguments = constant(self.executable.run), f"[{', '.join(convention.arguments)}]"
         body = [*self._donation_checks, *convention.before]
+        if self.staging.run_id is not None:
+            body.insert(
+                0, f"run = {constant(Run)}({constant(self.executable.run)}, {', '.join(self.staging.shared_objects)})"
+            )
+            run = "run.launch"
         if convention.rebind:  # an interrupt that arrives during the run must not lose the new buffers
             body += [
                 "out = []",
@@ -226,17 +263,14 @@ class Program:
         body += convention.after
         code, sites = self._error_code, self.staging.sites
         failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
+        state = "None" if self.staging.run_id is None else "run"
         beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
-        repeatable = not convention.rebind and not any(node.effectful for node in self.graph.nodes)
         for index, site in enumerate(sites, 1):
-            if site.capacity and not repeatable:
-                cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
-                raise TraceError(cause, "Give the size a limit, as in `min(size, 1000)`.", (site.location,))
             if site.capacity:
                 body.append(f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS")
-        if beyond and repeatable:
-            body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, has_effects=False)")
+        if beyond and not self._has_effects():
+            body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")
         body += [*convention.write_back, *self._building]
         if self.may_fail:
-            body.append(f"if {code}: raise {failure}, {self._error_args}, has_effects=True)")
+            body.append(f"if {code}: raise {failure}, {self._error_args}, {state}, has_effects=True)")
         return make_launcher(self.guards, [*body, *self._ending])

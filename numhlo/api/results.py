@@ -6,15 +6,20 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from numhlo.api.array import Array, Storage, device_view, whole_form
+import numpy as np
+
+from numhlo import trees
+from numhlo.api.array import Array, Storage, device_view, from_numpy, whole_form
 from numhlo.api.tracing import StorageInput
 from numhlo.api.views import placed, view_of
 from numhlo.ir import Value, ops
 from numhlo.runtime.devices import Device
 from numhlo.staging import calls
+from numhlo.staging.callbacks import HostObject
 from numhlo.staging.containers import DictValue, Entries, Key, ListValue, ObjectValue
 from numhlo.staging.context import Staging
 from numhlo.staging.frames import Function
+from numhlo.staging.growth import Appended, Rows, has_runs, real_items
 from numhlo.staging.iteration import Range
 from numhlo.staging.merging import alternatives, committed
 from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text
@@ -114,6 +119,12 @@ class Builder:
                 return f"slice{self._tuple((value.start, value.stop, value.step))}"
             case Text() | ExceptionValue():
                 return f"{self.constant(value.tag)}{self._tuple(value.parts)}"
+            case Appended():
+                buffers = [self.output(buffer, NDARRAY) for buffer in value.parts[1:]]
+                rows = self._call(value.tag.rows, self.output(value.count, NUMBER), *buffers)
+                return self._call(_sent, rows, self.constant(self.device)) if self.device else rows
+            case HostObject():
+                return f"run.made.get({self.constant(value)})"
             case Range():
                 return f"range{self._tuple((*value.parts, value.tag))}"
             case Unsupported() if value.tag[1]:
@@ -208,7 +219,8 @@ class Builder:
         if isinstance(target, ListValue):
             items = final_value(target.contents)
             if type(items) is tuple and items[:1] and items[0] is UNREAD:
-                return [f"{name}.extend({self._tuple(items[1:])})"] * (len(items) > 1)
+                added = self._call(real_items, self._tuple(items[1:])) if has_runs(items) else self._tuple(items[1:])
+                return [f"{name}.extend({added})"] * (len(items) > 1)
             unchanged = type(items) is tuple and _same_items(items, target.contents.initial)
             return [] if unchanged else [self._call(_replace_items, name, self.code(items))]
         assert isinstance(target, Entries)
@@ -293,11 +305,19 @@ def _arrays_in(values: Sequence[Any], seen: set[int]) -> Iterator[TracedArray]:
             yield from _arrays_in([slot.resolve(slot.value) for slot in value.slots()], seen)
 
 
+def _sent(rows: Rows, device: Device) -> Rows:
+    def send(leaf: Any) -> Any:
+        is_numpy = isinstance(leaf, (np.ndarray, np.generic))
+        return from_numpy(np.asarray(leaf), device, isinstance(leaf, np.generic)) if is_numpy else leaf
+
+    return trees.map_leaves(send, rows)
+
+
 def _replace_items(target: list[Any], items: tuple[Any, ...]) -> None:
     if items and items[0] is UNREAD:
-        target.extend(items[1:])
+        target.extend(real_items(items[1:]))
     else:
-        target[:] = items
+        target[:] = real_items(items)
 
 
 def _store_item(target: dict[Any, Any], key: Any, value: Any) -> None:

@@ -100,9 +100,9 @@ def trace_call(
 ) -> Traced:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     spans: list[Span] = []
-    guard_branches = False
+    cautious = False
     while True:
-        traced = Traced(Staging(experience, checks, spans, guard_branches))
+        traced = Traced(Staging(experience, checks, spans, cautious))
         with traced.staging:
             try:
                 traced.result = _run(traced.staging, function, args, kwargs)
@@ -117,9 +117,9 @@ def trace_call(
             except Exception as error:
                 traced.refusal = _internal_refusal(error)
         traced.refusal.stack = traced.refusal.stack or _definition_of(function)
-        if guard_branches or not traced.staging.met_input_branch:
+        if cautious or not traced.staging.took_shortcut:
             return traced
-        guard_branches, spans = True, []
+        cautious, spans = True, []
 
 
 def _internal_refusal(error: Exception) -> TraceError:

@@ -9,6 +9,7 @@ import numpy as np
 
 from numhlo.functions import arithmetic
 from numhlo.ir import Value, ops
+from numhlo.ir import primitives as p
 from numhlo.ir.bounds import bounds, contains, exact_result
 from numhlo.ir.dtypes import BOOL, FLOAT64, INT64
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
@@ -94,6 +95,9 @@ def _power(a: Value, b: Value) -> Value:
             overflow_if(ops.abs_(estimate - ops.convert(result, FLOAT64)) > 2.0**62)
         return result
     result = ops.power(a, b) if ops.uniform(b) == 0.5 else arithmetic.power(a, b)
+    whole = b.node.inputs[0] if b.node and b.made_by(p.convert) and b.node.inputs[0].dtype == INT64 else None
+    if whole is not None and bounds(whole)[0] >= 0 and a.known is not None and abs(a.known) <= 1:
+        return result  # a decay such as 0.9**step cannot fail
     finite = arithmetic.isfinite(a) & arithmetic.isfinite(b)
     zero_base = ops.eq(a, 0) & ((ops.real(b) < 0) | ops.ne(ops.imag(b), 0))
     check(zero_base & finite, ZeroDivisionError, _python_message(pow, 0.0, -1.0))

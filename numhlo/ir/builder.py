@@ -65,6 +65,14 @@ class Builder:
             region.is_open = False
             self.stack.pop()
 
+    def rewind(self, count: int) -> None:
+        """Drop all but the first `count` nodes of the current region. Constants stay."""
+        region = self.region
+        dropped = {node for node in region.nodes[count:] if node.op is not p.constant}
+        if dropped:
+            region.nodes[count:] = [node for node in region.nodes[count:] if node not in dropped]
+            region.interned = {key: node for key, node in region.interned.items() if node not in dropped}
+
     def assume(self, predicate: Value, truth: bool) -> None:
         """Record what a predicate is wherever the current region runs."""
         self.region.truths[predicate] = truth

@@ -20,8 +20,9 @@ class Copier:
 
     def graph(self, graph: Region) -> Region:
         with Builder() as builder:
-            params = [builder.graph.add_param(param.type, param.name) for param in graph.params]
-            builder.graph.results = self.inline(graph, params)
+            for param in graph.params:
+                builder.graph.add_param(param.type, param.name).bounds = param.bounds
+            builder.graph.results = self.inline(graph, builder.graph.params)
         return builder.graph
 
     def region(self, region: Region) -> Region:

@@ -6,7 +6,7 @@ import threading
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Target:
 
     platform: str | None = None
     precision: str = "highest"
+    callbacks: list[Any] = field(default_factory=list)  # filled with the Python functions that the module calls
 
 
 def lower(

@@ -38,6 +38,12 @@ def _iota(lowerer: Lowerer, node: Node) -> Any:
 
 @lowers(p.broadcast)
 def _broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
+    source = node.inputs[0]
+    while source.node is not None and source.node.op in (p.reshape, p.transpose):
+        source = source.node.inputs[0]
+    if lowerer.target.platform == "cpu" and source.shape and source.node is not None and source.node.op.elementwise:
+        # XLA would fuse the arithmetic into the broadcast, and repeat it for every copy of an element.
+        (x,) = stablehlo.OptimizationBarrierOp([x]).results
     return stablehlo.broadcast_in_dim(lowerer.type(node.output.type), x, integers(node.params["axes"]))
 
 

@@ -1,53 +1,42 @@
-"""Small matrix products as plain arithmetic, which fuses with its neighbours and can sit in a one-kernel loop."""
+"""Small matrix products as multiply-adds, which fuse with their neighbours and can sit in a one-kernel loop."""
 
-import functools
 import math
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
+from numhlo.passes.layouts import is_narrow
 from numhlo.passes.rewriting import rule
 
-UNROLLED_TERMS = 8
 SMALL_PRODUCT = 4096  # multiplications
 
 
-def _terms(node: Node) -> int:
-    return math.prod(node.inputs[0].shape[axis] for axis in node.params["contract"][0])
+def _moved(x: Value, targets: dict[int, int], shape: list[int]) -> Value:
+    """`x` broadcast to `shape`, with each of its axes at its target."""
+    order = sorted(targets, key=targets.__getitem__)
+    return ops.broadcast(ops.transpose(x, order), shape, sorted(targets.values()))
 
 
-def _spread(node: Node) -> list[tuple[Value, list[int]]]:
-    """Each operand with its contracted axes as one leading axis, and the result axes that its other axes become."""
-    spread, position = [], len(node.params["batch"][0])
-    for operand, contract, batch in zip(node.inputs, node.params["contract"], node.params["batch"], strict=True):
-        free = p.free_axes(operand.ndim, contract, batch)
-        moved = ops.transpose(operand, contract + batch + free)
-        axes = [*range(len(batch)), *range(position, position + len(free))]
-        spread.append((ops.reshape(moved, (_terms(node), *moved.shape[len(contract) :])), axes))
-        position += len(free)
-    return spread
-
-
-def _is_small(node: Node) -> bool:
-    return _terms(node) * node.output.size <= SMALL_PRODUCT and node.output.dtype.itemsize >= 4
+def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
+    transposition = x.made_by(p.transpose)
+    return (transposition.params["axes"].index(x.ndim - 1) if transposition else x.ndim - 1) in axes
 
 
 @rule(p.dot)
-def tiny_dot_to_multiply_adds(node: Node) -> Value | None:
-    if not _is_small(node) or _terms(node) > UNROLLED_TERMS:
+def small_dot_to_multiply_adds(node: Node) -> Value | None:
+    contract, batch, result = node.params["contract"], node.params["batch"], node.output
+    summed = [node.inputs[0].shape[axis] for axis in contract[0]]
+    if math.prod(summed) * result.size > SMALL_PRODUCT or result.dtype.itemsize < 4:
         return None
-
-    def factor(operand: Value, axes: list[int], term: int) -> Value:
-        row = ops.reshape(ops.slice_axis(operand, 0, term, term + 1), operand.shape[1:])
-        return ops.broadcast(row, node.output.shape, axes)
-
-    left, right = _spread(node)
-    return functools.reduce(ops.add, [factor(*left, term) * factor(*right, term) for term in range(_terms(node))])
-
-
-@rule(p.dot)
-def small_dot_to_reduce(node: Node) -> Value | None:
-    if not _is_small(node):
-        return None
-    shape = (_terms(node), *node.output.shape)
-    left, right = (ops.broadcast(x, shape, [0, *(axis + 1 for axis in axes)]) for x, axes in _spread(node))
-    return ops.reduce(left * right, "add", [0])
+    # The axes of all products: those of the result, long one last, and the summed ones where the operands have them.
+    kept = list(range(result.ndim))[:: -1 if is_narrow(result.shape) else 1]
+    sums = list(range(result.ndim, result.ndim + len(summed)))
+    order = kept + sums if all(map(_is_last_in_memory, node.inputs, contract)) else sums + kept
+    shape = [(*result.shape, *summed)[axis] for axis in order]
+    factors, first_free = [], len(batch[0])
+    for operand, own_sums, own_batch in zip(node.inputs, contract, batch, strict=True):
+        free = p.free_axes(operand.ndim, own_sums, own_batch)
+        roles = [*range(len(own_batch)), *range(first_free, first_free + len(free)), *sums]
+        targets = dict(zip(own_batch + free + own_sums, map(order.index, roles), strict=True))
+        factors.append(_moved(operand, targets, shape))
+        first_free += len(free)
+    return ops.untranspose(ops.reduce(factors[0] * factors[1], "add", [order.index(axis) for axis in sums]), kept)

@@ -22,8 +22,15 @@ def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
 class Executable:
     """A loaded program. `run` maps a list of buffers to a list of buffers, and checks nothing but their sizes."""
 
-    def __init__(self, module: Any, result_types: Sequence[Any], device: Device, fast_math: bool = False) -> None:
-        self._loaded = jaxlib_adapter.compile_module(device.handle, module, xla_options(device, fast_math))
+    def __init__(
+        self,
+        module: Any,
+        result_types: Sequence[Any],
+        device: Device,
+        fast_math: bool = False,
+        callbacks: Sequence[Any] = (),
+    ) -> None:
+        self._loaded = jaxlib_adapter.compile_module(device.handle, module, xla_options(device, fast_math), callbacks)
         self.run = jaxlib_adapter.make_runner(self._loaded, device.handle, result_types)
 
     def optimized_text(self) -> str:

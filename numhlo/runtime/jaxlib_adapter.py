@@ -78,7 +78,8 @@ def _sharding(device: Any) -> Any:
 def make_runner(executable: Any, device: Any, types: Sequence[Any]) -> Callable[..., Any]:
     """A function from argument buffers to result buffers, whose shapes and dtypes are `types`."""
     avals = [jax.core.ShapedArray(*type) for type in types]
-    handlers = [_jax.array_result_handler(aval, _sharding(device), committed=True) for aval in avals]
+    unchecked = {"_skip_checks": True} if "_skip_checks" in _jax.array_result_handler.__doc__ else {}  # jaxlib 0.10
+    handlers = [_jax.array_result_handler(aval, _sharding(device), committed=True, **unchecked) for aval in avals]
     execute = executable.execute_sharded
     consume = operator.methodcaller("consume_with_handlers", handlers)
 

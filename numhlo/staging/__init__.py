@@ -4,4 +4,4 @@ The modules call each other in a circle, as the language does, so they import on
 """
 
 from numhlo import functions  # noqa: F401  (fills the table)
-from numhlo.staging import arrays, builtins, callables, dicts, library, lists  # noqa: F401  (they register models)
+from numhlo.staging import arrays, builtins, callables, dicts, library, lists, output, randomness  # noqa: F401  (they register models)

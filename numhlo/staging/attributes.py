@@ -17,6 +17,7 @@ from numhlo.staging.containers import Entries, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
 from numhlo.staging.objects import (
+    METHOD_MODELS,
     MISSING,
     MODELS,
     BoundCall,
@@ -117,11 +118,18 @@ def _bound(member: Any, instance: Any, cls: type, name: str) -> Any:
     return BoundCall.of(member, instance) if is_method and not isinstance(member, Tracer) else member
 
 
+def library_method(value: Any, name: str) -> Any:
+    found = (model(value, name) for model in METHOD_MODELS) if isinstance(value, ObjectValue) else ()
+    return next(filter(None, found), None)
+
+
 def special_method(value: Any, name: str) -> Any:
     """A method that Python finds on the type, bound; `MISSING` if there is none but `object`'s."""
     cls = type_of(value)
     if not hasattr(cls, name) or getattr(cls, name) is getattr(object, name, None):
         return MISSING
+    if method := library_method(value, name):
+        return method
     member = class_lookup(cls, name)
     return member if member is MISSING else _bound(member, value, cls, name)
 
@@ -191,6 +199,8 @@ def _instance_attribute(value: ObjectValue, name: str) -> Any:
         return value.title if value.example is None else value.example.__name__
     if isinstance(cls.__getattribute__, types.FunctionType):
         raise refusal(f"`{cls.__name__}` defines `__getattribute__`, which cannot be compiled.")
+    if method := library_method(value, name):
+        return method
     if name == "__dict__":
         return dicts.of_attributes(value)
     static = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)

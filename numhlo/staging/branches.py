@@ -48,7 +48,7 @@ class Side:
 
     def value_of(self, slot: Slot) -> Any:
         value = self.changes.get(slot, slot.value)
-        return DEAD if self.raises and not slot.watched and not isinstance(value, Value) else value
+        return DEAD if self.raises and not slot.is_watched() and not isinstance(value, Value) else value
 
     def changed(self, since: int) -> list[Slot]:
         return [slot for slot in self.changes if slot.born < since and self.value_of(slot) is not DEAD]
@@ -73,8 +73,8 @@ def predicate_of(condition: Any) -> Value | bool:
     staging = current_staging()
     if isinstance(condition, TracedScalar):
         if condition.host is not None:
-            staging.met_input_branch = True
-            if staging.guard_branches:
+            staging.took_shortcut = True
+            if staging.cautious:
                 return bool(staging.guards.pin(condition.host))
         condition = condition.value
     known = staging.truth(condition) if isinstance(condition, Value) else bool(condition)

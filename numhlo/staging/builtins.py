@@ -100,9 +100,11 @@ def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]
     """The loop behind `for`, `sum` and their kin: rolled where the iterable allows."""
 
     def run(value: Any) -> None:
+        if isinstance(value, ObjectValue) and (method := attributes.library_method(value, "__iter__")):
+            value = calls.call(method)
         if isinstance(value, IteratorValue) and (push := value.push):
             value.take()
-            value.spent.set(True)
+            value.position.set(None)
             push(status, visit)
         elif isinstance(source := iteration.source_of(value), Indexed):
             loops.counted_loop(key, status, source.length, lambda index: visit(source.item(index)))

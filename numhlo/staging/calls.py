@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import TraceError
-from numhlo.staging import attributes, expressions, native, source, statements
+from numhlo.staging import attributes, expressions, native, output, source, statements
 from numhlo.staging.branches import split, substitute
 from numhlo.staging.containers import DictValue, ObjectValue
 from numhlo.staging.context import current_staging
@@ -72,6 +72,10 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return native.call_table(function, args, kwargs)
     if native.is_pure(function) and (not isinstance(function, np.ufunc) or not any(hasattr(x, "cell") for x in args)):
         return native.call_pure(function, args, kwargs)
+    if getattr(function, "__module__", None) == "collections" and function.__name__ in ("_replace", "_asdict"):
+        return native.adopted(natively(function, *args, **kwargs))  # of a named tuple; they only move items
+    if model := output.progress_model(function):
+        return model(*args, **kwargs)
     if isinstance(function, type):
         return _instantiate(function, args, kwargs)
     raise _unknown(function)
@@ -128,7 +132,9 @@ def _interpret(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     for name, value in _bind(function, node.args, args, kwargs).items():
         frame.variables[name].value = value
     frame.receiver = args[0] if args else MISSING
-    location = staging.location
+    location, namespace = staging.location, staging.namespace
+    if not function.environment.file.startswith(OWN_CODE):
+        staging.namespace = function.environment.globals.example
     staging.callers.append(location if staging.depth else location._replace(line=0))
     staging.depth += 1
     try:
@@ -141,7 +147,7 @@ def _interpret(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     finally:
         staging.depth -= 1
         staging.callers.pop()
-        staging.location = location
+        staging.location, staging.namespace = location, namespace
 
 
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,18 +6,24 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from numhlo.staging.objects import MISSING, UNREAD, Choice, LazySlot, Mutable
-from numhlo.tracer.state import Slot
+from numhlo.tracer.state import Slot, refusal
 
 
 class ListSlot(Slot):
     """A tuple of items. A leading `UNREAD` stands for all that the caller's list held, so appending reads nothing."""
 
-    __slots__ = ("initial", "load")
+    __slots__ = ("frozen", "initial", "load")
 
     def __init__(self, items: tuple[Any, ...], born: int, load: Callable[[], tuple[Any, ...]] | None = None) -> None:
-        super().__init__(items, born, watched=True)
+        super().__init__(items, born, catchable=True)
         self.load = load
         self.initial: tuple[Any, ...] | None = None
+        self.frozen = ""  # why a change cannot be compiled, if it cannot
+
+    def set(self, value: Any) -> None:
+        if self.frozen:
+            raise refusal(self.frozen)
+        super().set(value)
 
     def resolve(self, value: Any) -> Any:
         if type(value) is Choice:
@@ -45,12 +51,12 @@ class ListValue(Mutable):
         return [self.contents]
 
     def take_apart(self) -> tuple[Hashable, Sequence[Any]]:
-        return None, [self.contents.value]
+        return self.contents.frozen, [self.contents.value]
 
     @classmethod
     def put_together(cls, signature: Any, parts: Sequence[Any]) -> ListValue:
         made = cls(())
-        made.contents.value = parts[0]
+        made.contents.value, made.contents.frozen = parts[0], signature or ""
         return made
 
 
@@ -66,7 +72,8 @@ class Entries(Mutable):
     def slot(self, key: Any) -> Slot:
         if key not in self.entries:
             load = self._load
-            self.entries[key] = LazySlot(lambda: load(key)) if load else Slot(MISSING, self.born, watched=True)
+            self.entries[key] = LazySlot(lambda: load(key)) if load else Slot(MISSING, self.born, catchable=True)
+            self.entries[key].visible |= self.visible
         return self.entries[key]
 
     def slots(self) -> Iterable[Slot]:
@@ -83,7 +90,7 @@ class DictValue(Entries):
     def __init__(self, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None) -> None:
         super().__init__(name, example, load)
         self.added = Slot(
-            (), self.born, watched=True
+            (), self.born, catchable=True
         )  # the keys that the trace has inserted, in order, each in a `Key`
 
     @staticmethod

@@ -1,25 +1,56 @@
 """A trace, with what the interpreter adds to it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numhlo.errors import TraceError
 from numhlo.ir import Value
+from numhlo.staging.objects import publish
 from numhlo.staging.outside import Outside, Span
 from numhlo.tracer.state import Experience, Slot, Trace, current_trace
 
 
 class Staging(Trace):
-    def __init__(self, experience: Experience, checks: bool, spans: list[Span], guard_branches: bool) -> None:
+    def __init__(self, experience: Experience, checks: bool, spans: list[Span], cautious: bool) -> None:
         super().__init__(experience, checks)
         self.outside = Outside(self, spans)
-        # A branch on scalar inputs is compiled both ways. If that fails, a second trace guards on the side taken.
-        self.guard_branches = guard_branches
-        self.met_input_branch = False
+        # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
+        # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
+        self.cautious = cautious
+        self.took_shortcut = False
+        self.depth = 0  # of calls
+        self.namespace: dict[str, Any] = {}  # the globals of the user's running function
+
         self.counters: dict[Value, int | None] = {}  # of the loops being rolled, with their numbers of trips
-        self.carried_before: dict[Any, list[Slot]] = {}  # per loop, a first guess at what it carries
+        self.trip_limits: list[Callable[[], int | None]] = []
+        self.carried_before: dict[Any, list[Slot]] = {}
         self.must_unroll: dict[Any, TraceError] = {}
         self.unrolled_nodes = 0
-        self.depth = 0
+        self.forms: list[Any] = []  # of the lists that grow
+
+        self.handled: list[type[BaseException]] = []  # the classes that the enclosing `try` blocks catch
+        self.run_id: Value | None = None  # the parameter by which callbacks find their launch
+        self.shared_objects: dict[str, int] = {}  # the guard variables that callbacks use
+
+    def store(self, slot: Slot, value: Any) -> None:
+        if slot.visible:
+            publish(value)
+        super().store(slot, value)
+
+    @contextmanager
+    def undone_on(self, *signals: type[Exception]) -> Iterator[None]:
+        """If the block raises one of `signals`, it leaves no write and no node behind."""
+        location, callers, sites, nodes = self.location, len(self.callers), len(self.sites), len(self.region.nodes)
+        with self.recording() as before:
+            try:
+                yield
+            except signals:
+                for slot, old in before.items():
+                    slot.value = old
+                self.location, self.callers[callers:], self.sites[sites:] = location, [], []
+                self.rewind(nodes)
+                raise
 
 
 def current_staging() -> Staging:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numhlo.staging import attributes, builtins, calls, dicts, iteration, operations, statements, text
-from numhlo.staging.branches import branch, split
+from numhlo.staging.branches import branch, split, substitute
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.frames import NORMAL, Frame, Function
 from numhlo.staging.merging import narrow
-from numhlo.staging.objects import MISSING, Choice, raised
+from numhlo.staging.objects import MISSING, UNBOUND, Choice, raised
 from numhlo.staging.source import FunctionNode
 from numhlo.tracer.state import DEAD, Slot, now, refusal
 from numhlo.tracer.values import concrete
@@ -57,6 +57,8 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
     match node:
         case ast.Constant():
             return node.value
+        case ast.Name() if hasattr(node, "may_be_unbound"):
+            return substitute(frame.slot(node.id).get(), {MISSING: UNBOUND})
         case ast.Name():
             return read_name(frame, node.id)
         case ast.Attribute():

@@ -13,18 +13,26 @@ import numpy as np
 from numhlo.ir import Value, ops
 from numhlo.staging import attributes, calls, expressions, loops, operations, statements, text
 from numhlo.staging.branches import branch, record_error, split
+from numhlo.staging.context import current_staging
 from numhlo.staging.frames import NORMAL, Frame
 from numhlo.staging.merging import committed
 from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Raised, Record, models, natively
-from numhlo.tracer.state import ErrorSite, Pending, current_trace, refusal
+from numhlo.staging.outside import Unsupported
+from numhlo.tracer.state import ErrorSite, Pending, refusal
 from numhlo.tracer.values import TracedScalar
+
+
+def _classes(handled: Any) -> list[Any]:
+    return [cls for each in handled for cls in _classes(each)] if isinstance(handled, (tuple, list)) else [handled]
 
 
 class Attempt:
     """Runs a block, and then tells which errors came from it."""
 
-    def __init__(self, frame: Frame, block: Callable[[], None]) -> None:
-        self.frame, self.trace = frame, current_trace()
+    def __init__(self, frame: Frame, block: Callable[[], None], handled: Sequence[Any] = ()) -> None:
+        self.frame, self.trace = frame, current_staging()
+        outer = self.trace.handled
+        self.trace.handled, self.trace.attempts = [*outer, *reversed(_classes(handled))], self.trace.attempts + 1
         first, location, callers = len(self.trace.sites), self.trace.location, len(self.trace.callers)
         self.always_raises = False
         try:
@@ -32,6 +40,8 @@ class Attempt:
         except Raised as error:
             record_error(error)
             self.always_raises = True
+        finally:
+            self.trace.handled, self.trace.attempts = outer, self.trace.attempts - 1
         self.trace.location, self.trace.callers[callers:] = location, []
         self.code, self.detail = self.trace.error.value, self.trace.error_detail.value
         numbered = list(enumerate(self.trace.sites, 1))[first:]
@@ -51,6 +61,8 @@ class Attempt:
         trace.store(self.frame.status, NORMAL)
 
         def exception(site: ErrorSite) -> Any:
+            if site.from_python:
+                return Unsupported(("An exception from a call to Python cannot be looked at in compiled code.", "None"))
             if site.args is None:
                 return split(lambda parts: ExceptionValue(site.type, *parts), args)
             if site.formatted:
@@ -79,7 +91,8 @@ class Attempt:
 
 def run_try(frame: Frame, node: ast.Try) -> None:
     def handled() -> None:
-        attempt = Attempt(frame, lambda: statements.run_block(frame, node.body))
+        named = [expressions.evaluate(frame, each.type) for each in node.handlers if each.type]
+        attempt = Attempt(frame, lambda: statements.run_block(frame, node.body), named)
         _dispatch(frame, attempt, node, node.handlers)
 
     if node.finalbody:
@@ -144,6 +157,10 @@ models(contextlib.suppress)(lambda *classes: Passive(classes))
 models(contextlib.nullcontext)(lambda: Passive(()))
 
 
+def _class_of(exception: Any) -> Any:
+    return exception if isinstance(exception, Unsupported) else exception.tag
+
+
 def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> None:
     if not items:
         statements.run_block(frame, node.body)
@@ -156,7 +173,7 @@ def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> Non
         run_with(frame, node, items[1:])
 
     if isinstance(manager, Passive):
-        attempt = Attempt(frame, lambda: block(manager.parts[0] if manager.parts else None))
+        attempt = Attempt(frame, lambda: block(manager.parts[0] if manager.parts else None), manager.tag)
         branch(attempt.raised(manager.tag), attempt.swallow, attempt.go_on)
         return
     enter, leave = (attributes.get_attribute(manager, name) for name in ("__enter__", "__exit__"))
@@ -165,5 +182,5 @@ def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> Non
         frame,
         lambda: block(entered),
         lambda: calls.call(leave, None, None, None),
-        lambda exception: calls.call(leave, calls.call(type, exception), exception, None),
+        lambda exception: calls.call(leave, split(_class_of, exception), exception, None),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -14,7 +15,7 @@ import numpy as np
 from numhlo.ir import Value, ops
 from numhlo.ir.bounds import bounds, constant_difference
 from numhlo.staging import attributes, calls, dicts, lists
-from numhlo.staging.branches import split
+from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.loops import UNROLLED_TRIPS
@@ -42,7 +43,7 @@ class Range(Record):
 
 
 class IteratorValue(Mutable):
-    """An iterator. Its position cannot be rolled back, so it is used up at once, or only where it was made."""
+    """An iterator. An indexed one keeps its position in a slot. The progress of any other cannot be undone."""
 
     stands_for = type(iter(()))
 
@@ -50,23 +51,37 @@ class IteratorValue(Mutable):
         super().__init__()
         self.push = push  # for a generator expression not yet started: runs its own loops around a consumer
         self.source = source
-        self.region = current_staging().region
-        self.spent = Slot(False, self.born)
+        self.position = Slot(0, self.born, catchable=True)  # None once a loop has taken the rest
+
+    def _position(self) -> Any:
+        position, self.push = self.position.get(), None
+        undoable = isinstance(self.source, Indexed) or current_staging().is_newer_than_undo_log(self.born)
+        if position is None or type(position) is Choice or not undoable:
+            raise Unsettled("This iterator is used twice, or across a branch or loop on data.", "Make it a list.")
+        return position
 
     def take(self) -> Source:
-        staging, self.push = current_staging(), None
-        if self.spent.get() is not False or (
-            staging.region is not self.region and not isinstance(self.source, Indexed)
-        ):
-            raise Unsettled("This iterator is used twice, or across a branch or loop on data.", "Make it a list.")
-        if isinstance(self.source, Indexed):
-            self.spent.set(True)
-        return self.source
+        """All that is left."""
+        source, start = self.source, self._position()
+        if not isinstance(source, Indexed):
+            return source
+        self.position.set(None)
+        if type(start) is int and start == 0:
+            return source
+        add = functools.partial(calls.call, operator.add, start)
+        return Indexed(calls.call(operator.sub, source.length, start), lambda index: source.item(add(index)))
 
-    def stepwise(self) -> Iterator[Any]:
-        self.source = one_by_one(self.take())
-        self.spent.set(False)
-        return self.source
+    def next(self) -> Any:
+        """The next item, or `MISSING`."""
+        source, position = self.source, self._position()
+        if not isinstance(source, Indexed):
+            return next(source, MISSING)
+
+        def advance() -> Any:
+            self.position.set(calls.call(operator.add, position, 1))
+            return source.item(position)
+
+        return branch(calls.call(operator.lt, position, source.length), advance, lambda: MISSING)
 
 
 def source_of(value: Any) -> Source:
@@ -196,10 +211,13 @@ def _iter(iterable: Any) -> IteratorValue:
 def _next(iterator: Any, *default: Any) -> Any:
     if not isinstance(iterator, IteratorValue):
         raise calls.unsupported(iterator, "Calling `next` on")
-    item = next(iterator.stepwise(), MISSING)
-    if item is MISSING and not default:
-        raise raised(StopIteration)
-    return default[0] if item is MISSING else item
+
+    def exhausted() -> Any:
+        if not default:
+            raise raised(StopIteration)
+        return default[0]
+
+    return attributes.or_else(iterator.next(), exhausted)
 
 
 def _combine(

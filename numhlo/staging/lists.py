@@ -9,12 +9,13 @@ from typing import Any
 
 from numhlo.functions.slicing import as_integer, checked_position
 from numhlo.ir import Value, ops
-from numhlo.staging import calls, iteration, operations
+from numhlo.staging import calls, growth, iteration, operations
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import ListValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import KIND_LIMIT, committed, narrow
 from numhlo.staging.objects import UNREAD, Choice, Unsettled, models, natively, raised, type_of
+from numhlo.staging.outside import CONTAINER_LIMIT
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
 from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete
@@ -23,6 +24,23 @@ UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index 
 
 
 def _items(sequence: Any) -> Any:
+    """The items one by one, or a choice of such tuples."""
+    return (
+        _each(sequence.items(), lambda items: growth.expanded(items, CONTAINER_LIMIT))
+        if isinstance(sequence, ListValue)
+        else sequence
+    )
+
+
+def _each(items: Any, function: Callable[[tuple[Any, ...]], Any]) -> Any:
+    items = narrow(items)
+    return (
+        Choice([(when, _each(x, function)) for when, x in items.options]) if type(items) is Choice else function(items)
+    )
+
+
+def _with_runs(sequence: Any) -> Any:
+    """The items, with those that a rolled loop appended still in runs."""
     return sequence.items() if isinstance(sequence, ListValue) else sequence
 
 
@@ -33,9 +51,11 @@ def fixed_items(sequence: Any) -> tuple[Any, ...]:
     return items
 
 
-def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[Any], Any]) -> list[Any]:
+def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[Any], Any]) -> Any:
+    """A real list, or the array that NumPy would make of it if a loop has appended to it."""
     items = value.items()
-    return list(export(items if type(items) is Choice else prepare(items)))
+    items = export(items if type(items) is Choice else prepare(items))
+    return growth.as_rows(items) if growth.has_runs(items) else list(items)
 
 
 def source_of(value: ListValue) -> Any:
@@ -45,7 +65,15 @@ def source_of(value: ListValue) -> Any:
             yield items[position]
             position += 1
 
+    if growth.has_runs(runs := narrow(value.items())):
+        return iteration.Indexed(growth.length(runs), lambda index: _pick_from_runs(runs, index))
     return live()
+
+
+def _pick_from_runs(items: tuple[Any, ...], index: Any) -> Any:
+    size = natively(as_integer, growth.length(items))
+    position = ops.as_index(natively(checked_position, natively(as_integer, index), size, 0))
+    return committed(Choice(growth.options_at(items, position)))
 
 
 def _untouched(value: Any) -> tuple[Any, ...] | None:
@@ -59,12 +87,11 @@ def _untouched(value: Any) -> tuple[Any, ...] | None:
 
 def length(value: Any) -> Any:
     if (added := _untouched(value)) is None:
-        return split(len, _items(value))
+        return split(growth.length, _with_runs(value))
     outside = current_staging().outside
     label = f"len({outside.guards.labels[value.name]})"
-    return calls.call(
-        operator.add, outside.integer(Host(f"len({value.name})", (), len(value.example), label)), len(added)
-    )
+    before = outside.integer(Host(f"len({value.name})", (), len(value.example), label))
+    return calls.call(operator.add, before, growth.length(added))
 
 
 def _position(index: Any, size: int) -> Any:
@@ -91,7 +118,7 @@ def _checked(position: Value, size: int) -> Value:
 
 def get_item(sequence: Any, key: Any) -> Any:
     added = _untouched(sequence)
-    if added is not None and type(key) is int:
+    if added is not None and type(key) is int and not growth.has_runs(added):
         if -len(added) <= key < 0:
             return added[key]
         key_before = key + len(added) * (key < 0)
@@ -101,13 +128,17 @@ def get_item(sequence: Any, key: Any) -> Any:
             return outside.read(f"{sequence.name}[{key_before}]", sequence.example[key_before], label)
 
     def pick(items: tuple[Any, ...]) -> Any:
+        if growth.has_runs(items):
+            if not isinstance(key, slice):
+                return _pick_from_runs(items, key)
+            items = growth.expanded(items, CONTAINER_LIMIT)
         position = _position(key, len(items))
         if isinstance(position, Value):
             return _pick_at_run_time(items, position)
         found = natively(operator.getitem, items if sequence is items else list(items), position)
         return ListValue(found) if isinstance(key, slice) and isinstance(sequence, ListValue) else found
 
-    return split(pick, _items(sequence))
+    return split(pick, _with_runs(sequence))
 
 
 def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
@@ -129,7 +160,7 @@ def edit(target: ListValue, change: Callable[[list[Any]], Any]) -> Any:
         target.contents.set(tuple(copy))
         return result
 
-    return split(apply, target.items())
+    return split(apply, _items(target))
 
 
 def set_item(target: ListValue, key: Any, value: Any) -> None:
@@ -145,13 +176,22 @@ def set_item(target: ListValue, key: Any, value: Any) -> None:
             picks = (Choice([(ops.eq(position, i), value), (ops.ne(position, i), old)]) for i, old in enumerate(items))
             target.contents.set(tuple(map(committed, picks)))
 
-    split(assign, target.items())
+    split(assign, _items(target))
 
 
 @models(list.extend)
 def extend(target: ListValue, iterable: Any) -> None:
     added = iteration.items_of(iterable)
-    split(lambda items: target.contents.set(items + added), target.contents.get())
+
+    def add(items: tuple[Any, ...]) -> None:
+        if not growth.is_growing(items):
+            target.contents.set(items + added)
+            return
+        for item in added:
+            items = growth.append(items, item, target.contents.is_watched())
+        current_staging().store(target.contents, items)
+
+    split(add, target.contents.get())
 
 
 models(list.append)(lambda target, item: extend(target, (item,)))
@@ -164,7 +204,7 @@ models(tuple)(lambda iterable=(): split(_items_of, iterable))
 
 
 def _items_of(iterable: Any) -> Any:
-    return iterable.items() if isinstance(iterable, ListValue) else iteration.items_of(iterable)
+    return _items(iterable) if isinstance(iterable, ListValue) else iteration.items_of(iterable)
 
 
 @models(list, list.copy)

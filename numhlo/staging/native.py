@@ -18,6 +18,7 @@ from numhlo.ir import IRError, ops
 from numhlo.staging import calls, lists
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue
+from numhlo.staging.growth import Appended
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, natively, raised
 from numhlo.staging.outside import BY_EQUALITY, BY_IDENTITY
@@ -81,7 +82,7 @@ def _exported(value: Any, decided: dict[int, Any]) -> Any:
         return tuple.__new__(type(value), [_exported(item, decided) for item in value])
     if isinstance(value, slice):
         return slice(*_exported((value.start, value.stop, value.step), decided))
-    if isinstance(value, (Mutable, Record)):
+    if isinstance(value, (Mutable, Record)) and not isinstance(value, Appended):
         if isinstance(value, Record) and value.stands_for is range:
             return range(*concrete(value.parts, "This range"), value.tag)  # type: ignore[attr-defined, call-overload]
         raise calls.unsupported(value, "Passing NumPy or a built-in function")

@@ -9,7 +9,7 @@ import numpy as np
 
 from numhlo.errors import TraceError
 from numhlo.ir import Value
-from numhlo.tracer.state import OUTSIDE, Marker, Slot, current_trace, now
+from numhlo.tracer.state import OUTSIDE, Marker, Pending, Slot, current_trace, now
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,8 +17,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 MISSING = Marker("MISSING")  # an unbound variable, or an absent attribute or key
 UNREAD = Marker("UNREAD")  # whatever the caller has there: no guard looks at it yet
 
+
+class UNBOUND:
+    """Crosses between Python and a compiled loop in the place of a variable that has no value."""
+
+
 # Callables that the interpreter implements on its own values. They come before the table of traced functions.
 MODELS: dict[Any, Callable[..., Any]] = {}
+# Each gives the model of a method of a library's object, bound, or None.
+METHOD_MODELS: list[Callable[[Any, str], Any]] = []
 
 
 def models(*functions: Any) -> Callable[[F], F]:
@@ -106,6 +113,7 @@ class Mutable:
     def __init__(self, name: str | None = None) -> None:
         self.name = name  # for the caller's own objects, their variable in the guard code
         self.born = now() if name is None else OUTSIDE
+        self.visible = name is not None
 
     def slots(self) -> Iterable[Slot]:
         return ()
@@ -119,13 +127,28 @@ class Mutable:
         raise NotImplementedError
 
 
+def publish(value: Any) -> None:
+    """Note that the caller can reach `value`, so that an error must leave it as it was at that moment."""
+    if isinstance(value, Mutable):
+        if not value.visible:
+            value.visible = True
+            for slot in value.slots():
+                slot.visible = slot.catchable
+                publish(slot.value)
+    elif isinstance(value, tuple):
+        for item in value:
+            publish(item)
+    elif isinstance(value, (Choice, Pending)):
+        publish(tuple(x for _, x in value.options) if isinstance(value, Choice) else value.new)
+
+
 class LazySlot(Slot):
     """A place in the caller's memory. It is read, and so guarded, only if the traced code looks at it."""
 
     __slots__ = ("_load", "initial")
 
     def __init__(self, load: Callable[[], Any]) -> None:
-        super().__init__(UNREAD, OUTSIDE, watched=True)
+        super().__init__(UNREAD, OUTSIDE, catchable=True)
         self._load = load
         self.initial: Any = UNREAD
 

@@ -18,7 +18,7 @@ from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import alternatives
 from numhlo.staging.objects import MISSING, MODELS, Choice, Record, Text, models, natively, raised, type_of
-from numhlo.staging.outside import INDEX_HELPERS, Unsupported
+from numhlo.staging.outside import CONTAINER_LIMIT, INDEX_HELPERS, Unsupported
 from numhlo.tracer import table
 from numhlo.tracer.state import OUTSIDE, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
@@ -63,6 +63,9 @@ def identical(a: Any, b: Any) -> Any:
         return boolean(holds(a, lambda option: option is None))
     if type(a) is Choice or type(b) is Choice:
         return split(identical, a, b)
+    for value, other in ((a, b), (b, a)):
+        if isinstance(value, Unsupported) and other is not None and other is not value:
+            raise calls.unsupported(value, "`is` on")
     if type_of(a) is not type_of(b):
         return False
     if isinstance(a, TracedArray):
@@ -222,6 +225,8 @@ def get_item(container: Any, key: Any) -> Any:
             lambda args, _: native.adopted(natively(container.__getitem__, concrete_key(*args))), (key,), {}
         )
     if isinstance(container, (str, bytes, range)):
+        if isinstance(key, Tracer) and len(container) <= CONTAINER_LIMIT:
+            return lists.get_item(tuple(container), key)
         return natively(operator.getitem, container, concrete_key(key))
     return _special(container, "__getitem__", key)
 

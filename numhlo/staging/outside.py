@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import random
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from numhlo.ir import Type, dtypes
 from numhlo.staging import source
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import Environment, Function
-from numhlo.staging.objects import MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Record
+from numhlo.staging.objects import METHOD_MODELS, MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Record
 from numhlo.tracer import strides as layouts
 from numhlo.tracer import table
 from numhlo.tracer.cells import Cell
@@ -166,6 +167,11 @@ class Outside:
                 k: self.read(f"{name}.keywords[{self.guards.constant(k)}]", v) for k, v in example.keywords.items()
             }
             return BoundCall.of(part("func"), *part("args"), **keywords)
+        if isinstance(example.__self__, (np.random.Generator, np.random.RandomState, random.Random)):
+            self.guards.require(f"{name}.__name__ == {self.guards.constant(example.__name__)}")
+            receiver = part("__self__")
+            found = (model(receiver, example.__name__) for model in METHOD_MODELS)
+            return next(filter(None, found), None) or self.constant(name, example)
         if type(example) is types.MethodType:
             return BoundCall.of(part("__func__"), self.read(f"{name}.__self__", example.__self__, "self"))
         unbound = getattr(type(example.__self__), example.__name__, None)
@@ -344,6 +350,8 @@ def _is_modelled(value: Any) -> bool:
     """Whether `value` is a callable or index helper that is known by its identity."""
     if isinstance(value, types.FunctionType):
         return value in MODELS or source.is_library(value.__globals__.get("__name__", "")) or bool(table.lookup(value))
+    if type(value).__name__ == "cython_function_or_method":
+        return True
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type(None)))
     if callable(value) and type(value).__hash__ is object.__hash__ and table.lookup(value):

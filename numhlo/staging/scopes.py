@@ -13,14 +13,14 @@ Names = frozenset[str]
 _DEFERRED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp, ast.ClassDef)
 
 
-def _own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes of one scope. A nested function appears, but not what it contains."""
     for node in nodes:
         yield node
         if isinstance(node, ast.comprehension):
-            yield from _own_nodes([node.iter, *node.ifs])
+            yield from own_nodes([node.iter, *node.ifs])
         elif isinstance(node, ast.GeneratorExp) or not isinstance(node, _DEFERRED):
-            yield from _own_nodes(ast.iter_child_nodes(node))
+            yield from own_nodes(ast.iter_child_nodes(node))
 
 
 def _bound_name(node: ast.AST) -> str | None:
@@ -34,6 +34,10 @@ def _bound_name(node: ast.AST) -> str | None:
         case ast.MatchMapping():
             return node.rest
     return None
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
+    return {name for node in own_nodes(nodes) if (name := _bound_name(node))}
 
 
 def _reads(*nodes: ast.AST | None) -> Names:
@@ -59,17 +63,25 @@ class _Exits:
 class Scope:
     def __init__(self, function: FunctionNode) -> None:
         body = function.body if isinstance(function.body, list) else [function.body]
-        nodes = list(_own_nodes(body))
+        nodes = list(own_nodes(body))
         self.globals = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         outer = self.globals | {name for node in nodes if isinstance(node, ast.Nonlocal) for name in node.names}
         arguments = function.args
         listed = (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg)
-        self.locals = ({a.arg for a in listed if a} | {name for node in nodes if (name := _bound_name(node))}) - outer
+        self.locals = ({a.arg for a in listed if a} | assigned_names(body)) - outer
         deferred = [each for node in nodes if isinstance(node, _DEFERRED) for each in ast.walk(node)]
         self.captured = {node.id for node in deferred if isinstance(node, ast.Name)}
+        functions = [
+            each
+            for node in nodes
+            if isinstance(node, _DEFERRED) and not isinstance(node, ast.GeneratorExp)
+            for each in ast.walk(node)
+        ]
+        self.captured_in_functions = {node.id for node in functions if isinstance(node, ast.Name)}
         self.catches = any(isinstance(node, (ast.Try, ast.With)) for node in nodes)
         self.is_generator = any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes)
         self.live_after: dict[ast.AST, Names] = {}  # for a jump: where it lands
+        self.live_before: dict[ast.AST, Names] = {}
         self.live_at_head: dict[ast.AST, Names] = {}
         if isinstance(function, ast.FunctionDef):
             self._block(function.body, frozenset(), _Exits())
@@ -82,7 +94,7 @@ class Scope:
         for statement in reversed(statements):
             jumps = {ast.Break: exits.on_break, ast.Continue: exits.on_continue, ast.Return: frozenset[str]()}
             live = self.live_after[statement] = jumps.get(type(statement), live) | exits.on_error
-            live = self._statement(statement, live, exits) | exits.on_error
+            live = self.live_before[statement] = self._statement(statement, live, exits) | exits.on_error
         return live
 
     def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:

@@ -32,6 +32,11 @@ def is_library(module: Any) -> bool:
     return package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD_LIBRARY))
 
 
+def declare(code: CodeType, node: FunctionNode) -> None:
+    """Give the syntax of code that was compiled from a tree, and has no text."""
+    _found[code] = code.co_filename, node
+
+
 def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode:
     if code in _found and _found[code][0] == code.co_filename:
         return _found[code][1]
@@ -66,6 +71,7 @@ def _functions_in(text: str, filename: str) -> dict[tuple[int, str], list[tuple[
         candidates = [node for node in nodes.get(code.co_firstlineno, ()) if _is_syntax_of(node, code)]
         if candidates:
             innermost = max(candidates, key=lambda node: node.col_offset)
+            innermost.code = code  # type: ignore[union-attr]
             found.setdefault((code.co_firstlineno, code.co_name), []).append((code, innermost))
     return found
 

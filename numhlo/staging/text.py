@@ -11,6 +11,7 @@ import numpy as np
 from numhlo.staging import calls, dicts, native
 from numhlo.staging.branches import split
 from numhlo.staging.containers import DictValue, ListValue
+from numhlo.staging.growth import Appended
 from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Mutable, Record, Text, models, natively
 from numhlo.tracer.values import TracedArray
 
@@ -27,7 +28,7 @@ def snapshot(value: Any) -> Any:
         return ListValue.put_together(None, [snapshot(value.items())])
     if isinstance(value, DictValue):
         return DictValue.of({key: snapshot(item) for key, item in dicts.pairs(value)})
-    if isinstance(value, (Mutable, Record)) and not isinstance(value, (Text, ExceptionValue)):
+    if isinstance(value, (Mutable, Record)) and not isinstance(value, (Text, ExceptionValue, Appended)):
         raise calls.unsupported(value, "Formatting")
     return value
 

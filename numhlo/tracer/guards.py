@@ -13,6 +13,8 @@ from numhlo.ir.dtypes import BOOL, COMPLEX128, FLOAT64, INT64
 
 PYTHON_DTYPES: dict[type, np.dtype] = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX128}
 INT64_RANGE = (-(2**63), 2**63 - 1)
+SMALL_INTEGER = 2**40
+_INTEGER_CLASSES = ((0, SMALL_INTEGER), (-SMALL_INTEGER, SMALL_INTEGER), INT64_RANGE)
 _LABEL_LIMIT = 40
 
 
@@ -65,7 +67,7 @@ class Guards:
         """The name of a local that holds `expression`."""
         if expression not in self._names:
             name = self._names[expression] = f"v{len(self._names)}"
-            self.labels[name] = label or self.describe(expression)
+            self.labels[name] = label or describe(expression, self.labels, self.constants)
             self.lines.append((name, expression))
         return self._names[expression]
 
@@ -73,17 +75,6 @@ class Guards:
         if condition not in self._required:
             self._required.add(condition)
             self.lines.append((None, condition))
-
-    def describe(self, code: str) -> str:
-        """`code` with our names replaced by the user's."""
-
-        def replace(match: re.Match[str]) -> str:
-            if match[0] not in self.constants:
-                return self.labels.get(match[0], match[0])
-            value = self.constants[match[0]]
-            return "globals()" if type(value) is dict else getattr(value, "__name__", None) or str(value)[:_LABEL_LIMIT]
-
-        return re.sub(r"(?<!')\b[vc]\d+\b", replace, code)
 
     def name(self, host: Host) -> str:
         pending = [host]  # no recursion: an unrolled loop makes a long chain
@@ -103,10 +94,12 @@ class Guards:
         name, kind = self.name(host), type(host.example)
         if name not in self._inputs:
             self.require(f"type({name}) is {self.constant(kind)}")
-            if kind is int:
-                self.require(f"{INT64_RANGE[0]} <= {name} <= {INT64_RANGE[1]}")
             self._inputs[name] = self.graph.add_param(Type((), PYTHON_DTYPES.get(kind) or np.dtype(kind)), host.label)
             self.scalar_inputs[self._inputs[name]] = host
+            if kind is int:  # the sign and rough size of an int prove many checks needless
+                low, high = next((low, high) for low, high in _INTEGER_CLASSES if low <= host.example <= high)
+                self.require(f"{low} <= {name} <= {high}")
+                self._inputs[name].bounds = low, high
         return self._inputs[name]
 
     def pin(self, host: Host) -> Any:
@@ -118,3 +111,15 @@ class Guards:
         else:
             self.require(f"{name} == {self.constant(example)}")
         return example
+
+
+def describe(code: str, labels: dict[str, str], constants: dict[str, Any]) -> str:
+    """Guard code with our names replaced by the user's."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[0] not in constants:
+            return labels.get(match[0], match[0])
+        value = constants[match[0]]
+        return "globals()" if type(value) is dict else getattr(value, "__name__", None) or str(value)[:_LABEL_LIMIT]
+
+    return re.sub(r"(?<!')\b[vc]\d+\b", replace, code)

@@ -45,16 +45,20 @@ class Pending:
 class Slot:
     """One mutable place: a variable, an attribute, the contents of a list or of an array.
 
-    A watched slot can be seen after an error, by the caller or by an `except` block.
+    A `catchable` slot can be seen by an `except` block, and a `visible` one by the caller, even after an error.
     """
 
-    __slots__ = ("born", "reads", "value", "watched")
+    __slots__ = ("born", "catchable", "reads", "value", "visible")
 
-    def __init__(self, value: Any, born: int, watched: bool = False) -> None:
+    def __init__(self, value: Any, born: int, catchable: bool = False) -> None:
         self.value = value
         self.born = born
-        self.watched = watched
+        self.catchable = catchable
+        self.visible = catchable and born == OUTSIDE
         self.reads = 0
+
+    def is_watched(self) -> bool:
+        return self.visible or (self.catchable and current_trace().attempts > 0)
 
     def get(self) -> Any:
         self.reads += 1
@@ -62,7 +66,7 @@ class Slot:
 
     def set(self, value: Any) -> None:
         trace = current_trace()
-        if self.watched and trace.may_have_failed():
+        if trace.may_have_failed() and self.is_watched():
             ok, old = trace.ok(), self.value
             value = Pending(value, ok, old.old if type(old) is Pending and old.ok is ok else old)
         trace.store(self, value)
@@ -92,6 +96,7 @@ class ErrorSite:
     formatted: bool = False  # the message has a {} for `Trace.error_detail`
     beyond_program: bool = False  # Python would go on here, with a value that the program cannot hold
     capacity: Capacity | None = None  # what `Trace.error_detail` has outgrown; the call can start again with more
+    from_python: bool = False  # a callback raised it; `type` is only a base of its class
 
 
 @dataclass
@@ -114,11 +119,12 @@ class Trace(Builder):
         self._log_births: list[int] = [OUTSIDE]
         self.has_swapped_input = False  # the graph holds such an array in native byte order
         self.sites: list[ErrorSite] = []
+        self.attempts = 0  # how many `try` blocks are open
         with self:
             self.no_error = ops.constant(0, INT32)
             self.error = Slot(self.no_error, OUTSIDE)
             self.error_detail = Slot(ops.as_index(0), OUTSIDE)
-        self.error_args = Slot(DEAD, OUTSIDE, watched=True)
+        self.error_args = Slot(DEAD, OUTSIDE, catchable=True)
         self.lanes: Value | None = None  # while set, the elements that an elementwise check applies to
         self.selections: dict[Value, tuple[Value, Value]] = {}  # x[mask] to (mask, x)
 

@@ -282,6 +282,8 @@ def scalar_value(x: Any, dtype: np.dtype | None = None) -> Value:
         return ops.convert(hosted.value, dtype)
     if x.python is int and dtype == dtypes.UINT64 and (hosted := host_result(np.uint64, (x,))) is not None:
         return hosted.value  # it need not fit in an int64
+    if x.python is int and x.host is not None and not contains(INT64_RANGE, (x.host.example,) * 2):
+        return scalar_value(concrete(x), dtype)
     value = x.value
     if x.python is float and dtype.kind in "iu":
         value = table.apply(int, x).value

@@ -1,0 +1,241 @@
+"""Runs what cannot be one program in Python, while its loops and the functions that it calls are still compiled.
+
+Each loop and call is a site. A site that is refused, keeps recompiling, or proves slower than Python is retired, and
+the next call runs without it.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+import types
+from collections.abc import Callable
+from typing import Any
+
+from numhlo.api import twins
+from numhlo.api.cache import Cache, Declined
+from numhlo.errors import Location, TraceError
+from numhlo.staging import source
+
+TRIAL_RUNS = 3  # each way
+TRIAL_SECONDS = 0.01  # a program with loops that takes longer is not tried against Python, which may take far longer
+COMPILATIONS = 4  # after which a site must have run for longer than it has compiled
+IDLE_RUNS = 8  # of a callee in Python with nothing compiled inside, after which its site is retired
+_NOT_OURS = "It calls a library."
+
+
+class Fallback:
+    """The sites under one compiled function. `compiler` makes a `Compiled` of a function and a shared cache."""
+
+    def __init__(self, compiler: Callable[..., Any]) -> None:
+        self.compiler = compiler
+        self.bodies: dict[types.CodeType, Body | None] = {}
+        self.caches: dict[Any, Cache] = {}
+        self.inner_sites: dict[Any, CallSite] = {}
+        self.compiled_runs = 0
+
+    def native(self, function: Any) -> Any:
+        """`function`, or a twin of it with the same behaviour."""
+        if isinstance(function, types.MethodType):
+            return types.MethodType(self.native(function.__func__), function.__self__)
+        if type(function) is functools.partial:
+            return functools.partial(self.native(function.func), *function.args, **function.keywords)
+        if not isinstance(function, types.FunctionType):
+            method = getattr(type(function), "__call__", None)  # noqa: B004
+            return types.MethodType(self.native(method), function) if _is_users(method) else function
+        if function.__code__ not in self.bodies:
+            try:
+                self.bodies[function.__code__] = Body(self, twins.Plan(function)) if _is_users(function) else None
+            except (TraceError, SyntaxError):
+                self.bodies[function.__code__] = None
+        body = self.bodies[function.__code__]
+        return body.twin_of(function) if body and body.offered else function
+
+    def compiled(self, function: Any, key: Any) -> Any:
+        if key not in self.caches:
+            self.caches[key] = Cache()
+        return self.compiler(function, self.caches[key])
+
+    def sites(self) -> list[Site]:
+        sites = [*(site for body in self.bodies.values() if body for site in body.sites), *self.inner_sites.values()]
+        return [site for site in sites if site.verdict != _NOT_OURS and (site.runs or site.verdict)]
+
+
+def _is_users(function: Any) -> bool:
+    if not isinstance(function, types.FunctionType):
+        return False
+    module = function.__globals__.get("__name__", "")
+    return not source.is_library(module) and not module.startswith("numhlo.api")
+
+
+class Body:
+    """The sites of one function's code."""
+
+    def __init__(self, fallback: Fallback, plan: twins.Plan) -> None:
+        self.fallback, self.plan = fallback, plan
+        self.sites = [(LoopSite if place.code else CallSite)(self, index) for index, place in enumerate(plan.places)]
+        self.offered = set(range(len(self.sites)))
+        self._code: tuple[int, types.CodeType] | None = None
+        self._last: tuple[Any, ...] = (None, None, None)
+
+    def twin_of(self, function: types.FunctionType) -> types.FunctionType:
+        if self._code is None or self._code[0] != len(self.offered):
+            offered = set(self.offered)
+            self._code = len(offered), self.plan.twin(offered)
+        original, code, twin = self._last
+        if original is not function or code is not self._code:
+            twin = twins.instantiate(self._code[1], function, **{twins.SITES: self.sites, twins.OUTLINED: function})
+            self._last = function, self._code, twin
+        twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        return twin
+
+
+class Site:
+    kind = "call"
+
+    def __init__(self, body: Body, index: int) -> None:
+        self.body, self.index, self.fallback = body, index, body.fallback
+        self.place = body.plan.places[index]
+        self.location = Location(body.plan.code.co_filename, self.place.node.lineno, body.plan.code.co_name)
+        self.verdict = ""  # why it stays in Python
+        self.runs = self.compilations = 0
+        self.compiling = self.running = 0.0
+        self.compiled_times: list[float] = []
+        self.native_times: list[float] = []
+        self.has_loops = False
+
+    def retire(self, verdict: str) -> None:
+        self.verdict = self.verdict or verdict
+        self.body.offered.discard(self.index)
+
+    def is_pythons_turn(self) -> bool:
+        """Once a program is warm, it and Python take turns for a few runs."""
+        times = self.compiled_times
+        if len(self.native_times) >= min(len(times), TRIAL_RUNS):
+            return False
+        return not self.has_loops or min(times) < TRIAL_SECONDS
+
+    def note_native(self, seconds: float) -> None:
+        self.native_times.append(seconds)
+        ours, theirs = sum(self.compiled_times), sum(self.native_times)
+        if (
+            len(self.native_times) == len(self.compiled_times) == TRIAL_RUNS
+            and min(self.native_times) < min(self.compiled_times)
+            and theirs < 1.5 * ours
+        ):
+            self.retire("It is faster in Python.")
+
+    def run_compiled(self, compiled: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The result, or the `Declined` that says why there is none."""
+        cache, start = compiled._cache, time.perf_counter()
+        before = cache.compilations
+        result = compiled._attempt(args, kwargs)
+        seconds = time.perf_counter() - start
+        if isinstance(result, Declined):
+            return result
+        self.runs += 1
+        self.fallback.compiled_runs += 1
+        self.has_loops = cache.has_loops
+        if cache.compilations == before:
+            self.running += seconds
+            self.compiled_times += [seconds][: len(self.compiled_times) < TRIAL_RUNS]
+        else:
+            self.compilations, self.compiling = self.compilations + 1, self.compiling + seconds
+            if self.compilations >= COMPILATIONS and self.compiling > self.running:
+                self.retire("It keeps recompiling.")
+        return result
+
+
+class LoopSite(Site):
+    kind = "loop"
+    _started: float | None = None
+    _outlined: tuple[Any, Any] = (None, None)
+
+    def offer(self, original: types.FunctionType, variables: list[Any]) -> Any:
+        """(whether the function returns, its result or the variables), or None to run the loop in Python."""
+        if self.verdict:
+            return None
+        if self.is_pythons_turn():
+            self._started = time.perf_counter()
+            return None
+        owner, compiled = self._outlined
+        if owner is not original:
+            assert self.place.code is not None
+            compiled = self.fallback.compiled(twins.instantiate(self.place.code, original), self)
+            self._outlined = original, compiled
+        result = self.run_compiled(compiled, tuple(variables), {})
+        if type(result) is tuple:
+            return result
+        self.retire(result.reason.cause)
+        return None
+
+    def ran_natively(self) -> None:
+        started, self._started = self._started, None
+        if started is not None:
+            self.note_native(time.perf_counter() - started)
+
+
+class CallSite(Site):
+    _refusal = ""
+    _idle_runs = 0
+    _callee: tuple[Any, Any] = (None, None)
+
+    def __call__(self, function: Any) -> Any:
+        if self.verdict:
+            return function
+        target = function.__func__ if isinstance(function, types.MethodType) else function
+        target = target if isinstance(target, types.FunctionType) else getattr(type(target), "__call__", None)  # noqa: B004
+        if _is_users(target):
+            return functools.partial(self._call, function, target)
+        if str(getattr(function, "__module__", "")).startswith("scipy") and not isinstance(function, type):
+            return functools.partial(self._call_solver, function)
+        self.retire(_NOT_OURS)
+        return function
+
+    def _call_solver(self, solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """SciPy calls the user's functions, which can be compiled though it cannot."""
+
+        def offered(key: Any, value: Any) -> Any:
+            if not _is_users(getattr(value, "__func__", value)):
+                return value
+            if (self, key) not in self.fallback.inner_sites:
+                self.fallback.inner_sites[self, key] = _InnerSite(self.body, self.index)
+            site = self.fallback.inner_sites[self, key]
+            return value if site.verdict else functools.wraps(value)(lambda *a, **k: site(value)(*a, **k))
+
+        return solver(*map(offered, range(len(args)), args), **{key: offered(key, x) for key, x in kwargs.items()})
+
+    def _call(self, function: Any, target: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._refusal and self.is_pythons_turn():
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            self.note_native(time.perf_counter() - start)
+            return result
+        if not self._refusal:
+            callee, compiled = self._callee
+            if callee is not function and not (
+                type(callee) is type(function) is types.MethodType and _same_method(callee, function)
+            ):
+                compiled = self.fallback.compiled(function, target.__code__)
+                self._callee = function, compiled
+            result = self.run_compiled(compiled, args, kwargs)
+            if not isinstance(result, Declined):
+                return result
+            self._refusal = result.reason.cause
+        before = self.fallback.compiled_runs
+        result = self.fallback.native(function)(*args, **kwargs)
+        self._idle_runs = self._idle_runs + 1 if self.fallback.compiled_runs == before else 0
+        if self._idle_runs >= IDLE_RUNS:
+            self.retire(self._refusal)
+        return result
+
+
+class _InnerSite(CallSite):
+    """A function that is passed to SciPy. Its verdict leaves the call of SciPy as it is."""
+
+    def retire(self, verdict: str) -> None:
+        self.verdict = verdict
+
+
+def _same_method(a: types.MethodType, b: types.MethodType) -> bool:
+    return a.__func__ is b.__func__ and a.__self__ is b.__self__

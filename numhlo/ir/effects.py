@@ -1,0 +1,16 @@
+"""The primitive that calls Python from inside a program."""
+
+from typing import Any
+
+from numhlo.ir.dtypes import INT32
+from numhlo.ir.graph import Primitive, Type
+from numhlo.ir.primitives import require
+
+
+def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...], name: str) -> list[Type]:
+    require(error == Type((), INT32), "the first operand is the error code")
+    return [error, *results]
+
+
+# `function` maps ndarrays to a tuple of them. The error code passes through it, which also keeps callbacks in order.
+callback = Primitive("callback", _callback, effectful=True)

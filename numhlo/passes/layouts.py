@@ -1,0 +1,37 @@
+"""Computes on small, narrow matrices in transposed form, so that their long axis fills the vector registers."""
+
+from numhlo.ir import Node, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.graph import PRIMITIVES, Shape
+from numhlo.passes.rewriting import rule
+
+NARROW = 8
+SMALL = 4096  # elements; above this, the transpositions at the edges cost more than they save
+_SWAP = (1, 0)
+
+
+def is_narrow(shape: Shape) -> bool:
+    return len(shape) == 2 and 1 < shape[1] <= NARROW < shape[0] and shape[0] * shape[1] <= SMALL
+
+
+def _swapped(x: Value) -> Value:
+    node = x.made_by(p.broadcast)
+    if node is None:
+        return ops.transpose(x, _SWAP)
+    return ops.broadcast(node.inputs[0], x.shape[::-1], [1 - axis for axis in node.params["axes"]])
+
+
+@rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
+def long_axis_last(node: Node) -> Value | None:
+    if not is_narrow(node.output.shape):
+        return None
+    return ops.transpose(ops.emit(node.op, *map(_swapped, node.inputs), **node.params), _SWAP)
+
+
+@rule(p.reduce)
+def reduce_before_transposing(node: Node) -> Value | None:
+    transposition = node.inputs[0].made_by(p.transpose)
+    if transposition is None or node.output.ndim > 1:
+        return None
+    axes = [transposition.params["axes"][axis] for axis in node.params["axes"]]
+    return ops.reduce(transposition.inputs[0], node.params["combine"], axes)

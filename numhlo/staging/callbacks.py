@@ -1,0 +1,266 @@
+"""Calls from a running program to Python: how values get there and back, and what becomes of an exception."""
+
+from __future__ import annotations
+
+import _thread
+import dataclasses
+import threading
+import types
+from collections.abc import Callable, Sequence
+from signal import SIGINT, default_int_handler, getsignal
+from signal import signal as set_signal
+from typing import Any
+
+import numpy as np
+
+from numhlo import trees
+from numhlo.errors import Location
+from numhlo.ir import Type, Value, ops
+from numhlo.ir.dtypes import INT64
+from numhlo.ir.effects import callback
+from numhlo.staging import attributes, calls, dicts, growth
+from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.frames import Function
+from numhlo.staging.merging import narrow
+from numhlo.staging.objects import MISSING, BoundCall, Choice, ExceptionValue, Mutable, Record, Text
+from numhlo.tracer.state import ErrorSite
+from numhlo.tracer.values import TracedArray, TracedScalar
+
+RUNS: dict[int, Run] = {}
+
+
+class Run:
+    """What one launch shares with its callbacks, which XLA may run on any thread."""
+
+    def __init__(self, execute: Callable[..., Any], *objects: Any) -> None:
+        self.execute = execute
+        self.objects = objects  # of the caller's
+        self.made: dict[HostObject, Any] = {}
+        self.cleanups: list[Callable[[], Any]] = []
+        self.exception: BaseException | None = None
+        self.is_interrupted = self.is_calling = False
+
+    def _on_interrupt(self, number: int, frame: Any) -> None:
+        self.is_interrupted = True
+        if self.is_calling:
+            raise KeyboardInterrupt
+
+    def launch(self, *arguments: Any) -> Any:
+        RUNS[id(self)] = self
+        # An interrupt at the very start of a callback would escape into XLA, and cost the caller its donated arrays.
+        defers = threading.current_thread() is threading.main_thread() and getsignal(SIGINT) is default_int_handler
+        if defers:
+            set_signal(SIGINT, self._on_interrupt)
+        try:
+            return self.execute(*arguments)
+        finally:
+            if defers:
+                set_signal(SIGINT, default_int_handler)
+                if self.is_interrupted and not isinstance(self.exception, KeyboardInterrupt):
+                    _thread.interrupt_main()
+            del RUNS[id(self)]
+            for cleanup in self.cleanups:
+                cleanup()
+
+
+class HostObject(ObjectValue):
+    """A library's object that a callback makes on each run: a random generator, or a progress bar."""
+
+    def take_apart(self) -> Any:
+        return None
+
+
+Rebuild = Callable[[Sequence[np.ndarray], Run], Any]
+
+
+class Shipment:
+    """Turns the interpreter's values into graph values, and a function that makes real values of their contents."""
+
+    def __init__(self) -> None:
+        self.copy_objects = False  # else the caller's objects go as they are, without the trace's writes
+        self.values: list[Value] = []
+        self.staging = current_staging()
+
+    def _leaf(self, value: Value) -> Rebuild:
+        if value.known is not None or not value.size:
+            known = np.zeros(*value.type) if value.known is None else value.known
+            return lambda arrays, run: known
+        position = len(self.values)
+        self.values.append(value)
+        return lambda arrays, run: arrays[position]
+
+    def _applied(self, function: Callable[..., Any], parts: Sequence[Any]) -> Rebuild:
+        builders = [self.pack(part) for part in parts]
+        return lambda arrays, run: function(*[build(arrays, run) for build in builders])
+
+    def pack(self, value: Any) -> Rebuild:
+        value = narrow(value)
+        match value:
+            case Value():
+                return self._leaf(value)
+            case TracedScalar():
+                return self._applied(np.ndarray.item if value.python else lambda x: x[()], [value.value])
+            case TracedArray():
+                return self._applied(_unpadded, [value.padded, *map(value.length, range(value.ndim))])
+            case Choice():
+                options = [(self._leaf(when), self.pack(option)) for when, option in value.options]
+                return lambda arrays, run: next(x for when, x in options if when(arrays, run))(arrays, run)
+            case tuple():
+                return self._applied(lambda *items: tuple.__new__(type(value), items), value)
+            case ListValue():
+                return self._applied(growth.real_items, [value.items()])
+            case growth.Appended():
+                return self._applied(value.tag.rows, value.parts)
+            case DictValue():
+                return self._applied(dict, [tuple(dicts.pairs(value))])
+            case Text() | ExceptionValue():
+                return self._applied(value.tag, value.parts)
+            case BoundCall():
+                return self._applied(lambda *parts: _bound(value.tag, *parts), value.parts)
+            case HostObject():
+                return lambda arrays, run: run.made[value]
+            case ObjectValue() if self.copy_objects and trees.is_ordinary_class(value.stands_for):
+                pairs = tuple(dicts.pairs(dicts.of_attributes(value)))
+                return self._applied(lambda pairs: _instance(value.stands_for, pairs), [pairs])
+            case ObjectValue(name=str(name)):
+                position = self.staging.shared_objects.setdefault(name, len(self.staging.shared_objects))
+                return lambda arrays, run: run.objects[position]
+            case Function():
+                return self._function(value)
+            case Mutable() | Record():
+                raise calls.unsupported(value, "Handing Python")
+        return lambda arrays, run: value
+
+    def _function(self, function: Function) -> Rebuild:
+        """A real function for one that the traced code defined, closed over the present values of its variables."""
+        code, environment = function.syntax().code, function.environment  # type: ignore[union-attr]
+        slots = [environment.enclosing(name) for name in code.co_freevars]
+        defaults = tuple(
+            x for name in code.co_varnames[: code.co_argcount] if (x := function.default(name)) is not MISSING
+        )
+
+        def make(defaults: tuple[Any, ...], *contents: Any) -> Any:
+            return types.FunctionType(
+                code, environment.globals.example, None, defaults, tuple(map(types.CellType, contents))
+            )
+
+        return self._applied(
+            make, [defaults, *(attributes.or_else(slot.get(), lambda: None) for slot in slots if slot)]
+        )
+
+
+def _instance(cls: type, pairs: Any) -> Any:
+    made: Any = cls.__new__(cls)  # type: ignore[call-overload]
+    vars(made).update(pairs)
+    return made
+
+
+def _unpadded(array: np.ndarray, *lengths: Any) -> np.ndarray:
+    return np.array(array[(*(slice(int(length)) for length in lengths), ...)])
+
+
+def _bound(names: tuple[str, ...], function: Any, args: tuple[Any, ...], values: tuple[Any, ...]) -> Any:
+    return lambda *more, **kwargs: function(*args, *more, **dict(zip(names, values, strict=True)) | kwargs)
+
+
+def _caller_at(location: Location, namespace: dict[str, Any]) -> Callable[..., Any]:
+    """A function that makes a call from the user's line, which is where logs and warnings say that they came from."""
+    code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+    return types.FunctionType(
+        code.replace(co_filename=location.file, co_firstlineno=max(location.line, 1), co_name=location.function),
+        namespace,
+    )
+
+
+def checked(name: str, result: Any, type: Type) -> np.ndarray:
+    """`result` as an array of `type`. A Python number takes that dtype if NumPy's promotion would give it."""
+    is_weak = isinstance(result, (int, float, complex)) and np.result_type(result, type.dtype) == type.dtype
+    array = np.asarray(result, type.dtype if is_weak else None, "C")
+    if (array.shape, array.dtype) != type:
+        found, wanted = f"{array.dtype}{list(array.shape)}", f"{type.dtype}{list(type.shape)}"
+        raise TypeError(f"`{name}` returned {found}, but {wanted} was expected")
+    return array
+
+
+@dataclasses.dataclass(eq=False)
+class _Callback:
+    """What XLA calls. Nothing may escape from it, and XLA checks nothing that it returns."""
+
+    name: str
+    call: Callable[..., Any]
+    rebuild: Rebuild
+    finish: Callable[[Any, Run], Sequence[Any]]
+    types: Sequence[Type]
+    codes: dict[type[BaseException], int]
+
+    def __call__(self, error: np.ndarray, run_id: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        run = RUNS[int(run_id)]
+        if not error:
+            try:
+                function, args, names, values = self.rebuild(arrays, run)
+                try:
+                    run.is_calling = True
+                    if run.is_interrupted:
+                        raise KeyboardInterrupt
+                    results = self.finish(self.call(function, args, dict(zip(names, values, strict=True))), run)
+                finally:
+                    run.is_calling = False
+                return error, *(checked(self.name, x, type) for x, type in zip(results, self.types, strict=True))
+            except BaseException as exception:
+                frames = exception.__traceback__
+                while frames and (
+                    frames.tb_frame.f_code.co_filename == __file__ or frames.tb_frame.f_code is self.call.__code__
+                ):
+                    frames = frames.tb_next
+                run.exception = exception.with_traceback(frames)
+                error = np.array(
+                    next(code for cls, code in self.codes.items() if isinstance(exception, cls)), error.dtype
+                )
+        return error, *(np.zeros(*type) for type in self.types)
+
+    def __repr__(self) -> str:
+        return "python"
+
+
+def call_back(
+    name: str,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    types: Sequence[Type] = (),
+    finish: Callable[[Any, Run], Sequence[Any]] = lambda result, run: (),
+    copy_objects: bool = False,
+) -> Sequence[Value]:
+    """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result."""
+    staging, shipment = current_staging(), Shipment()
+    callee = shipment.pack(function)
+    shipment.copy_objects = copy_objects
+    arguments = shipment.pack((tuple(args), tuple(kwargs), tuple(kwargs.values())))
+
+    def rebuild(arrays: Sequence[np.ndarray], run: Run) -> tuple[Any, ...]:
+        return callee(arrays, run), *arguments(arrays, run)
+
+    # The class of an exception is not known yet, so there is a code for each class that a handler here could name.
+    codes = {}
+    for cls in dict.fromkeys([*reversed(staging.handled), BaseException]):
+        staging.sites.append(ErrorSite(cls, staging.location, None, from_python=True))
+        codes[cls] = len(staging.sites)
+    if staging.run_id is None:
+        staging.run_id = staging.graph.add_param(Type((), INT64), "run")
+    target = _Callback(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes)
+    inputs = [staging.error.value, staging.run_id, *shipment.values]
+    error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)
+    staging.error.set(error)
+    return [result if result.size else ops.zeros(result.type) for result in results]
+
+
+def make_on_host(name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> HostObject:
+    made = HostObject(cls)
+
+    def keep(result: Any, run: Run) -> tuple[()]:
+        run.made[made] = result
+        return ()
+
+    call_back(name, function, args, kwargs, (), keep)
+    return made

@@ -1,0 +1,158 @@
+"""`print`, `logging`, `warnings` and progress bars, which run on every call and in order."""
+
+from __future__ import annotations
+
+import io
+import logging
+import operator
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numhlo.staging import builtins, calls, iteration, text
+from numhlo.staging.branches import branch
+from numhlo.staging.callbacks import HostObject, Run, call_back
+from numhlo.staging.containers import ObjectValue
+from numhlo.staging.context import current_staging
+from numhlo.staging.iteration import Indexed, IteratorValue
+from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
+from numhlo.staging.outside import Unsupported
+from numhlo.tracer import table
+from numhlo.tracer.state import Slot
+
+BAR_UPDATES = 500  # of one progress bar; each costs a call to Python
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_BAR_METHODS = {
+    "update",
+    "set_description",
+    "set_description_str",
+    "set_postfix",
+    "set_postfix_str",
+    "refresh",
+    "close",
+    "write",
+}
+
+
+def _emit(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """The caller's objects are not up to date until the program ends, so they cannot be shown."""
+    shown = {name: value if name == "file" else text.snapshot(value) for name, value in kwargs.items()}
+    call_back(table.display_name(function), function, text.snapshot(args), shown)
+
+
+def _model(function: Any) -> Callable[..., None]:
+    return lambda *args, **kwargs: _emit(function, *args, **kwargs)
+
+
+MODELS.update({f: _model(f) for f in (print, warnings.warn, *(getattr(logging, level) for level in _LEVELS))})
+
+
+@own_model
+def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The method is looked up when it is called, on the real object."""
+    method = BoundCall.of(getattr, receiver, name)
+    call_back(name, _invoke, (method, *text.snapshot(args)), {key: text.snapshot(x) for key, x in kwargs.items()})
+    return (
+        Unsupported((f"The result of `{name}` cannot be used in compiled code.", "None")) if name == "write" else None
+    )
+
+
+def _invoke(lookup: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
+    method = lookup()
+    if isinstance(getattr(method, "__self__", None), logging.Logger):
+        kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # past this frame
+    method(*args, **kwargs)
+
+
+@models(logging.getLogger)
+def _get_logger(name: str | None = None) -> Any:
+    outside = current_staging().outside
+    lookup = f"{outside.guards.constant(logging.getLogger)}({outside.guards.constant(name)})"
+    return outside.read(lookup, logging.getLogger(name), "logger")
+
+
+def _is_bar(cls: Any) -> bool:
+    return isinstance(cls, type) and "tqdm" in sys.modules and issubclass(cls, sys.modules["tqdm"].tqdm)
+
+
+def _method(receiver: ObjectValue, name: str) -> Any:
+    cls = receiver.stands_for
+    if _is_bar(cls) and name in ("__enter__", "__exit__", "__iter__"):
+        return BoundCall.of({"__enter__": _entered, "__exit__": _left, "__iter__": _iterate}[name], receiver)
+    is_stream = issubclass(cls, io.TextIOBase) and name in ("write", "flush")
+    if is_stream or (issubclass(cls, logging.Logger) and name in _LEVELS) or (_is_bar(cls) and name in _BAR_METHODS):
+        return BoundCall.of(_call_method, name, receiver)
+    return None
+
+
+METHOD_MODELS.append(_method)
+
+
+class Bar(HostObject):
+    iterable: Any = None
+
+
+_entered = own_model(lambda bar: bar)
+_left = own_model(lambda bar, *_: _call_method("close", bar))
+
+
+def progress_model(function: Any) -> Callable[..., Any] | None:
+    """The model for `tqdm`, `trange` or `tqdm.write`. The package is optional, so these are known by name."""
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    if module is None or module.__name__.partition(".")[0] != "tqdm":
+        return None
+    if _is_bar(function):
+        return lambda *args, **kwargs: _open_bar(function, *args, **kwargs)
+    if function.__name__ == "trange":
+        return lambda *args, **kwargs: _open_bar(module.tqdm, calls.call(range, *args), **kwargs)
+    return _model(function) if function.__name__ == "write" else None
+
+
+def _open_bar(cls: type, /, iterable: Any = None, *args: Any, **kwargs: Any) -> Bar:
+    bar = Bar(cls)
+    bar.iterable = iterable
+    if iterable is not None and not isinstance(iterable, IteratorValue) and len(args) < 2:
+        kwargs.setdefault("total", calls.call(len, iterable))
+
+    def keep(made: Any, run: Run) -> tuple[()]:
+        run.made[bar] = made
+        run.cleanups += [lambda: _finish(made)] if iterable is not None else []
+        return ()
+
+    call_back("tqdm", cls, (None, *args), kwargs, (), keep)
+    return bar
+
+
+def _advance(bar: Any, done: int, is_last: bool) -> None:
+    bar.update(done - bar.n)
+    bar.on_last_item = is_last
+
+
+def _finish(bar: Any) -> None:
+    bar.update(int(vars(bar).pop("on_last_item", False)))
+    bar.close()
+
+
+@own_model
+def _iterate(bar: Any) -> IteratorValue:
+    if not isinstance(bar, Bar) or bar.iterable is None:
+        raise calls.unsupported(bar, "Iterating over")
+    source = iteration.source_of(bar.iterable)
+    if not isinstance(source, Indexed):
+        items = list(source)
+        source = Indexed(len(items), lambda index: calls.call(operator.getitem, tuple(items), index))
+    inner, apply = source, calls.call
+    stride = apply(max, apply(operator.floordiv, inner.length, BAR_UPDATES), 1)
+
+    def item(index: Any) -> Any:
+        is_last = apply(operator.eq, apply(operator.add, index, 1), inner.length)
+        due = apply(operator.or_, is_last, apply(operator.eq, apply(operator.mod, index, stride), 0))
+        branch(due, lambda: call_back("tqdm", _advance, (bar, index, is_last), {}) and None)
+        return inner.item(index)
+
+    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+        builtins.for_each(bar.stands_for, IteratorValue(Indexed(inner.length, item)), status, visit)
+        call_back("tqdm", _finish, (bar,), {})
+
+    return IteratorValue(Indexed(inner.length, item), push)
