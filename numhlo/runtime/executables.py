@@ -15,7 +15,7 @@ def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
     if device.platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         options["xla_cpu_enable_fast_min_max"] = False
-        options["xla_cpu_copy_insertion_use_region_analysis"] = True
+        # Not xla_cpu_copy_insertion_use_region_analysis: with it, an inner loop can see its outer counter advanced.
     return options
 
 
