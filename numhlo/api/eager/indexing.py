@@ -8,6 +8,7 @@ import numpy as np
 from numhlo.api.array import Array, from_numpy
 from numhlo.api.eager import programs
 from numhlo.api.eager.views import NO_VIEW, view
+from numhlo.tracer.cells import READ_ONLY
 
 _ALL = slice(None)
 
@@ -81,6 +82,8 @@ def get_item(array: Array, key: Any) -> Any:
 
 
 def set_item(array: Array, key: Any, value: Any) -> None:
+    if not array._form.writeable and not array._form.is_scalar:
+        raise ValueError(READ_ONLY)
     items = _items(key)
     if not _is_basic(items):
         array, items = _sliced(array, items)
@@ -96,6 +99,6 @@ def set_item(array: Array, key: Any, value: Any) -> None:
 
 
 def _is_same_view(target: Array, value: Any) -> bool:
-    if type(value) is not Array or not target._form.writeable:
+    if type(value) is not Array:
         return False
     return value._storage is target._storage and value._form is target._form and value._starts == target._starts
