@@ -9,7 +9,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -94,12 +94,6 @@ def whole_form(device: Device, type: Type, is_scalar: bool = False) -> Form:
     return form_of(device, type, (), layouts.dense(type.shape), not is_scalar, is_scalar)
 
 
-class Flags(NamedTuple):
-    writeable: bool
-    c_contiguous: bool
-    f_contiguous: bool
-
-
 class Array(NumpyOperators):
     """An array on a device, made by `to_device` or by a compiled function.
 
@@ -141,16 +135,6 @@ class Array(NumpyOperators):
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
-
-    @property
-    def flags(self) -> Flags:
-        shape, layout = self.shape, self._form.layout
-        tests = (layouts.is_c_contiguous, layouts.is_f_contiguous)
-        return Flags(self._form.writeable, *(layout is not None and holds(shape, layout) for holds in tests))
-
-    @property
-    def flat(self) -> FlatView:
-        return FlatView(self)
 
     def _path(self) -> Path:
         places = zip(self._form.path, self._starts, strict=True)
@@ -249,29 +233,6 @@ for _function in (bool, int, float, complex, str, format, round, operator.index,
 for _name in ("item", "tolist", "tobytes", "tofile", "dump", "dumps"):
     _method = getattr(np.ndarray, _name)
     setattr(Array, _name, _read_with(lambda x, *args, _call=_method, **kwargs: _call(np.asarray(x), *args, **kwargs)))
-
-
-class FlatView:
-    """What `Array.flat` gives: the elements in C order, to iterate over, read and write."""
-
-    def __init__(self, base: Array) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return self.base.size
-
-    def __iter__(self) -> Iterator[Array]:
-        return (self.base[index] for index in np.ndindex(self.base.shape))
-
-    def __getitem__(self, key: Any) -> Array:
-        return self.base.ravel()[key].copy()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        positions = np.arange(self.base.size)[key]
-        np.put(self.base, positions, value)  # type: ignore[arg-type]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.base, dtype).ravel()
 
 
 def _unpickle(contents: np.ndarray, device_name: str, is_scalar: bool) -> Array:

@@ -54,6 +54,7 @@ class TracedScalar(Tracer):
     shape: Shape = ()
     ndim = 0
     size = 1
+    __iter__ = None  # or Python would iterate by `__getitem__`
 
     def __init__(self, value: Value | None, python: type | None = None, host: Host | None = None) -> None:
         self._value = value

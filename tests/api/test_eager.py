@@ -7,6 +7,7 @@ import os
 import pickle
 import traceback
 import warnings
+import zlib
 
 import catalog
 import ml_dtypes
@@ -77,6 +78,20 @@ def write_to_copies(x):
     x.T.reshape(-1)[0] = x[[0]][0, 0, 0] = x.flatten()[0] = 7
 
 
+def assign_attributes(x):
+    z, row = x * 1j, x[1, 2]
+    z.real, z[0].imag, row.shape = 2, -1, (2, 2)
+    row.flat[[0, 3]] = row.flat[1]
+    x[0].flat = [7, 8]
+    row.flags.writeable = False
+    return z, row, row.strides, row.flags["W"], row.T.flags.f_contiguous
+
+
+def sizes_from_data(x):
+    two = (x > 21).sum()
+    return x.reshape(two, -1), x.sum(axis=two), np.tile(x[0, 0], two), np.repeat(x[0, 0], two)
+
+
 OPERATIONS = [
     lambda x: (x[1, -1, 2], x[0][0][0][()], [row[0, 1] for row in x], list(reversed(x[0, 0])), list(x[0, :2].flat)),
     lambda x: (x[[1, 0], 1:, -1], x[:, x[0, :, 0] > 1, ::2], x[x > 20], x[True, 1:], x[[]], x[..., x[0, 0].argmax()]),
@@ -93,6 +108,9 @@ OPERATIONS = [
     add_to_row,
     swap,
     write_to_copies,
+    assign_attributes,
+    sizes_from_data,
+    lambda x: [np.tensordot(x[0], x[0].T if n == 1 else x[0], n) for n in (1, 2)],
 ]
 
 
@@ -218,7 +236,13 @@ def test_a_compiled_function_that_falls_back_gives_the_only_warning(monkeypatch)
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("case", catalog.load()[::STRIDE], ids=lambda case: case.name)
+def is_sampled(case):
+    sees_memory_order = case.name in ("copy", "ndarray.copy")
+    never_asks_the_array = case.name in ("isscalar", "bfloat16")
+    return zlib.crc32(case.name.encode()) % STRIDE == 0 and not sees_memory_order and not never_asks_the_array
+
+
+@pytest.mark.parametrize("case", list(filter(is_sampled, catalog.load())), ids=lambda case: case.name)
 def test_a_sample_of_the_table_runs_on_arrays(case):
     dtype = np.float64 if np.float64 in case.dtypes else case.dtypes[-1]
     want, got = (outcome(case.call, put(case.arguments(dtype))) for put in (tuple, to_device))

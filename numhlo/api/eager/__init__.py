@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numhlo.api.array import Array
-from numhlo.api.eager import host, indexing, programs, views
+from numhlo.api.eager import attributes, host, indexing, programs, views
 
 # The functions that need no program, or that prepare their arguments for one.
 _ROUTES: dict[Any, Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = {
@@ -23,3 +23,5 @@ def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 Array._apply = staticmethod(apply)  # type: ignore[method-assign]
+for _name, _property in attributes.PROPERTIES.items():
+    setattr(Array, _name, _property)

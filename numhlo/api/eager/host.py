@@ -42,15 +42,15 @@ def stand_in(form: Form) -> Any:
     return zero[()] if form.is_scalar else np.broadcast_to(zero, form.shape)
 
 
-def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        items = [_mapped(function, item) for item in value]
+        items = [mapped(function, item) for item in value]
         return items if type(value) is list else tuple.__new__(type(value), items)
     return function(value)
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], replace: Callable[[Array], Any]) -> Any:
-    args, values = _mapped(lambda x: replace(x) if isinstance(x, Array) else x, (args, tuple(kwargs.values())))
+    args, values = mapped(lambda x: replace(x) if isinstance(x, Array) else x, (args, tuple(kwargs.values())))
     return as_callable(function)(*args, **dict(zip(kwargs, values, strict=True)))
 
 
@@ -66,7 +66,7 @@ def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caus
     _warn(function, cause)
     copies = _Copies()
     try:
-        return _mapped(copies.send, _call(function, args, kwargs, copies.fetch))
+        return mapped(copies.send, _call(function, args, kwargs, copies.fetch))
     finally:
         copies.write_back()
 

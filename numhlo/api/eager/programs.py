@@ -49,7 +49,16 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _compiled(function, *kinds)(*args, **kwargs)
     except TraceError as refusal:
         cause = refusal.cause
+    rest, values = host.mapped(_known_integer, (args[1:], tuple(kwargs.values())))
+    if _kind((rest, values)) != _kind((args[1:], tuple(kwargs.values()))):  # perhaps a size or an axis
+        return run(function, (args[0], *rest), dict(zip(kwargs, values, strict=True)))
     return host.fall_back(function, args, kwargs, cause)
+
+
+def _known_integer(value: Any) -> Any:
+    """An integer scalar as NumPy's, which a program may be specialised on."""
+    is_integer = type(value) is Array and value._form.is_scalar and value.dtype.kind in "iu"
+    return value._on_host() if is_integer else value
 
 
 def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
