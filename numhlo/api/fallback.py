@@ -65,7 +65,7 @@ def _is_users(function: Any) -> bool:
     if not isinstance(function, types.FunctionType):
         return False
     module = function.__globals__.get("__name__", "")
-    return not source.is_library(module) and not module.startswith("numhlo.api")
+    return not source.is_library(module) and not module.startswith(("numhlo.api", "numhlo.tracer", "numhlo.array_api"))
 
 
 class Body:

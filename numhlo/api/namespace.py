@@ -1,14 +1,17 @@
-"""The array API standard's attributes of arrays, in compiled code."""
+"""What compiled code makes of `Array`'s own methods, and of the array API standard's attributes."""
 
+import functools
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from numhlo.api.array import Array
 from numhlo.api.tracing import StorageInput
+from numhlo.staging import calls
 from numhlo.staging.context import current_staging
 from numhlo.staging.objects import models, natively
-from numhlo.tracer.operators import NumpyOperators
+from numhlo.tracer.operators import METHODS, NumpyOperators
 
 
 @models(np.ndarray.__array_namespace__, np.generic.__array_namespace__)
@@ -29,3 +32,5 @@ def _device(array: Any) -> Any:
 
 
 models(np.ndarray.to_device)(lambda array, device, /, *, stream=None: array)  # a program runs on one device
+for _name in METHODS:  # a method that was looked up outside the compiled code
+    models(getattr(Array, _name))(functools.partial(calls.call, getattr(np.ndarray, _name)))

@@ -29,7 +29,8 @@ class FlatValue(IteratorValue):
         self.array = array
 
     def whole(self) -> TracedArray:
-        if self.spent.get() is not False or not isinstance(self.source, Indexed):
+        position = self.position.get()
+        if type(position) is not int or position or not isinstance(self.source, Indexed):
             raise refusal("This `.flat` is both iterated over and indexed.", "Write `.flat` again for each use.")
         return self.array
 

@@ -56,6 +56,11 @@ def test_a_captured_array_is_a_fresh_input_too():
     assert f(np.ones(3)).tolist() == [2, 2, 2] and f.cache_info().compilations == 1
 
 
+def test_a_bound_method_can_be_passed_in():
+    x = to_device(np.arange(3.0))
+    assert float(strict(lambda reduce: reduce(0) + 1)(x.sum)) == 4
+
+
 def test_scalars_are_immutable_and_keep_their_value():
     x = to_device(np.arange(3.0))
     first = held = strict(lambda x: x[0])(x)

@@ -114,6 +114,7 @@ OPERATIONS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_an_operation_matches_numpy(operation):
     plain, array = sample(), to_device(sample())
