@@ -1,12 +1,14 @@
 """`Array`s outside `compile`, against ndarrays."""
 
 import copy
+import gc
 import math
 import operator
 import os
 import pickle
 import traceback
 import warnings
+import weakref
 import zlib
 
 import catalog
@@ -169,6 +171,15 @@ def test_integers_and_positions_do_not_compile_per_value(compilations):
     compilations.clear()
     assert_close(sweep(np.arange(40), range(30)), to_numpy(sweep(array, range(3, 30))))
     assert not compilations
+
+
+def test_caches_keep_no_array_alive():
+    x, operand = to_device(np.ones((7, 11))), np.ones(11)
+    x[1:] += x[0] * operand
+    references = [weakref.ref(each) for each in (x, x._storage.buffer, operand)]
+    del x, operand
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
 
 
 def test_a_scalar_acts_as_numpys():

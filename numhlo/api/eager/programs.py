@@ -10,7 +10,7 @@ from numhlo.api.array import Array
 from numhlo.api.compiled import Compiled
 from numhlo.api.eager import host
 from numhlo.api.program import Options
-from numhlo.errors import TraceError
+from numhlo.errors import DonatedArrayError, TraceError
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import dtypes
 
@@ -49,6 +49,8 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _compiled(function, *kinds)(*args, **kwargs)
     except TraceError as refusal:
         cause = refusal.cause
+    except DonatedArrayError as error:  # it names a parameter of NumPy's, which the user never wrote
+        raise DonatedArrayError(f"An operand was donated{str(error).partition(' was donated')[2]}") from None
     rest, values = host.mapped(_known_integer, (args[1:], tuple(kwargs.values())))
     if _kind((rest, values)) != _kind((args[1:], tuple(kwargs.values()))):  # perhaps a size or an axis
         return run(function, (args[0], *rest), dict(zip(kwargs, values, strict=True)))
