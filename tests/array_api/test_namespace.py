@@ -52,7 +52,7 @@ def adapted(x):
 def extensions(x):
     square = x @ x.mT
     return (
-        tuple(xp.linalg.eig(square))[0],
+        xp.linalg.eig(square).eigenvalues,
         xp.linalg.pinv(x),
         xp.linalg.solve(square, x),
         xp.fft.irfftn(xp.fft.rfftn(x), s=(2, 3)),
