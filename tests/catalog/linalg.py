@@ -75,3 +75,5 @@ matrix_case(la.tensordot, (2, 3), (3, 2), call=lambda a, b: la.tensordot(a, b, a
 matrix_case(la.diagonal, (2, 3, 4), call=lambda a: la.diagonal(a, offset=1))
 matrix_case(la.trace, (2, 3, 4), call=lambda a: la.trace(a, offset=-1))
 matrix_case(la.matrix_transpose, (2, 3, 4))
+matrix_case(la.cross, (2, 3), (3,))
+matrix_case(la.vecdot, (2, 3), (3,))
