@@ -156,7 +156,7 @@ def power(base: Value, exponent: Value) -> Value:
         return repeated_product(base, int(fixed.real))
     if fixed == -1 or (base.dtype.kind == "c" and fixed in range(-99, 0)):
         return 1 / repeated_product(base, -int(fixed.real))
-    if fixed == 0.5:
+    if fixed == 0.5 and base.dtype.kind != "c":
         return ops.sqrt(base)
     result = ops.power(base, exponent)
     return ops.select(ops.eq(base, 0) & (ops.real(exponent) > 0), 0, result) if base.dtype.kind == "c" else result

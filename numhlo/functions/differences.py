@@ -136,7 +136,7 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     dtype = result_type(steps, period)
     whole = dtype.kind in "iu"
     half = period // 2 if whole else period / 2
-    wrapped = np.mod(steps + half, period) - half
+    wrapped = np.mod(steps - -half, period) + -half
     ambiguous = (wrapped == -half) & (steps > 0)
     wrapped = np.where(ambiguous & (period % 2 == 0) if whole else ambiguous, half, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)

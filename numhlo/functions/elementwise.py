@@ -10,6 +10,7 @@ from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements
 from numhlo.tracer.cells import DetachedCell
+from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, result_type, weak_type
 
@@ -89,7 +90,7 @@ def i0(x: Any) -> TracedArray:
 
 
 def _part(x: Any, take: Any) -> Any:
-    x = as_operand(x)
+    x = TracedScalar(ops.constant(x), type(x)) if type(x) in PYTHON_DTYPES else as_operand(x)
     if isinstance(x, TracedScalar):
         python = x.python and {bool: int, complex: float}.get(x.python, x.python)
         value = take(x.value)

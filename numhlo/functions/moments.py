@@ -26,7 +26,9 @@ from numhlo.tracer.values import (
 )
 
 
-def _mean_dtype(reduction: Reduction, dtype: Any) -> np.dtype:
+def _mean_dtype(reduction: Reduction, dtype: Any, out: Any) -> np.dtype:
+    if isinstance(out, TracedArray) and not dtypes.is_inexact(out.dtype):
+        raise TypeError("`out` must be inexact")  # NumPy would keep the sum in it, and wrap
     own = reduction.array.dtype
     resolved = as_dtype(dtype) if dtype is not None else own if dtypes.is_inexact(own) else FLOAT64
     if reduction.skips_nan and not dtypes.is_inexact(resolved):
@@ -48,7 +50,7 @@ def _mean(skip_nan: bool) -> Callable[..., Any]:
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> Any:
         reduction = Reduction(a, axis, where, keepdims, skip_nan)
-        result = _mean_dtype(reduction, dtype)
+        result = _mean_dtype(reduction, dtype, out)
         working = FLOAT32 if is_half(result) and dtype is None and not skip_nan else result
         return reduction.result(ops.convert(_mean_of(reduction, working), result), out)
 
@@ -71,7 +73,7 @@ def _spread(finish: Callable[[Value], Value], skip_nan: bool) -> Callable[..., A
         if correction is not NO_VALUE and concrete(ddof) != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         reduction = Reduction(a, axis, where, keepdims, skip_nan)
-        x, working = reduction.array, _mean_dtype(reduction, dtype)
+        x, working = reduction.array, _mean_dtype(reduction, dtype, out)
         if mean is NO_VALUE or mean is None:
             centre = reduction.spread(_mean_of(reduction, working))
         else:

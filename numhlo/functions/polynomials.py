@@ -64,8 +64,8 @@ implements(np.polysub)(_aligned(operator.sub))
 
 
 def _without_leading_zeros(p: TracedArray) -> TracedArray:
-    if (known := p.value.known) is not None or not p.size:
-        return as_array(np.poly1d(known).coeffs)
+    if p.value.known is not None:
+        return as_array(np.poly1d(p.value.known).coeffs)
     if len(p) > 1:
         give_up_if(as_array(p[0] == 0).value, ValueError, "a leading coefficient of zero changes the result's length")
     return p

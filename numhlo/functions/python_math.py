@@ -231,7 +231,8 @@ _register(math.ldexp, _ldexp, None)
 _register(math.gcd, _gcd, None)
 _register(math.lcm, _lcm, None)
 _register(math.isqrt, _isqrt, None)
-_register(float.is_integer, lambda x: ops.eq(x, ops.floor(x)) & isfinite(x))
+for _method in {kind.is_integer for kind in (float, np.float16, np.float32, np.float64)}:
+    _register(_method, lambda x: ops.eq(x, ops.floor(x)) & isfinite(x))
 _register(int.bit_length, _bit_length, INT64)
 _register(int.bit_count, lambda n: ops.convert(bits.bitwise_count(n), INT64), INT64)
 

@@ -53,15 +53,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     at, knots, heights = wanted.padded, points.padded, resize(values.padded, points.bounds)
     passed = insertion_points(knots, count, at, right=True)
     below, above = ops.maximum(passed - 1, 0), ops.minimum(passed, count - 1)
-    ends, low, high = (
-        [ops.gather(knots, [each]) for each in (below, above)],
-        ops.gather(heights, [below]),
-        ops.gather(heights, [above]),
-    )
+    start, stop, low, high = (ops.gather(source, [each]) for source in (knots, heights) for each in (below, above))
     parts = [ops.real, ops.imag][: 1 + (dtype == COMPLEX128)]
-    results = [_on_segments(at, *ends, part(low), part(high)) for part in parts]
+    results = [_on_segments(at, start, stop, part(low), part(high)) for part in parts]
     result = ops.select(ops.eq(below, above), low, results[0] if dtype == FLOAT64 else ops.complex_(*results))
-    for fill, outside in ((left, at < ends[0]), (right, at > ends[1])):
+    for fill, outside in ((left, at < start), (right, at > stop)):
         result = result if fill is None else ops.select(outside, scalar_value(as_array(fill)[()], dtype), result)
     return new_result(ops.select(ops.is_nan(at) & (count > 1), np.nan, result), wanted.lengths)
 

@@ -5,12 +5,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from numhlo.functions.arithmetic import by_parts, isinf
+from numhlo.functions.arithmetic import by_parts, isinf, signbit
 from numhlo.functions.complex_limits import with_limits
 from numhlo.functions.ufuncs import rounding_once, ufunc
 from numhlo.ir import Value, ops
 
-ufunc(np.sqrt)(with_limits(np.sqrt, ops.sqrt))
+
+def _on_both_sides(rule: Callable[[Value], Value], across: Callable[[Value], Value] = ops.imag) -> Callable[..., Value]:
+    """The sign of a zero picks the side of a branch cut, but XLA ignores it. The sides are mirror images."""
+
+    def mirrored(z: Value) -> Value:
+        if z.dtype.kind != "c":
+            return rule(z)
+        below = signbit(across(z))
+
+        def mirror(w: Value) -> Value:
+            return ops.select(below, ops.conj(w) if across is ops.imag else -ops.conj(w), w)
+
+        return mirror(rule(mirror(z)))
+
+    return mirrored
+
+
+ufunc(np.sqrt)(with_limits(np.sqrt, _on_both_sides(ops.sqrt)))
 for _function, _rule in {
     np.cbrt: ops.cbrt,
     np.exp: ops.exp,
@@ -23,12 +40,12 @@ for _function, _rule in {
     np.sinh: ops.sinh,
     np.cosh: ops.cosh,
     np.tanh: ops.tanh,
-    np.arcsin: ops.asin,
-    np.arccos: ops.acos,
-    np.arctan: ops.atan,
-    np.arcsinh: ops.asinh,
-    np.arccosh: ops.acosh,
-    np.arctanh: ops.atanh,
+    np.arcsin: _on_both_sides(ops.asin),
+    np.arccos: _on_both_sides(ops.acos),
+    np.arctan: _on_both_sides(ops.atan, ops.real),
+    np.arcsinh: _on_both_sides(ops.asinh, ops.real),
+    np.arccosh: _on_both_sides(ops.acosh),
+    np.arctanh: _on_both_sides(ops.atanh),
     np.arctan2: ops.atan2,
     np.exp2: lambda x: ops.exp(x * math.log(2)) if x.dtype.kind == "c" else ops.power(2, x),
     np.deg2rad: lambda x: x * (math.pi / 180),

@@ -199,7 +199,7 @@ def _update_in_turn(ufunc: np.ufunc, selection: Selection, operands: list[Traced
     positions = [ops.reshape(index, (count,)) for index in indices]
 
     def step(trip: Value, contents: Value) -> list[Value]:
-        starts = [*(_row(index, trip) for index in positions), *[0] * len(rest)]
+        starts: list[Any] = [*(_row(index, trip) for index in positions), *[0] * len(rest)]
         old = ops.dynamic_slice(contents, starts, (1,) * len(positions) + rest)
         new = rule(ops.convert(old, loop[0]), *(ops.reshape(_row(each, trip), old.shape) for each in updates))
         return [ops.update_slice(contents, ops.select(_row(wanted, trip), ops.convert(new, old.dtype), old), starts)]

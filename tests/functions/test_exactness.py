@@ -55,6 +55,15 @@ def test_transcendental_functions_at_edge_values():
     assert_matches(results, *[(EDGES.astype(dtype)[:, None], EDGES.astype(dtype)) for dtype in "fd"])
 
 
+def test_the_sign_of_zero_picks_the_side_of_a_branch_cut():
+    def results(z):
+        inverses = np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arccosh, np.arctanh
+        return [f(z) for f in (np.sqrt, np.log, np.log1p, np.angle, *inverses)], z**0.5, z**0.3
+
+    pairs = [(size, zero) for size in (-3, -0.5, 0.5, 3) for zero in (0.0, -0.0)]
+    assert_matches(results, (np.array([complex(*pair[::step]) for pair in pairs for step in (1, -1)]),))
+
+
 def test_exact_powers_have_whole_logarithms():
     def results(twos, tens, k):
         return np.log2(twos), np.log10(tens), np.exp2(k), np.ldexp(1.5, k * 9), *np.frexp(twos * 3), np.spacing(-twos)

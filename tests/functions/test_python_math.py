@@ -63,6 +63,10 @@ def math_sqrt_of(x):
     return math.sqrt(x)
 
 
+def test_methods_of_numbers():
+    assert_matches(lambda x, n: (x[0].is_integer(), (n + 1).bit_length()), (np.ones(1), 3), (np.full(1, 0.5, "f"), 9))
+
+
 def test_shapes_can_come_from_python_numbers():
     assert_matches(lambda x: np.ones(math.ceil(math.log2(x)) + math.isqrt(len("four"))), (5.0,), (70.0,))
 

@@ -236,9 +236,9 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         x = np.where(b == 0, -np.inf, x)
     peak = as_array(x.max(axis, keepdims=True, initial=-np.inf))
     shift = map_elements(lambda peak: ops.select(isfinite(peak), ops.detach(peak), 0), [peak], [dtype])[0]
-    terms = np.exp(x - shift) if b is None else b * np.exp(x - shift)
+    terms: Any = np.exp(x - shift) if b is None else b * np.exp(x - shift)
     # Apart from the largest terms, the rest keeps its digits however small it is.
-    largest, rest = (np.where(part, terms, 0).sum(axis, keepdims=keepdims) for part in (x == peak, x != peak))
+    largest, rest = (apply(np.where, part, terms, 0).sum(axis, keepdims=keepdims) for part in (x == peak, x != peak))
     total = largest + rest
     logarithm = np.where(
         abs(rest) < abs(largest) / 2, np.log1p(abs(largest) - 1 + rest * np.sign(largest)), np.log(abs(total))
