@@ -156,7 +156,7 @@ def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scalars = not kwargs and all(isinstance(x, (*NUMBERS, str)) for x in args)
     if (
         scalars
-        and (isinstance(function, (np.ufunc, type)) or function.__module__ != "numpy")
+        and (isinstance(function, (np.ufunc, type)) or getattr(function, "__module__", None) != "numpy")
         and function is not np.ndarray
     ):
         with np.errstate(all="ignore"):
