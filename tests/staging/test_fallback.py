@@ -101,7 +101,7 @@ def grows(x):
 
 class Ticketed:
     def __init__(self):
-        self.tickets = iter(range(100))
+        self.tickets = itertools.count()
 
     def __eq__(self, other):
         return next(self.tickets) == next(other.tickets)
