@@ -164,7 +164,8 @@ class Generator:
         return lines + [self.pick("except IndexError:", "except Exception:", "finally:"), f"    {self.simple()}"]
 
     def source(self):
-        start = f"    u, v, s, t = {self.pick('a', 'a + 1', 'm[1]')}, {self.pick('b', 'b.copy()')}, {self.pick('0', '1.0')}, a[0]"
+        firsts = self.pick("a", "a + 1", "m[1]"), self.pick("b", "b.copy()"), self.pick("0", "1.0"), "a[0]"
+        start = f"    u, v, s, t = {', '.join(firsts)}"
         body = self.block(0)
         kept = ", ".join(self.random.sample(["a", "b", "u", "v", "s", "t"], 3))
         return "\n".join(["def f(a, b, m, k, box):", start, *body, f"    return {kept}", ""])
@@ -190,13 +191,13 @@ def build(seed):
 
 
 def verdict(seed):
-    """ "same", "refused" or "different", with the details."""
+    """One of "same", "refused" and "different", with the details."""
     function, text, calls = build(seed)
     try:
         assert_matches(function, *calls)
     except numhlo.TraceError as error:
         return "refused", f"{error.cause} (line {error.stack[-1].line if error.stack else '?'})\n{text}"
-    except AssertionError as error:
+    except Exception as error:
         return "different", f"{error}\n{text}"
     return "same", ""
 

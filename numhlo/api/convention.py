@@ -16,8 +16,8 @@ import numpy as np
 from numhlo.api.results import BUFFER, NUMBER, SCALAR, Output
 from numhlo.ir import Builder, Region, Type, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
+from numhlo.passes.in_place_products import ProductsInPlace, is_only_multiplied
 from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.tracer.guards import Guards
@@ -55,12 +55,13 @@ class Convention:
         self.donors: list[int] = []
         self._packed: dict[np.dtype, list[tuple[Value, str]]] = {}
         self._taken_over: dict[int, int] = {}  # a result of the inner graph, to the argument whose buffer it gets
-        self._readers = _readers(graph)
+        self._readers, self._returned = _readers(graph), set(graph.results)
+        self._by_address: set[Value] = set()
         with Builder() as builder:
             self.graph = builder.graph
             loaders = [self._take(param, source) for param, source in zip(graph.params, inputs, strict=True)]
             self._unpacked = self._unpack()
-            results = Copier().inline(graph, [load() for load in loaders])
+            results = ProductsInPlace(self._by_address).inline(graph, [load() for load in loaders])
             self._give(results, inputs, outputs)
 
     def _call(self, function: Any, *arguments: str) -> str:
@@ -89,14 +90,16 @@ class Convention:
             return lambda: ops.zeros(type)
         if not source.on_device and type.nbytes <= PACKED_BYTES:
             return self._pack(param, source.code)
+        shareable = not written and source.contiguous and type.nbytes >= SHARED_BYTES
         if source.on_device:
             value = self._argument(type, source.code, param.name)
             self.donors += [len(self.arguments) - 1] * (source.donated and not written)
         elif not self.on_cpu:
             value = self._argument(type, self._call(self.device.put, source.code), param.name)
-        elif (
-            not written and source.contiguous and type.nbytes >= SHARED_BYTES and _reads_in_place(param, self._readers)
-        ):
+        elif shareable and param not in self._returned and is_only_multiplied(param, self._readers[param]):
+            self._by_address.add(param)
+            return self._pack(Value(Type((), INT64), self.graph), self._call(memory.address, source.code))
+        elif shareable and _reads_in_place(param, self._readers):
             return self._take_widened(param, source)
         else:
             buffer = self._local(self._call(memory.staged, source.code, self._key(type)))

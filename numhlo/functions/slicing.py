@@ -50,7 +50,7 @@ def _first_where(mask: Value, values: Value) -> Value:
     if not values.shape or ops.uniform(mask) is not None or not values.size:
         return values if not values.shape else ops.as_index(0)
     flat = ops.reshape(values, (values.size,))
-    first = ops.reduce(ops.select(ops.reshape(mask, flat.shape), ops.iota(flat.shape), flat.size), "min")
+    first = ops.reduce(ops.select(ops.reshape(mask, flat.shape), ops.iota(flat.shape), 2**63 - 1), "min")
     return ops.reshape(ops.dynamic_slice(flat, [first], (1,)), ())
 
 

@@ -1,4 +1,4 @@
-"""The primitive that calls Python from inside a program."""
+"""The primitives that leave XLA for the host."""
 
 from typing import Any
 
@@ -14,3 +14,5 @@ def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...]
 
 # `function` maps ndarrays to a tuple of them. The error code passes through it, which also keeps callbacks in order.
 callback = Primitive("callback", _callback, effectful=True)
+# A product with a matrix in the caller's memory. The operands are its address, a plan and the other factor.
+host_matmul = Primitive("host_matmul", lambda address, plan, other, *, result: result, late=True)

@@ -48,9 +48,11 @@ class Primitive:
     fold: Callable[..., Any] | None = None  # the same operation on ndarrays, for constant inputs
     elementwise: bool = False
     effectful: bool = False  # never removed, merged or repeated
+    late: bool = False  # made only for one device, after every transform, so it needs no rule but its lowering
 
     def __post_init__(self) -> None:
-        PRIMITIVES[self.name] = self
+        if not self.late:
+            PRIMITIVES[self.name] = self
 
     def __repr__(self) -> str:
         return self.name

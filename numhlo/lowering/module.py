@@ -14,6 +14,7 @@ import numpy as np
 from numhlo.errors import Location
 from numhlo.ir import Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
+from numhlo.lowering import kernels
 from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
 
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
@@ -49,7 +50,7 @@ def lower(
         lowerer = Lowerer(target)
         symbol = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
         lowerer.module.operation.attributes["sym_name"] = mlir.StringAttr.get(symbol)
-        main = lowerer.function("main", graph.params, lambda: lowerer.inline(graph), graph.results)
+        main = lowerer.function("main", graph.params, lambda: _body(lowerer, graph), graph.results)
         marks: list[dict[str, Any]] = [{} for _ in graph.params]
         for index in donors:
             marks[index] = {"jax.buffer_donor": mlir.BoolAttr.get(True)}
@@ -59,6 +60,13 @@ def lower(
             main.arg_attrs = mlir.ArrayAttr.get([mlir.DictAttr.get(mark) for mark in marks])
         lowerer.module.operation.verify()
         return lowerer.module
+
+
+def _body(lowerer: Lowerer, graph: Region) -> Any:
+    is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
+    if lowerer.target.platform == "cpu" and is_long and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK):
+        return kernels.as_one_kernel(lowerer, graph.params, graph.results, lambda: lowerer.inline(graph))
+    return lowerer.inline(graph)
 
 
 def module_text(module: Any) -> str:

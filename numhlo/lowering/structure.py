@@ -11,6 +11,7 @@ from numhlo.ir.dtypes import INT64
 from numhlo.lowering.module import Lowerer, integers, lowers
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 
+SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 _COMBINERS = {
     "add": stablehlo.add,
     "mul": stablehlo.multiply,
@@ -84,6 +85,10 @@ def _dynamic_slice(lowerer: Lowerer, node: Node, x: Any, *starts: Any) -> Any:
 
 @lowers(p.update_slice)
 def _update_slice(lowerer: Lowerer, node: Node, x: Any, update: Any, *starts: Any) -> Any:
+    computed = node.inputs[1].node is not None and node.inputs[1].known is None
+    if lowerer.target.platform == "cpu" and computed and node.inputs[1].size * SMALL_UPDATE <= node.output.size:
+        # Fused into a later update, the reads behind this one would keep the old array alive, and force a copy of it.
+        (update,) = stablehlo.OptimizationBarrierOp([update]).results
     return stablehlo.dynamic_update_slice(x, update, list(starts))
 
 

@@ -1,12 +1,24 @@
 """Graph to graph: simplification for every device, then tuning for one."""
 
 from numhlo.ir import Region
-from numhlo.passes import branches, cleanup, layouts, products
+from numhlo.passes import branches, cleanup, layouts, products, true_lengths
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import Rule, rewrite
 
-GENERAL_RULES: list[Rule] = [cleanup.drop_derivative_marks, cleanup.fold_transpose_into_dot, branches.cond_to_select]
-CPU_RULES: list[Rule] = [products.small_dot_to_multiply_adds, layouts.long_axis_last, layouts.reduce_before_transposing]
+GENERAL_RULES: list[Rule] = [
+    cleanup.drop_derivative_marks,
+    cleanup.fold_transpose_into_dot,
+    cleanup.drop_overwritten_update,
+    branches.cond_to_select,
+]
+CPU_RULES: list[Rule] = [
+    true_lengths.reduce_over_true_length,
+    true_lengths.dot_over_true_length,
+    true_lengths.one_element_of_computed_vector,
+    products.small_dot_to_multiply_adds,
+    layouts.long_axis_last,
+    layouts.reduce_before_transposing,
+]
 
 
 def simplify(graph: Region) -> Region:

@@ -24,3 +24,12 @@ def fold_transpose_into_dot(node: Node) -> Value | None:
     if operands == list(node.inputs):
         return None
     return ops.dot(operands[0], operands[1], (contract[0], contract[1]), (batch[0], batch[1]))
+
+
+@rule(p.update_slice)
+def drop_overwritten_update(node: Node) -> Value | None:
+    x, update, *starts = node.inputs
+    earlier = x.made_by(p.update_slice)
+    if earlier is None or earlier.inputs[1].shape != update.shape or list(earlier.inputs[2:]) != starts:
+        return None
+    return ops.update_slice(earlier.inputs[0], update, starts)

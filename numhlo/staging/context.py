@@ -8,7 +8,7 @@ from numhlo.errors import TraceError
 from numhlo.ir import Value
 from numhlo.staging.objects import publish
 from numhlo.staging.outside import Outside, Span
-from numhlo.tracer.state import Experience, Slot, Trace, current_trace
+from numhlo.tracer.state import Experience, Slot, Trace, current_trace, now
 
 
 class Staging(Trace):
@@ -42,6 +42,7 @@ class Staging(Trace):
     def undone_on(self, *signals: type[Exception]) -> Iterator[None]:
         """If the block raises one of `signals`, it leaves no write and no node behind."""
         location, callers, sites, nodes = self.location, len(self.callers), len(self.sites), len(self.region.nodes)
+        began = now()
         with self.recording() as before:
             try:
                 yield
@@ -50,6 +51,8 @@ class Staging(Trace):
                     slot.value = old
                 self.location, self.callers[callers:], self.sites[sites:] = location, [], []
                 self.rewind(nodes)
+                for slots in self.carried_before.values():
+                    slots[:] = [slot for slot in slots if slot.born < began]
                 raise
 
 

@@ -137,6 +137,7 @@ class Loop:
         staging = self.staging
         # Arrays that this loop wrote to when it was last traced will be written again, which saves a round.
         guess = [slot for slot in staging.carried_before.get(self.key, ()) if slot.born < self.since]
+        guess = [slot for slot in guess if slot.value.region.is_open]
         slots = list(dict.fromkeys([self.control.slot, *peeled_slots, *guess]))
         initial = self._flatten({slot: slot.value for slot in slots})
         layout, counters = Layout(initial), Counters()

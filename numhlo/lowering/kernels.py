@@ -1,0 +1,57 @@
+"""Compiles a loop, or a whole small program, as one single-threaded kernel on the CPU.
+
+XLA otherwise builds and launches each fusion on its own, which dominates both times when the fusions are small.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numhlo.ir import Node, Region, Value
+from numhlo.ir import primitives as p
+from numhlo.runtime.jaxlib_adapter import func, mlir
+
+if TYPE_CHECKING:
+    from numhlo.lowering.module import Lowerer
+
+_KERNEL_PRIMITIVES = {
+    *(p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate),
+    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_),
+}
+# The most elements that one operation may compute. Beyond them, several threads do better.
+LOOP_WORK = 1 << 15
+PROGRAM_WORK = 1 << 12
+PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
+
+
+def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
+    nodes = [node for region in regions for node in region.walk() if node.op is not p.constant]
+    return all((node.op.elementwise or node.op in _KERNEL_PRIMITIVES) and _work(node) <= work_limit for node in nodes)
+
+
+def _work(node: Node) -> int:
+    if node.regions:
+        return 0
+    return (
+        node.inputs[1].size
+        if node.op is p.update_slice
+        else node.inputs[0].size
+        if node.op is p.reduce
+        else node.output.size
+    )
+
+
+def as_one_kernel(
+    lowerer: Lowerer, operands: Sequence[Value], results: Sequence[Value], body: Callable[[], Any]
+) -> Any:
+    operands = [value for value in dict.fromkeys(operands) if not value.made_by(p.constant)]
+    lowerer.functions += 1
+    name = f"kernel_{lowerer.functions}"
+    lowerer.in_kernel = True
+    lowerer.function(name, operands, body, results)
+    lowerer.in_kernel = False
+    call = func.CallOp(lowerer.types(results), name, [lowerer.get(value) for value in operands])
+    marks = {"xla_cpu_small_call": mlir.StringAttr.get("true"), "inlineable": mlir.StringAttr.get("false")}
+    call.attributes["mhlo.frontend_attributes"] = mlir.DictAttr.get(marks)
+    return call.results
