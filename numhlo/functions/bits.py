@@ -5,7 +5,7 @@ import numpy as np
 from numhlo.functions.arithmetic import copysign, isfinite, isinf, signbit, trunc
 from numhlo.functions.ufuncs import rounding_once, ufunc
 from numhlo.ir import Value, ops
-from numhlo.ir.dtypes import FLOAT16, INT32
+from numhlo.ir.dtypes import FLOAT16, FLOAT64, INT32, INT64
 
 
 def _bits_of(x: Value) -> Value:
@@ -15,6 +15,18 @@ def _bits_of(x: Value) -> Value:
 def _magnitude(x: Value) -> Value:
     """As an unsigned integer, which also holds that of the most negative one."""
     return ops.convert(ops.abs_(x), f"u{x.dtype.itemsize}")
+
+
+def _halves(x: Value) -> tuple[Value, Value]:
+    """Two floats of at most 26 bits each, so that products of them are exact."""
+    high = ops.bitcast((ops.bitcast(x, INT64) + 2**26) & -(2**27), FLOAT64)
+    return high, x - high
+
+
+def product_minus(a: Value, b: Value, near: Value) -> Value:
+    """`a * b - near` without the rounding of the product, for float64 values that almost cancel."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return a_high * b_high - near + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 @ufunc(np.gcd)

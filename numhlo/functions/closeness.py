@@ -7,13 +7,14 @@ import ml_dtypes
 import numpy as np
 
 from numhlo.functions.arithmetic import by_parts
-from numhlo.functions.python_numbers import truth
+from numhlo.functions.conversions import truth
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.tracer.broadcasting import map_elements, resize
+from numhlo.tracer.state import give_up_if
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, new_array, weak_type
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, new_array, weak_type
 from numhlo.tracer.windows import lanes
 
 
@@ -77,6 +78,20 @@ implements(np.isposinf, padded=True)(_infinity_test(np.inf))
 implements(np.isneginf, padded=True)(_infinity_test(-np.inf))
 implements(np.isreal, padded=True)(lambda x: apply(np.imag, x) == 0)
 implements(np.iscomplex, padded=True)(lambda x: as_array(x).imag != 0)
+
+
+@implements(np.real_if_close, padded=True)
+def real_if_close(a: Any, tol: Any = 100) -> Any:
+    """The program has one dtype for the result: the real one that the caller hopes for."""
+    x = as_array(a)
+    if x.dtype.kind != "c":
+        return x
+    if x.padded.known is not None:
+        return np.real_if_close(concrete(x), concrete(tol))
+    limit = np.where(tol > 1, tol * np.finfo(x.dtype).eps, tol)
+    far = as_array(~(abs(x.imag) < limit)).filled(False)
+    give_up_if(far, ValueError, "compiled `real_if_close` needs imaginary parts that are close to zero")
+    return x.real
 
 
 @implements(np.nan_to_num, padded=True)

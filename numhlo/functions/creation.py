@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arithmetic import unfused
 from numhlo.ir import dtypes, ops
 from numhlo.ir.bounds import constant_difference
 from numhlo.ir.dtypes import FLOAT64
@@ -190,7 +191,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     bounds, lengths = extent_of([_arange_size(start, stop, step)])
     first, second = scalar_value(start, dtype), scalar_value(start + step, dtype)
     stride = scalar_value(step, dtype) if dtype == result_type(*limits) == dtypes.INT64 else second - first
-    return new_array(first + ops.convert(ops.iota(bounds), dtype) * stride, lengths)
+    return new_array(first + unfused(ops.convert(ops.iota(bounds), dtype) * stride), lengths)
 
 
 def _arange_size(start: Any, stop: Any, step: Any) -> Index:
@@ -226,7 +227,8 @@ def linspace(
     intervals = num - 1 if endpoint else num
     ramp: Any = as_array(arange(num), working).rearranged([0, *[None] * span.ndim])
     step = span / intervals if intervals > 0 else np.nan
-    samples = ramp * (step if intervals > 0 else span) + first
+    offsets = ramp * (step if intervals > 0 else span)
+    samples = new_array(unfused(offsets.value)) + first
     if endpoint and num > 1:
         samples[-1, ...] = stop
     samples = np.moveaxis(samples, 0, axis)

@@ -11,7 +11,8 @@ import numpy as np
 
 from numhlo.functions import arithmetic, bits, special, transcendental
 from numhlo.functions.arithmetic import isfinite, isinf
-from numhlo.functions.python_numbers import graph_value, only_element, overflow_if, python_number, to_integer
+from numhlo.functions.conversions import only_element, to_integer
+from numhlo.functions.python_numbers import graph_value, overflow_if, python_number
 from numhlo.functions.ufuncs import RULES
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.bounds import bounds

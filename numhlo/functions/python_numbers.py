@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions import arithmetic
+from numhlo.functions import arithmetic, bits
 from numhlo.ir import Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.bounds import bounds, contains, exact_result
-from numhlo.ir.dtypes import BOOL, FLOAT64, INT64
+from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
 from numhlo.tracer.state import check, give_up_if, refusal
-from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
+from numhlo.tracer.table import implements
+from numhlo.tracer.values import TracedScalar, Tracer, concrete, host_result
 
 _SMALLEST, _LARGEST = INT64_RANGE
 _LARGEST_FACTOR = math.isqrt(_LARGEST)
@@ -72,8 +72,23 @@ def _dividing(function: Callable[..., Any], rule: Callable[[Value, Value], Value
     return apply
 
 
+def _rounding_error(integer: Value) -> Value:
+    """What an int64 loses on becoming a float."""
+    high, low = (ops.convert(integer & mask, FLOAT64) for mask in (-(2**11), 2**11 - 1))
+    return high - ops.convert(integer, FLOAT64) + low
+
+
 def _true_divide(a: Value, b: Value) -> Value:
-    return ops.convert(a, FLOAT64) / ops.convert(b, FLOAT64) if a.dtype == INT64 else a / b
+    if a.dtype != INT64:
+        return a / b
+    x, y = ops.convert(a, FLOAT64), ops.convert(b, FLOAT64)
+    quotient = x / y
+    if _is_exact_as_float(a) and _is_exact_as_float(b):
+        return quotient
+    # Python rounds only the quotient, not the operands.
+    lost_a, lost_b = _rounding_error(a), _rounding_error(b)
+    rest = lost_a - bits.product_minus(quotient, y, x) - quotient * lost_b
+    return ops.select(ops.eq(lost_a, 0) & ops.eq(lost_b, 0), quotient, quotient + rest / y)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
@@ -218,91 +233,6 @@ def modular_power(*operands: Any) -> Any:
 
     initial = [reduced(ops.as_index(1)), reduced(base), exponent]
     return python_number(ops.while_(initial, lambda result, square, rest: rest > 0, step, 63)[0])
-
-
-def only_element(x: Any) -> TracedScalar:
-    """The scalar that `float(x)` and its kin read."""
-    if isinstance(x, TracedArray):
-        float(np.zeros([min(size, 2) for size in x.value.shape]))  # type: ignore[arg-type]  # NumPy's rule on which arrays count
-        return TracedScalar(ops.reshape(x.value, ()))
-    return x
-
-
-def _conversion(kind: type, rule: Callable[[Value], Value]) -> None:
-    @implements(kind)
-    def convert(*args: Any) -> Any:
-        if len(args) != 1 or not isinstance(args[0], Tracer):
-            return kind(*concrete(args))
-        x = only_element(args[0])
-        if x.python is kind:
-            return x
-        kind(x.type(1))
-        hosted = host_result(kind, (x,))
-        return python_number(rule(x.value)) if hosted is None else hosted
-
-
-def to_integer(x: Value) -> Value:
-    if x.dtype.kind in "biu":
-        overflow_if(x > _LARGEST) if x.dtype == np.uint64 else None
-        return ops.convert(x, INT64)
-    x = ops.convert(x, FLOAT64)
-    check(ops.is_nan(x), ValueError, "cannot convert float NaN to integer")
-    check(arithmetic.isinf(x), OverflowError, "cannot convert float infinity to integer")
-    overflow_if((x >= 2.0**63) | (x < -(2.0**63)))
-    return ops.convert(x, INT64)
-
-
-_conversion(int, to_integer)
-_conversion(float, lambda x: ops.convert(x, FLOAT64))
-
-
-@implements(complex)
-def _complex(real: Any = 0, imag: Any = None) -> Any:
-    parts = [only_element(x) for x in ([real] if imag is None else [real, imag])]
-    if not any(isinstance(x, Tracer) for x in parts):
-        return complex(*parts)
-    if (hosted := host_result(complex, parts)) is not None:
-        return hosted
-    values = [x.value if isinstance(x, Tracer) else ops.constant(float(x) if type(x) is int else x) for x in parts]
-    a, b = (ops.convert(value, complex) for value in (values[0], values[-1]))
-    if imag is None:
-        return python_number(a)
-    # Adding a part that a real argument does not have would lose the sign of a zero.
-    first = ops.real(a) - ops.imag(b) if values[1].dtype.kind == "c" else ops.real(a)
-    return python_number(ops.complex_(first, ops.imag(a) + ops.real(b) if values[0].dtype.kind == "c" else ops.real(b)))
-
-
-def truth(x: Any) -> Any:
-    """`bool(x)` of a tracer."""
-    if isinstance(x, TracedArray):
-        x = x.unpadded()
-        bool(np.zeros([min(size, 2) for size in x.bounds]))
-        x = TracedScalar(ops.any_(ops.convert(x.value, BOOL)))
-    if x.python is bool:
-        return x
-    hosted = host_result(bool, (x,))
-    return python_number(ops.convert(x.value, BOOL)) if hosted is None else hosted
-
-
-@implements(np.ndarray.item)
-def item(x: Any, *index: Any) -> Any:
-    if index:
-        x = (
-            np.ravel(x)[index[0]]
-            if len(index) == 1 and not isinstance(index[0], tuple)
-            else x[index[0] if len(index) == 1 else index]
-        )
-    if x.size != 1:
-        raise ValueError("can only convert an array of size 1 to a Python scalar")
-    scalar = x if isinstance(x, TracedScalar) else TracedScalar(ops.reshape(x.value, ()))
-    return (
-        truth(scalar) if x.dtype == BOOL else apply({"i": int, "u": int, "c": complex}.get(x.dtype.kind, float), scalar)
-    )
-
-
-@implements(np.ndarray.tolist)
-def tolist(x: Any) -> Any:
-    return [tolist(row) for row in x] if x.ndim else item(x)
 
 
 def _extremum(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> None:

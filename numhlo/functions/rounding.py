@@ -5,26 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.python_numbers import python_number, python_operator, to_integer
+from numhlo.functions.bits import product_minus
+from numhlo.functions.conversions import to_integer
+from numhlo.functions.python_numbers import python_number, python_operator
 from numhlo.ir import Value, dtypes, ops
-from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.tracer.state import refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedScalar, concrete, host_result
 
 EXACT_POWERS_OF_TEN = 22
-
-
-def _halves(x: Value) -> tuple[Value, Value]:
-    """Two floats of at most 26 bits each, so that products of them are exact."""
-    high = ops.bitcast((ops.bitcast(x, INT64) + 2**26) & -(2**27), FLOAT64)
-    return high, x - high
-
-
-def _product_minus(a: Value, b: Value, near: Value) -> Value:
-    """`a * b - near` with the right sign, when the two almost cancel."""
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    return a_high * b_high - near + a_high * b_low + a_low * b_high + a_low * b_low
 
 
 def _round_float(x: Value, digits: int) -> Value:
@@ -34,7 +23,7 @@ def _round_float(x: Value, digits: int) -> Value:
     scaled = x * scale if digits >= 0 else x / scale
     middle = ops.floor(scaled) + 0.5
     # Only where the scaling rounded onto a half can its error change the outcome.
-    excess = _product_minus(x, scale, middle) if digits >= 0 else -_product_minus(middle, scale, x)
+    excess = product_minus(x, scale, middle) if digits >= 0 else -product_minus(middle, scale, x)
     false_tie = ops.eq(scaled, middle) & (ops.abs_(scaled) < 2.0**52) & ops.ne(excess, 0)
     whole = ops.select(false_tie, ops.select(excess > 0, ops.ceil(scaled), ops.floor(scaled)), ops.rint(scaled))
     return ops.select(ops.abs_(scaled) < 2.0**53, whole / scale if digits >= 0 else whole * scale, x)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions import python_numbers
+from numhlo.functions import conversions, python_numbers
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import Value, ops
 from numhlo.staging import attributes, calls, dicts, iteration, lists, native, text
@@ -36,7 +36,7 @@ def truth(value: Any = False) -> Any:
     if type(value) is Choice:
         return split(truth, value)
     if isinstance(value, Tracer):
-        return natively(python_numbers.truth, value).settled()
+        return natively(conversions.truth, value).settled()
     if isinstance(value, ObjectValue):
         for name in ("__bool__", "__len__"):
             if (method := attributes.special_method(value, name)) is not MISSING:

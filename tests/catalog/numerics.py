@@ -1,8 +1,9 @@
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
-from catalog import FLOATS, REALS, case
+from catalog import FLOATS, case
 
+REALS = (np.int32, np.float64)
 FEW = (np.int8, np.float64)
 DOUBLE = (np.float64,)
 PLACES = np.array([0.0, 0.5, 2.0, 2.5, 4.0])
@@ -14,6 +15,7 @@ case(np.array_equiv, (3,), call=lambda a: [np.array_equiv(a, b) for b in ([a, a]
 for function in (np.isposinf, np.isneginf, np.isreal, np.iscomplex, np.nan_to_num, np.angle, np.sinc, np.fix):
     case(function, (14,))
 case(np.nan_to_num, (14,), call=lambda a: np.nan_to_num(a, False, 5, -1, 9), dtypes=FEW)
+case(np.real_if_close, (4,), call=lambda a: np.real_if_close(a + a.conj()) + 1)
 case(np.i0, (30,), dtypes=REALS, domain=(-40, 40))
 
 case(np.diff, (3, 5), call=lambda a: (np.diff(a, axis=0), np.diff(a, 4)), dtypes=(np.bool_, np.uint8, np.float64))

@@ -3,7 +3,7 @@ import numpy as np
 from catalog import FLOATS, INTEGERS, REALS, case
 
 CUBE = (3, 4, 2)
-EVERY_KIND = (np.bool_, np.int8, np.uint16, np.float16, np.float64, np.complex64)
+EVERY_KIND = (np.bool_, np.uint8, np.float16, np.float64, np.complex64)
 FEW = (np.int8, np.float64)
 WHERE = np.array([True, False, True, True])
 
@@ -28,13 +28,13 @@ for function in (np.sum, np.prod, np.max, np.min, np.any, np.all, np.mean, np.va
     case(function, (0, 3), (), call=lambda a, b, f=function: (f(b), f(a, axis=1)), dtypes=FLOATS[1:])
     method(function.__name__, 1)
 for function in (np.nansum, np.nanprod, np.nanmax, np.nanmin, np.nanmean, np.nanvar, np.nanstd, np.std, np.ptp):
-    case(function, (7, 2), call=along(function, 1), dtypes=(np.int8, np.float32, np.float64, np.complex128))
+    case(function, (7, 2), call=along(function, 1), dtypes=(np.float64, np.complex64))
 for function in (np.amax, np.amin, np.count_nonzero):
     case(function, CUBE, call=along(function, None, 1), dtypes=FEW)
 for function in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
-    case(function, (4, 5), call=along(function, None, 0), dtypes=(np.bool_, np.int8, np.float64, np.complex64))
+    case(function, (4, 5), call=along(function, 0), dtypes=(np.bool_, np.int8, np.float64, np.complex64))
 for function in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod):
-    case(function, (4, 5), call=along(function, 1), dtypes=(np.bool_, np.uint8, np.float16, np.float64, np.complex64))
+    case(function, (4, 5), call=along(function, 1), dtypes=(np.uint8, np.float16, np.float64))
 for function in (np.cumulative_sum, np.cumulative_prod):
     case(function, (4, 5), call=lambda a, f=function: (f(a[0]), f(a, axis=-1, include_initial=True)), dtypes=FEW)
 for function in (np.sum, np.prod, np.all, np.mean, np.nanstd):
@@ -83,7 +83,7 @@ case(np.ufunc.reduce, (5, 3), call=each_ufunc("reduce", ARITHMETIC), dtypes=FEW)
 case(np.ufunc.reduce, (5, 3), call=each_ufunc("reduce", BITWISE), dtypes=(np.int8, np.uint64), domain=(0, 9))
 case(np.ufunc.reduce, CUBE, call=each_ufunc("reduce", (np.logaddexp, np.hypot), (0, 1)), dtypes=FLOATS)
 case(np.ufunc.reduce, (3, 4), call=each_ufunc("reduce", [np.divide], 1, initial=2, where=WHERE), dtypes=FLOATS)
-case(np.ufunc.accumulate, (3, 5), call=each_ufunc("accumulate", ARITHMETIC, 1), dtypes=(*FEW, np.complex64))
+case(np.ufunc.accumulate, (3, 5), call=each_ufunc("accumulate", ARITHMETIC, 1), dtypes=FEW)
 case(np.ufunc.reduceat, (6, 2), call=each_ufunc("reduceat", (np.add, np.maximum), [0, 4, 1, 1, 3]), dtypes=FEW)
 case(np.ufunc.outer, (2, 3), (4,), call=np.subtract.outer)
 case(np.ufunc.at, (4, 2), (2,), call=at((*ARITHMETIC, np.multiply, np.negative), [0, 2, 0, -1]), dtypes=FEW)

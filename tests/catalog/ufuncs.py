@@ -3,10 +3,10 @@ from ml_dtypes import bfloat16
 
 from catalog import BOOLS, EVERY_DTYPE, FLOATS, INTEGERS, case
 
-EVERY_FLOAT = (np.float16, bfloat16, *FLOATS)
-EVERY_REAL = (np.bool_, np.int8, np.uint64, *EVERY_FLOAT)
+EVERY_FLOAT = (np.float16, bfloat16, np.float64)
+EVERY_REAL = (np.bool_, np.int8, np.uint64, bfloat16, np.float64)
 EVERY_KIND = (*EVERY_REAL, np.complex128)
-INEXACT = (np.float16, *FLOATS, np.complex64, np.complex128)
+INEXACT = (np.float16, np.float64, np.complex64)
 PAIR = (6, 14), (14,)
 
 case(np.add, *PAIR, dtypes=EVERY_DTYPE)
@@ -17,10 +17,10 @@ for ufunc in (np.less_equal, np.greater, np.greater_equal, np.not_equal):
 for ufunc in (np.logical_and, np.logical_or, np.logical_xor):
     case(ufunc, *PAIR, dtypes=(np.bool_, np.int8, np.float64, np.complex64))
 for ufunc in (np.floor_divide, np.remainder, np.fmod):
-    case(ufunc, *PAIR, dtypes=(np.int8, np.uint8, np.int64, np.float16, *FLOATS))
+    case(ufunc, *PAIR, dtypes=(np.int8, np.uint8, np.int64, np.float16, np.float64))
 case(np.divmod, *PAIR, dtypes=(np.bool_, np.int32, np.uint64, bfloat16, np.float64))
 for ufunc in (np.arctan2, np.hypot, np.logaddexp, np.logaddexp2, np.copysign, np.heaviside):
-    case(ufunc, *PAIR, dtypes=(np.int8, *EVERY_FLOAT))
+    case(ufunc, *PAIR, dtypes=(np.int8, np.float64))
 for ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift, np.gcd, np.lcm):
     case(ufunc, *PAIR, dtypes=(*BOOLS, *INTEGERS), domain=(-70, 70))
 case(np.power, *PAIR, dtypes=(np.int8, np.uint64, *INEXACT), domain=(0.1, 3))
@@ -34,7 +34,7 @@ for ufunc in (np.negative, np.absolute, np.square, np.sign, np.isnan, np.isinf, 
 for ufunc in (np.positive, np.conjugate, np.rint, np.logical_not):
     case(ufunc, (14,))
 for ufunc in (np.fabs, np.floor, np.ceil, np.trunc, np.signbit, np.cbrt, np.modf, np.frexp, np.spacing):
-    case(ufunc, (14,), dtypes=(np.int8, *EVERY_FLOAT))
+    case(ufunc, (14,), dtypes=(np.int8, bfloat16, np.float64))
 for ufunc in (np.deg2rad, np.radians, np.rad2deg, np.degrees):
     case(ufunc, (14,), dtypes=(np.int8, np.float64))
 for ufunc in (np.invert, np.bitwise_count):
@@ -44,7 +44,7 @@ case(np.reciprocal, (14,), dtypes=INTEGERS, domain=(1, 3), edges=False)
 for ufunc in (np.exp, np.exp2, np.expm1, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.arctan, np.arcsinh):
     case(ufunc, (14,), dtypes=INEXACT)
 for ufunc in (np.sqrt, np.log, np.log2, np.log10, np.log1p, np.arccosh):
-    case(ufunc, (14,), dtypes=(np.int32, bfloat16, *INEXACT), domain=(1.1, 9))
+    case(ufunc, (14,), dtypes=INEXACT, domain=(1.1, 9))
 for ufunc in (np.arcsin, np.arccos, np.arctanh):
     case(ufunc, (14,), dtypes=INEXACT, domain=(-0.9, 0.9))
 

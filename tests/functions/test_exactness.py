@@ -29,6 +29,11 @@ def test_algebra_is_not_rewritten(dtype):
     assert_identical(formulas, x, rng.uniform(1, 9, x.size).astype(dtype), 0.7)
 
 
+def test_grids_hit_the_same_points():
+    """A fused multiply-add would miss the zero in the middle."""
+    assert_identical(lambda end: (np.linspace(-end, end, 2001), np.arange(-end, end, 0.1)), 1.0)
+
+
 def test_narrowing_casts_round():
     def round_trips(x):
         half = x.astype(np.float32).astype(np.float16)

@@ -92,7 +92,8 @@ def assert_agrees_with_python(function, pairs):
 def test_python_int_arithmetic(function):
     rng = random.Random(0)
     pairs = [(a, b) for a in INTS for b in INTS]
-    pairs += [tuple(rng.randint(-(2**n), 2**n) for n in rng.choices(range(1, 54), k=2)) for _ in range(200)]
+    pairs += [tuple(rng.randint(-(2**n), 2**n) for n in rng.choices(range(1, 63), k=2)) for _ in range(200)]
+    pairs += [(rng.getrandbits(63), rng.getrandbits(n)) for n in range(63)]
     if function in (operator.pow, operator.lshift):
         pairs = [(a, b % 70) for a, b in pairs]
     assert_agrees_with_python(function, pairs)

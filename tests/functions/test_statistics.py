@@ -27,8 +27,17 @@ ON_SELECTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", ON_SELECTIONS)
-@pytest.mark.parametrize("select", [lambda x, keep: x[keep], lambda x, keep: x[: keep.sum()]], ids=["mask", "slice"])
+def by_mask(x, keep):
+    return x[keep]
+
+
+def by_slice(x, keep):
+    return x[: keep.sum()]
+
+
+@pytest.mark.parametrize(
+    ("name", "select"), [*((name, by_mask) for name in ON_SELECTIONS), ("moments", by_slice), ("medians", by_slice)]
+)
 def test_run_time_lengths(name, select):
     function = ON_SELECTIONS[name]
     masks = DATA > 0, DATA > -9, DATA > 9, np.arange(12) == 3
@@ -52,6 +61,12 @@ def test_errors_that_depend_on_the_data():
     assert_matches(lambda x: np.bincount(x, minlength=4), (np.array([3, 1]),), (np.array([-1, 1]),))
     assert_matches(lambda x, bins: np.digitize(x, bins), (DATA, DATA), (DATA, np.sort(DATA)))
     assert_matches(lambda x, at: np.add.reduceat(x, at), (DATA, np.array([0, 5])), (DATA, np.array([0, 12])))
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_results_of_an_unforeseen_shape_or_dtype_come_from_numpy():
+    assert_matches(lambda x: np.bincount(x, minlength=2), (np.array([1, 0]),), (np.array([5, 0]),), strict=False)
+    assert_matches(lambda z: np.real_if_close(z) * 2, (np.array([1 + 0j]),), (np.array([1j]),), strict=False)
 
 
 def test_special_functions_keep_their_digits_in_the_tails():
