@@ -34,6 +34,11 @@ def test_grids_hit_the_same_points():
     assert_identical(lambda end: (np.linspace(-end, end, 2001), np.arange(-end, end, 0.1)), 1.0)
 
 
+def test_parallel_vectors_have_no_cross_product():
+    vectors = np.random.default_rng(0).normal(size=(50, 3))
+    assert_identical(lambda a, b: [np.cross(a, b)], vectors, vectors * 2)
+
+
 def test_narrowing_casts_round():
     def round_trips(x):
         half = x.astype(np.float32).astype(np.float16)
