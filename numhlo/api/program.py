@@ -86,7 +86,7 @@ class Program:
         self._guard_aliasing(stored)
         verify(staging.graph)
         self.graph: Region = passes.simplify(staging.graph)
-        if self._has_effects() and (site := next((site for site in staging.sites if site.capacity), None)):
+        if self._has_effects() and (site := next((site for site in staging.sites if site.needs_retry), None)):
             cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
             remedy = "Give it a limit, as in `min(size, 1000)` or `for _ in range(1000)`."
             raise TraceError(cause, remedy, (site.location,))
@@ -266,7 +266,7 @@ class Program:
         state = "None" if self.staging.run_id is None else "run"
         beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
         for index, site in enumerate(sites, 1):
-            if site.capacity:
+            if site.capacity and not self._has_effects():
                 body.append(f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS")
         if beyond and not self._has_effects():
             body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")

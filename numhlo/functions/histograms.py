@@ -10,16 +10,14 @@ from numhlo.functions.arithmetic import isfinite, unfused
 from numhlo.functions.moments import raise_if
 from numhlo.functions.sorting import insertion_points
 from numhlo.ir import Value, dtypes, ops
-from numhlo.ir.bounds import bounds
 from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.tracer.broadcasting import require_same_length, resize, stretch_to
 from numhlo.tracer.masks import selection_of
+from numhlo.tracer.sizes import as_size, extent_of, likely_extent
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, concrete, new_array, new_result, result_type
 from numhlo.tracer.windows import lanes
-
-BINCOUNT_ROOM = 2**16  # bins, when nothing limits the values
 
 
 def _tally(bins: Value, counted: Value | None, weights: Value | None, size: int) -> Value:
@@ -54,15 +52,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> TracedArray:
     check(bins < 0, ValueError, "'list' argument must have no negative elements")
     needed = ops.maximum(ops.reduce(as_array(values, INT64).filled(-1), "max"), -1) + 1
     amounts = _weights_for(values, weights, FLOAT64) if values.bounds[0] else None
-    if needed.known is not None:
-        size, length = max(int(needed.known), least), None
-    elif least:  # nearly always the length that the caller counts on
-        size, length = least, None
-    else:
-        size = min(max(bounds(bins)[1] + 1, 1), max(BINCOUNT_ROOM, bins.size + 1))
-        length = ops.clamp(needed, 0, size)
-    give_up_if(bins >= size, ValueError, f"compiled code made {size} bins for bincount; pass a larger `minlength`")
-    return new_array(_tally(bins, lanes(values.bounds, values.lengths), amounts, size), (length,))
+    (size,), lengths = likely_extent(ops.maximum(needed, least), least) if least else extent_of([as_size(needed)])
+    return new_array(_tally(bins, lanes(values.bounds, values.lengths), amounts, size), lengths)
 
 
 @implements(np.digitize, padded=True)

@@ -66,6 +66,20 @@ def extent_of(sizes: Sequence[Index], expected: int = 0) -> tuple[Shape, Lengths
     return tuple(limits), lengths_of([ops.static_index(size) for size in kept])
 
 
+def likely_extent(size: Value, likely: int) -> tuple[Shape, Lengths]:
+    """For a vector that is never shorter than `likely`, and seldom longer: static until a call proves otherwise."""
+    trace = current_trace()
+    capacity = trace.experience.capacities.setdefault((trace.call_stack(), "likely", likely), Capacity(likely))
+    if size.known is not None or capacity.size > likely:
+        return extent_of([ops.static_index(size)], capacity.size)
+    if bounds(size)[1] > likely:
+        trace.guards.require(f"{trace.guards.constant(capacity)}.size == {likely}")
+        message = f"compiled code expected a length of {likely}, not {{}}"
+        site = ErrorSite(ValueError, trace.location, (message,), formatted=True, beyond_program=True, capacity=capacity)
+        trace.fail(size > likely, site, size)
+    return (likely,), ()
+
+
 def _capacity_for(size: Value, axis: int, limit: int, expected: int) -> int:
     trace = current_trace()
     try:

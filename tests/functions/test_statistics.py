@@ -63,9 +63,23 @@ def test_errors_that_depend_on_the_data():
     assert_matches(lambda x, at: np.add.reduceat(x, at), (DATA, np.array([0, 5])), (DATA, np.array([0, 12])))
 
 
+@pytest.mark.parametrize("least", [0, 2])
+def test_bincount_makes_room_for_large_values(least):
+    calls = [(np.array([top, 0]),) for top in (1, 5, 0, 3000, 1)]
+    assert_matches(lambda x: np.bincount(x, minlength=least), *calls)
+
+
+def test_bincount_with_a_minlength_can_update_device_arrays():
+    def add_counts(counts, labels):
+        counts += np.bincount(labels, minlength=len(counts))
+
+    counts = numhlo.to_device(np.ones(3, int))
+    numhlo.compile(add_counts, strict=True)(counts, np.array([2, 0, 2]))
+    assert counts.tolist() == [2, 1, 3]
+
+
 @pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
-def test_results_of_an_unforeseen_shape_or_dtype_come_from_numpy():
-    assert_matches(lambda x: np.bincount(x, minlength=2), (np.array([1, 0]),), (np.array([5, 0]),), strict=False)
+def test_results_of_an_unforeseen_dtype_come_from_numpy():
     assert_matches(lambda z: np.real_if_close(z) * 2, (np.array([1 + 0j]),), (np.array([1j]),), strict=False)
 
 
