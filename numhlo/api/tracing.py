@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import sys
+import types
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -87,6 +88,8 @@ _error_state = getattr(np._core.umath, "_extobj_contextvar", None)  # type: igno
 
 
 def argument_labels(function: Any, count: int) -> list[str]:
+    if isinstance(type(function).__call__, types.FunctionType) and not hasattr(function, "__wrapped__"):
+        function = function.__call__  # `signature` would run the object's `__eq__`
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

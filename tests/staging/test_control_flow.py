@@ -300,8 +300,8 @@ def test_swapped_buffers_need_no_selects():
 def test_a_loop_too_long_to_unroll_is_refused_quickly():
     def f(x):
         for size in range(1_000_000):
-            x = np.zeros(size)
+            x = np.tile(x, size)
         return x
 
-    with pytest.raises(numhlo.TraceError, match="A shape must be known"):
+    with pytest.raises(numhlo.TraceError, match="must be known when compiling"):
         numhlo.compile(f, strict=True)(np.ones(2))
