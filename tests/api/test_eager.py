@@ -251,6 +251,7 @@ def test_a_compiled_function_that_falls_back_gives_the_only_warning(monkeypatch)
 def is_sampled(case):
     sees_memory_order = case.name in ("copy", "ndarray.copy")
     never_asks_the_array = case.name in ("isscalar", "bfloat16")
+    never_asks_the_array |= str(getattr(case.function, "__module__", "")).startswith("numpy.polynomial")
     return zlib.crc32(case.name.encode()) % STRIDE == 0 and not sees_memory_order and not never_asks_the_array
 
 
