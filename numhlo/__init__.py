@@ -1,10 +1,13 @@
 """Compile and differentiate ordinary NumPy code with XLA."""
 
+from numhlo import testing
 from numhlo.api.array import Array
 from numhlo.api.compiled import compile
-from numhlo.api.derivatives import grad, value_and_grad
+from numhlo.api.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
+from numhlo.api.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from numhlo.api.host_call import host_call
 from numhlo.api.transfer import to_device, to_numpy, wait
+from numhlo.api.vectorising import vmap
 from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, TraceError
 from numhlo.runtime.devices import devices, set_default_device
 from numhlo.tracer.values import TracedArray, TracedScalar
@@ -17,13 +20,23 @@ __all__ = [
     "TraceError",
     "TracedArray",
     "TracedScalar",
+    "checkpoint",
     "compile",
+    "custom_jvp",
+    "custom_vjp",
     "devices",
     "grad",
+    "hessian",
     "host_call",
+    "jacobian",
+    "jvp",
     "set_default_device",
+    "stop_gradient",
+    "testing",
     "to_device",
     "to_numpy",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "wait",
 ]

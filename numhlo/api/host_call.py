@@ -9,8 +9,8 @@ import numpy as np
 
 from numhlo import trees
 from numhlo.api.array import Array
+from numhlo.api.templates import like, map_tree
 from numhlo.api.transfer import to_device, to_numpy
-from numhlo.api.variables import like, map_tree
 from numhlo.ir import Type
 from numhlo.staging.callbacks import Run, call_back, checked
 from numhlo.staging.containers import ObjectValue

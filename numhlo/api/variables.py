@@ -2,119 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from numhlo import trees
-from numhlo.ir import Value, dtypes, ops
-from numhlo.ir import primitives as p
-from numhlo.staging import dicts, lists
-from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
+from numhlo.api.templates import Copies, Leaf, contents, is_differentiable, like, map_tree, unsettled
+from numhlo.errors import TraceError
+from numhlo.ir import Value, ops
+from numhlo.staging import dicts
+from numhlo.staging.containers import DictValue, Entries, ListValue
 from numhlo.staging.context import current_staging
-from numhlo.staging.frames import Function
-from numhlo.staging.merging import committed, narrow
-from numhlo.staging.objects import MISSING, Choice, Mutable, Unsettled, type_of
-from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.staging.merging import committed
+from numhlo.staging.objects import MISSING, Choice, Mutable
+from numhlo.tracer.concrete import NeedsConcrete, evaluate
 from numhlo.tracer.state import Slot, refusal
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_operand, new_array
-
-
-def _attribute_pairs(value: ObjectValue) -> list[tuple[Any, Any]]:
-    if value.stands_for.__dictoffset__ and not any(vars(cls).get("__slots__") for cls in value.stands_for.__mro__):
-        return dicts.pairs(dicts.of_attributes(value))
-    names = dict.fromkeys([*(() if value.example is None else trees.attributes(value.example)), *value.entries])
-    return [(name, item) for name in names if (item := value.slot(name).get()) is not MISSING]
-
-
-def map_tree(function: Callable[[Any], Any], tree: Any, done: dict[int, tuple[Any, Any]]) -> Any:
-    """A copy of a tree of the interpreter's values with each leaf replaced. `done` gets (original, copy) by id."""
-
-    def visit(value: Any) -> Any:
-        value = narrow(value)
-        if id(value) in done:
-            return done[id(value)][1]
-        if type(value) is Choice:
-            raise Unsettled("The structure or type of a differentiated value depends on the data.")
-        if isinstance(value, tuple):
-            return tuple.__new__(type(value), [visit(item) for item in value])
-        made: Any
-        if isinstance(value, ListValue):
-            done[id(value)] = value, (made := ListValue(()))
-            made.contents.value = tuple(map(visit, lists.fixed_items(value)))
-        elif isinstance(value, DictValue):
-            done[id(value)] = value, (made := DictValue())
-            filled = DictValue.of({key: visit(item) for key, item in dicts.pairs(value)})
-            made.entries, made.added = filled.entries, filled.added
-        elif (
-            isinstance(value, ObjectValue)
-            and not isinstance(value, Function)
-            and trees.is_ordinary_class(value.stands_for)
-        ):
-            done[id(value)] = value, (made := ObjectValue(value.stands_for))
-            for name, item in _attribute_pairs(value):
-                made.slot(name).value = visit(item)
-        else:
-            made = function(value)
-            if isinstance(value, TracedArray):  # equal numbers may be one object, yet they are separate leaves
-                done[id(value)] = value, made
-        return made
-
-    return visit(tree)
-
-
-def is_differentiable(leaf: Any) -> bool:
-    return (
-        isinstance(leaf, (TracedArray, TracedScalar, *NUMBERS))
-        and not isinstance(leaf, int)
-        and dtypes.is_inexact(as_operand(leaf).dtype)
-    )
-
-
-def contents(leaf: Any) -> Value:
-    return leaf.padded if isinstance(leaf, TracedArray) else as_operand(leaf).value
-
-
-def like(leaf: Any, value: Value) -> Any:
-    """`value` as the same kind of tracer as `leaf`."""
-    if isinstance(leaf, TracedArray):
-        return new_array(value, leaf.lengths)
-    return TracedScalar(value, type_of(leaf) if type_of(leaf) in PYTHON_DTYPES else None)
+from numhlo.tracer.values import TracedArray
+from numhlo.tracer.windows import read_path, write_path
+from numhlo.transforms.editing import new_variable
 
 
 class Variables:
-    """`copy` is what the differentiated function receives. Its writes reach the originals through `write_back`."""
+    """`copy` is what the differentiated function receives. Its writes reach the originals through `write_back`.
 
-    def __init__(self, tree: Any) -> None:
+    Positions in `template` count from `first`. Unless `tied`, an array that is reached twice gives two variables.
+    """
+
+    def __init__(self, tree: Any, first: int = 0, tied: bool = True) -> None:
         self.values: list[Value] = []
-        self._leaves: dict[int, int] = {}  # by id of a copied leaf, its position in `values`
+        self._first = first
+        self._leaves: dict[int, Leaf] = {}  # by id of a copied leaf
         self._originals: dict[int, Any] = {}
-        self._copies: dict[int, tuple[Any, Any]] = {}
-        self.copy = map_tree(self._variable, tree, self._copies)
-        self._on_entry = map_tree(lambda leaf: leaf, self.copy, {})
-        self._pairs = [(original, copy) for original, copy in self._copies.values() if copy is not original]
+        copies: Copies = {}
+        self.copy = map_tree(self._variable, tree, copies, tied)
+        self.template = map_tree(lambda leaf: self._leaves.get(id(leaf)), self.copy)
+        self._pairs = [(original, copy) for original, copy in copies.values() if copy is not original]
         self._originals |= {id(copy): original for original, copy in self._pairs}
         self._before = {
-            slot: (slot.value, slot.reads) for pair in self._pairs for each in pair for slot in _slots(each)
+            slot: (slot.value, slot.reads) for pair in self._pairs for each in pair for slot in slots_of(each)
         }
 
     def _variable(self, leaf: Any) -> Any:
+        if type(leaf) is Choice:
+            raise unsettled()
         if not is_differentiable(leaf):
             return leaf
-        self.values.append(ops.emit(p.variable, contents(leaf), serial=object()))
-        copy = like(leaf, self.values[-1])
+        value = new_variable(contents(leaf))
+        copy = like(leaf, value)
         if isinstance(leaf, TracedArray):
             copy.layout, copy.writeable = leaf.layout, leaf.writeable
             copy.cell.error_at_birth = current_staging().no_error
-        self._leaves[id(copy)], self._originals[id(copy)] = len(self.values) - 1, leaf
+        self._leaves[id(copy)], self._originals[id(copy)] = Leaf.of(leaf, value, self._first + len(self.values)), leaf
+        self.values.append(value)
         return copy
-
-    def shaped(self, values: list[Value]) -> Any:
-        """A tree like the original, with these values for its variables and None for its other leaves."""
-        return map_tree(
-            lambda leaf: like(leaf, values[self._leaves[id(leaf)]]) if id(leaf) in self._leaves else None,
-            self._on_entry,
-            {},
-        )
 
     def restored(self, value: Any) -> Any:
         """`value` with the originals in place of their copies."""
@@ -129,20 +68,26 @@ class Variables:
             slot in self._before or slot.value is not MISSING
         )
 
+    def _has_sibling(self, original: Any, copy: Any) -> bool:
+        """Whether another variable was read from the memory that `copy` is written back to."""
+        own = set(slots_of(original))
+        others = [(source, other) for source, other in self._pairs if other is not copy]
+        return any(not own.isdisjoint(slots_of(source)) and not _are_apart(original, source) for source, _ in others)
+
     def write_back(self) -> None:
-        changes = [(original, copy) for original, copy in self._pairs if any(map(self._changed, _slots(copy)))]
+        changes = [(original, copy) for original, copy in self._pairs if any(map(self._changed, slots_of(copy)))]
         for original, copy in self._pairs:
             used = [
                 slot
-                for slot in _slots(original)
+                for slot in slots_of(original)
                 if slot in self._before and (self._changed(slot) or slot.reads != self._before[slot][1])
             ]
-            copy_read = any(slot.reads != self._before.get(slot, (None, 0))[1] for slot in _slots(copy))
-            if (used and any(copy is each for _, each in changes)) or (copy_read and any(map(self._changed, used))):
-                raise refusal(
-                    "An argument of this derivative is also reached by another name, and is written to.",
-                    "Pass a copy, or use one name for it.",
-                )
+            copy_read = any(slot.reads != self._before.get(slot, (None, 0))[1] for slot in slots_of(copy))
+            written = any(copy is each for _, each in changes)
+            if (written and (used or self._has_sibling(original, copy))) or (
+                copy_read and any(map(self._changed, used))
+            ):
+                raise written_under_two_names()
         store = current_staging().store
         for original, copy in changes:
             if isinstance(copy, TracedArray):
@@ -157,7 +102,7 @@ class Variables:
                         store(original.slot(key), self.restored(committed(slot.value)))
 
 
-def _slots(value: Any) -> list[Slot]:
+def slots_of(value: Any) -> list[Slot]:
     if isinstance(value, TracedArray):
         return [cell.slot for cell in value.cell.sources]
     return (
@@ -165,3 +110,49 @@ def _slots(value: Any) -> list[Slot]:
         if isinstance(value, Mutable)
         else []
     )
+
+
+def _are_apart(a: Any, b: Any) -> bool:
+    """Whether two views of one cell are known to share no element."""
+    if not (isinstance(a, TracedArray) and isinstance(b, TracedArray)) or a.cell is not b.cell:
+        return False
+    whole = a.cell.initial
+    places = ops.reshape(ops.iota((whole.size,)), whole.shape)
+    marked = write_path(places, a.path, ops.full(a.bounds, -1, places.dtype))
+    try:
+        return not evaluate(ops.any_(read_path(marked, b.path) < 0), "The overlap of two views")
+    except NeedsConcrete:
+        return False
+
+
+def written_under_two_names() -> TraceError:
+    return refusal(
+        "An argument of this transformed function is also reached by another name, and is written to.",
+        "Pass a copy, or use one name for it.",
+    )
+
+
+class Arguments:
+    """The arguments of one call, with variables in place of those at `positions`."""
+
+    def __init__(self, args: Sequence[Any], positions: Sequence[int], tied: bool = True) -> None:
+        self.values: list[Value] = []
+        self._variables: dict[int, Variables] = {}
+        for position in dict.fromkeys(positions):
+            self._variables[position] = Variables(args[position], len(self.values), tied)
+            self.values += self._variables[position].values
+        self.copies = tuple(self._variables[i].copy if i in self._variables else x for i, x in enumerate(args))
+        self.template = tuple(self._variables[position].template for position in positions)
+
+    @contextmanager
+    def written_back(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for each in self._variables.values():
+                each.write_back()
+
+    def restored(self, result: Any) -> Any:
+        for each in self._variables.values():
+            result = each.restored(result)
+        return result

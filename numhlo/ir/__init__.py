@@ -1,7 +1,7 @@
 """A typed SSA graph with regions, and the primitives that it is made of."""
 
 from numhlo.ir.builder import Builder, current_builder
-from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
+from numhlo.ir.graph import IRError, Node, Primitive, Region, Shape, Type, Value
 from numhlo.ir.printer import format_graph
 from numhlo.ir.verifier import verify
 
@@ -11,6 +11,7 @@ __all__ = [
     "Node",
     "Primitive",
     "Region",
+    "Shape",
     "Type",
     "Value",
     "current_builder",

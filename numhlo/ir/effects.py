@@ -6,6 +6,9 @@ from numhlo.ir.dtypes import INT32
 from numhlo.ir.graph import Primitive, Type
 from numhlo.ir.primitives import require
 
+# By run: the results of callbacks that a derivative will need again. The launch drops its entry when it ends.
+LOGS: dict[int, dict[int, Any]] = {}
+
 
 def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...], name: str) -> list[Type]:
     require(error == Type((), INT32), "the first operand is the error code")

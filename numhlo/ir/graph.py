@@ -49,6 +49,7 @@ class Primitive:
     elementwise: bool = False
     effectful: bool = False  # never removed, merged or repeated
     late: bool = False  # made only for one device, after every transform, so it needs no rule but its lowering
+    runs_regions: bool = True  # if not, they are only there for derivatives to use
 
     def __post_init__(self) -> None:
         if not self.late:
@@ -137,7 +138,8 @@ class Node:
         self.regions = tuple(regions)
         self.location = location
         self.outputs: tuple[Value, ...] = ()
-        self.effectful: bool = op.effectful or any(node.effectful for region in regions for node in region.nodes)
+        running = regions if op.runs_regions else ()
+        self.effectful: bool = op.effectful or any(node.effectful for region in running for node in region.nodes)
 
     @property
     def output(self) -> Value:

@@ -2,11 +2,12 @@
 
 from numhlo.ir.builder import infer_types
 from numhlo.ir.graph import IRError, Region, Type, Value
+from numhlo.ir.primitives import constant
 
 
 def verify(graph: Region) -> None:
     """Raise `IRError` unless every value is defined once, before its uses, with the type its primitive gives."""
-    _verify(graph, set())
+    _verify(graph, {node.output for node in graph.nodes if node.op is constant})  # constants have no place in the order
 
 
 def _verify(region: Region, visible: set[Value]) -> None:
@@ -21,6 +22,8 @@ def _verify(region: Region, visible: set[Value]) -> None:
     for param in region.params:
         define(param)
     for node in region.nodes:
+        if node.op is constant:
+            continue
         if not visible.issuperset(node.inputs):
             raise IRError(f"{node.op.name} at {node.location} uses a value that is not in scope")
         for inner in node.regions:

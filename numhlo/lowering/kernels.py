@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numhlo.ir import Node, Region, Value
+from numhlo.ir import Node, Region, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.runtime.jaxlib_adapter import func, mlir
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _KERNEL_PRIMITIVES = {
     *(p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate),
-    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_),
+    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier),
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
 LOOP_WORK = 1 << 15

@@ -1,6 +1,6 @@
 """Turns cheap branches into selects. XLA copies every array that a real branch writes to."""
 
-from numhlo.ir import Node, Region, Value, ops
+from numhlo.ir import Node, Region, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes.rewriting import rule
@@ -14,7 +14,7 @@ def _cost(region: Region) -> float:
     for node in region.nodes:
         if node.op is p.update_slice:
             total += node.inputs[1].size
-        elif node.op.elementwise or node.op in _CHEAP:
+        elif node.op.elementwise or node.op in _CHEAP or node.op is marks.barrier:
             total += node.inputs[0].size if node.op is p.reduce else node.output.size
         else:
             return float("inf")

@@ -1,13 +1,13 @@
 """Small exact rewrites. XLA's own simplifier is switched off, because some of its rewrites are not exact."""
 
-from numhlo.ir import Node, Value, ops
+from numhlo.ir import Node, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
 
 
-@rule(p.variable, p.detach)
-def drop_derivative_marks(node: Node) -> Value:
-    return node.inputs[0]
+@rule(p.variable, p.detach, *marks.CUSTOM, marks.checkpoint)
+def drop_derivative_marks(node: Node) -> tuple[Value, ...]:
+    return node.inputs[: len(node.outputs)]
 
 
 @rule(p.dot)

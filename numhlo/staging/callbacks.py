@@ -17,14 +17,14 @@ from numhlo import trees
 from numhlo.errors import Location
 from numhlo.ir import Type, Value, ops
 from numhlo.ir.dtypes import INT64
-from numhlo.ir.effects import callback
+from numhlo.ir.effects import LOGS, callback
 from numhlo.staging import attributes, calls, dicts, growth
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import MISSING, BoundCall, Choice, ExceptionValue, Mutable, Record, Text
-from numhlo.tracer.state import ErrorSite
+from numhlo.tracer.state import ErrorSite, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 RUNS: dict[int, Run] = {}
@@ -60,6 +60,7 @@ class Run:
                 if self.is_interrupted and not isinstance(self.exception, KeyboardInterrupt):
                     _thread.interrupt_main()
             del RUNS[id(self)]
+            LOGS.pop(id(self), None)
             for cleanup in self.cleanups:
                 cleanup()
 
@@ -219,8 +220,20 @@ class _Callback:
                 )
         return error, *(np.zeros(*type) for type in self.types)
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether a run that goes on learns nothing from the call: it has no results, and no handler awaits it."""
+        return not self.types and len(self.codes) == 1
+
     def __repr__(self) -> str:
         return "python"
+
+
+def run_id() -> Value:
+    staging = current_staging()
+    if staging.run_id is None:
+        staging.run_id = staging.graph.add_param(Type((), INT64), "run")
+    return staging.run_id
 
 
 def call_back(
@@ -246,16 +259,16 @@ def call_back(
     for cls in dict.fromkeys([*reversed(staging.handled), BaseException]):
         staging.sites.append(ErrorSite(cls, staging.location, None, from_python=True))
         codes[cls] = len(staging.sites)
-    if staging.run_id is None:
-        staging.run_id = staging.graph.add_param(Type((), INT64), "run")
     target = _Callback(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes)
-    inputs = [staging.error.value, staging.run_id, *shipment.values]
+    inputs = [staging.error.value, run_id(), *shipment.values]
     error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)
     staging.error.set(error)
     return [result if result.size else ops.zeros(result.type) for result in results]
 
 
 def make_on_host(name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> HostObject:
+    if current_staging().mapped_depth:
+        raise refusal(f"Under `vmap`, `{name}` cannot make an object for each example.", "Make it outside.")
     made = HostObject(cls)
 
     def keep(result: Any, run: Run) -> tuple[()]:

@@ -33,6 +33,10 @@ class Staging(Trace):
         self.run_id: Value | None = None  # the parameter by which callbacks find their launch
         self.shared_objects: dict[str, int] = {}  # the guard variables that callbacks use
 
+        self.derivative_order = 0  # how many derivatives enclose the code being traced
+        self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
+        self.mapped_depth = 0  # how many calls of `vmap` enclose it
+
     def store(self, slot: Slot, value: Any) -> None:
         if slot.visible:
             publish(value)

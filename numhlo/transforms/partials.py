@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from numhlo.ir import Primitive, Value, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.matrices import is_finite
 
 # For each input, the factor by which the result changes with it, from the result and the inputs.
 PARTIALS: dict[Primitive, tuple[Callable[..., Value], ...]] = {
@@ -65,6 +66,7 @@ def _direction(size: Value, x: Value) -> Value:
 def scaled(change: Value, factor: Value, zero_cancels: bool) -> Value:
     """`change * factor`. With `zero_cancels`, no change stays none even where the factor is infinite or NaN."""
     change = ops.convert(change, factor.dtype)
-    if zero_cancels:
-        factor = ops.select(ops.eq(change, 0) & ~(ops.abs_(factor) < float("inf")), 0, factor)
+    constant = ops.uniform(factor)
+    if zero_cancels and (constant is None or not abs(constant) < float("inf")):
+        factor = ops.select(ops.eq(change, 0) & ~is_finite(factor), 0, factor)
     return change * factor

@@ -1,89 +1,170 @@
 """Reverse-mode differentiation of nodes that are already in the graph."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
-from numhlo.errors import TraceError
-from numhlo.ir import Node, Value, current_builder, dtypes, ops
+import enum
+from collections.abc import Callable, Iterable, Sequence
+
+from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
-from numhlo.passes.dead_code import LiveCopier, find_live
-from numhlo.transforms.partials import FLAT, PARTIALS, STEEP, scaled
-from numhlo.transforms.rules import FORWARD, REVERSE, or_zeros
-from numhlo.transforms.transposes import TRANSPOSES
+from numhlo.ir.copying import Copier
+from numhlo.transforms import reverse_control
+from numhlo.transforms.activity import find_active
+from numhlo.transforms.cotangents import Cotangents, is_narrow, stored_read
+from numhlo.transforms.custom import apply_rule, arguments_of
+from numhlo.transforms.editing import Bookmark, new_variable
+from numhlo.transforms.partials import PARTIALS, STEEP, scaled
+from numhlo.transforms.rules import REVERSE, Changes, forward, or_zeros
+from numhlo.transforms.transposes import TRANSPOSES, has_transpose, masked_dot
 
 
-def find_varying(nodes: Sequence[Node], inputs: Sequence[Value]) -> set[Value]:
-    """The floating-point values that change with `inputs`."""
-    varying = set(inputs)
-    for node in nodes:
-        if node.op not in FLAT and not varying.isdisjoint(node.operands()):
-            varying.update(output for output in node.outputs if dtypes.is_inexact(output.dtype))
-    return varying
+class Zeros(enum.IntEnum):
+    """Where exact zeros in the cotangents may have come from. At such elements the primal values may be anything."""
+
+    NOWHERE = 0
+    UNUSED = 1  # elements that were overwritten or never read
+    DISCARDED = 2  # the side of a choice that was not taken
 
 
-def pull_back(nodes: Sequence[Node], inputs: Sequence[Value], seeds: Mapping[Value, Value]) -> list[Value]:
-    """Emit the cotangents of `inputs`, given those of some results of `nodes`."""
-    builder, varying = current_builder(), find_varying(nodes, inputs)
-    location, cotangents = builder.location, dict(seeds)
-    masked = False  # whether a select has put zeros into the cotangents, at elements that may hold anything
-    for node in reversed(nodes):
-        given = {out: cotangents[out] for out in node.outputs if out in cotangents and out in varying}
-        if not given or any(output in inputs for output in given):
-            continue
-        builder.location = node.location
-        masked = masked or node.op in (p.select, p.cond, p.gather)
-        for value, cotangent in _pull_through(node, given, varying, masked):
-            cotangents[value] = cotangents[value] + cotangent if value in cotangents else cotangent
-    builder.location = location
-    return [cotangents[value] if value in cotangents else ops.zeros(value.type) for value in inputs]
+_MAKES_ZEROS = {
+    **dict.fromkeys((p.slice_, p.dynamic_slice, p.update_slice, p.gather, p.scatter, p.while_), Zeros.UNUSED),
+    **dict.fromkeys((p.max_, p.min_), Zeros.UNUSED),
+    **dict.fromkeys((p.select, p.cond), Zeros.DISCARDED),
+}
 
 
-def _pull_through(
-    node: Node, given: dict[Value, Value], varying: set[Value], masked: bool
-) -> list[tuple[Value, Value]]:
-    if node.op is p.cond:
-        return _pull_through_cond(node, given, varying)
-    wanted = [(position, value) for position, value in enumerate(node.inputs) if value in varying]
-    try:
-        if node.op in PARTIALS:
-            factors = [(value, PARTIALS[node.op][position](node.output, *node.inputs)) for position, value in wanted]
-            return [
-                (value, scaled(given[node.output], factor, masked or node.op in STEEP)) for value, factor in factors
-            ]
+def pull_back(
+    nodes: Sequence[Node], inputs: Sequence[Value], seeds: Iterable[tuple[Value, Value]], status: list[Value]
+) -> list[Value]:
+    """Emit the cotangents of `inputs`, given those of some results of `nodes`. Custom rules update `status`."""
+    return Sweep(current_builder().region, set(), status, Zeros.NOWHERE).through_copy(nodes, inputs, list(seeds))
+
+
+class Sweep:
+    """Walks the nodes of one region backwards."""
+
+    def __init__(self, region: Region, active: set[Value], status: list[Value], zeros: Zeros, depth: int = 0) -> None:
+        self.active, self.status, self.zeros = active, status, zeros
+        self.depth = depth  # how many of the loops being reversed are around the region
+        self.cotangents = Cotangents(region)
+        # For an array that a loop wrote to: from its final contents to the initial ones, as the reverse loop left them.
+        self.rewound: dict[Value, Value] = {}
+
+    def nested(self, region: Region, status: Sequence[Value]) -> Sweep:
+        return Sweep(region, self.active, list(status), self.zeros, self.depth)
+
+    def add(self, value: Value, cotangent: Value | None) -> None:
+        if cotangent is not None and value in self.active:
+            self.cotangents.add(value, cotangent)
+
+    def notice(self, node: Node) -> None:
+        if not self.active.isdisjoint(node.outputs):
+            picks = node.op is p.reduce and node.params["combine"] in ("max", "min")
+            self.zeros = max(self.zeros, Zeros.UNUSED if picks else _MAKES_ZEROS.get(node.op, Zeros.NOWHERE))
+
+    def run(self, nodes: Sequence[Node]) -> None:
+        builder, location = current_builder(), current_builder().location
+        for node in nodes[::-1]:
+            given = [self.cotangents.sums.get(output) for output in node.outputs]
+            if any(cotangent is not None for cotangent in given):
+                builder.location = node.location
+                self._step(node, given)
+                self.notice(node)
+        builder.location = location
+
+    def through_copy(
+        self, nodes: Sequence[Node], inputs: Sequence[Value], seeds: Sequence[tuple[Value, Value]]
+    ) -> list[Value]:
+        """Pull back through nodes of the current region, which this sweep's analysis has not seen."""
+        active = find_active(nodes, inputs, [output for output, _ in seeds])
+        sweep = Sweep(current_builder().region, active, self.status, self.zeros, self.depth)
+        for output, cotangent in seeds:
+            sweep.add(output, cotangent)
+        sweep.run(nodes)
+        self.zeros = sweep.zeros
+        return [sweep.cotangents.total(value) for value in inputs]
+
+    def transposed(
+        self, linear: Callable[[list[Value]], Changes], types: Sequence[Type], given: Changes
+    ) -> list[Value]:
+        """The transpose of a linear function is its reverse derivative, at any point."""
+        inputs, start = [new_variable(ops.zeros(type)) for type in types], Bookmark()
+        pairs = zip(linear(inputs), given, strict=True)
+        seeds = [(output, cotangent) for output, cotangent in pairs if output is not None and cotangent is not None]
+        return self.through_copy(start.since(), inputs, seeds)
+
+    def _step(self, node: Node, given: Changes) -> None:
+        wanted = [position for position, value in enumerate(node.inputs) if value in self.active]
+        if node.op is p.cond:
+            reverse_control.through_branch(self, node)
+        elif node.op is p.while_:
+            reverse_control.through_loop(self, node)
+        elif node.op is marks.checkpoint:
+            self._recompute(node, given)
+        elif node.op in marks.CUSTOM:
+            self._custom(node, given)
+        elif wanted and not self._add_in_place(node, given[0]):
+            for position, cotangent in zip(wanted, self._by_rule(node, given, wanted), strict=True):
+                self.add(node.inputs[position], cotangent)
+
+    def _add_in_place(self, node: Node, cotangent: Value | None) -> bool:
+        array = node.inputs[0]
+        if cotangent is None:
+            return False
+        if node.op is p.gather:
+            self.cotangents.add_scattered(array, cotangent, node.inputs[1:])
+        elif node.op is p.dynamic_slice:
+            self.cotangents.add_window(array, cotangent, node.inputs[1:])
+        elif node.op is p.slice_ and is_narrow(cotangent, array) and set(node.params["steps"]) == {1}:
+            self.cotangents.add_window(array, cotangent, node.params["starts"])
+        else:
+            return False
+        return True
+
+    def _by_rule(self, node: Node, given: Changes, wanted: Sequence[int]) -> Changes:
         if node.op in REVERSE:
-            found = REVERSE[node.op](node, [given.get(x) for x in node.outputs], [x in varying for x in node.inputs])
-            return [(value, or_zeros(found[position], value)) for position, value in wanted]
-        if node.op in FORWARD and node.op not in TRANSPOSES:
-            nodes = current_builder().region.nodes
-            changes = {i: ops.emit(p.variable, ops.zeros(x.type), serial=object()) for i, x in wanted}
-            first = len(nodes)
-            tangents = FORWARD[node.op](node, [changes.get(i) for i in range(len(node.inputs))])
-            seeds = {
-                t: given[out] for t, out in zip(tangents, node.outputs, strict=True) if t is not None and out in given
-            }
-            found = pull_back(nodes[first:], list(changes.values()), seeds)
-            return [(value, or_zeros(each, value)) for (_, value), each in zip(wanted, found, strict=True)]
-        if node.op not in TRANSPOSES:
-            raise NotImplementedError("a loop" if node.op is p.while_ else f"`{node.op.name}`")
-        return [(value, TRANSPOSES[node.op](node, given[node.output], position)) for position, value in wanted]
-    except NotImplementedError as error:
-        remedy = "Write it with array operations, or move it out of the differentiated function."
-        raise TraceError(f"The gradient through {error} is not supported.", remedy, (node.location,)) from None
+            found = REVERSE[node.op](node, given, [position in wanted for position in range(len(node.inputs))])
+            return [found[position] for position in wanted]
+        if node.op in PARTIALS or has_transpose(node):
+            return [self._of_input(node, or_zeros(given[0], node.output), position) for position in wanted]
 
+        def linear(tangents: list[Value]) -> Changes:
+            by_position = dict(zip(wanted, tangents, strict=True))
+            return forward(node, [by_position.get(position) for position in range(len(node.inputs))])
 
-def _pull_through_cond(node: Node, given: dict[Value, Value], varying: set[Value]) -> list[tuple[Value, Value]]:
-    """The side that was taken is computed again, inside a second branch."""
-    captured = [value for value in dict.fromkeys(node.operands()) if value in varying]
+        return self.transposed(linear, [node.inputs[position].type for position in wanted], given)
 
-    def side(index: int) -> list[Value]:
-        region = node.regions[index]
-        results = [result for result, output in zip(region.results, node.outputs, strict=True) if output in given]
-        copier = LiveCopier(find_live(results))
-        inputs = [ops.emit(p.variable, value, serial=object()) for value in captured]
-        copier.mapping.update(zip(captured, inputs, strict=True))
-        copier.nodes(region.nodes)
-        seeds: dict[Value, Value] = {}
-        for result, cotangent in zip(map(copier.get, results), given.values(), strict=True):
-            seeds[result] = seeds[result] + cotangent if result in seeds else cotangent
-        return pull_back(list(current_builder().region.nodes), inputs, seeds)
+    def _of_input(self, node: Node, cotangent: Value, position: int) -> Value:
+        if node.op in PARTIALS:
+            factor = PARTIALS[node.op][position](node.output, *node.inputs)
+            return scaled(cotangent, factor, self.zeros > Zeros.NOWHERE or node.op in STEEP)
+        if node.op is p.dot and self.zeros is Zeros.DISCARDED:
+            return masked_dot(node, cotangent, position)
+        found = TRANSPOSES[node.op](node, cotangent, position)
+        return stored_read(found, cotangent) if node.op is p.update_slice and position == 1 else found
 
-    return list(zip(captured, ops.cond(node.inputs[0], lambda: side(0), lambda: side(1)), strict=True))
+    def _custom(self, node: Node, given: Changes) -> None:
+        arguments = arguments_of(node, self.active)
+        if node.op is marks.custom_vjp:
+            found = apply_rule(node, list(map(or_zeros, given, node.outputs)), self.status)
+        else:
+            types = [argument.type for argument in arguments]
+            found = self.transposed(lambda tangents: apply_rule(node, tangents, self.status), types, given)
+        for argument, cotangent in zip(arguments, found, strict=True):
+            self.add(argument, cotangent)
+
+    def _recompute(self, node: Node, given: Changes) -> None:
+        (region,) = node.regions
+        captured = [value for value in region.captures() if not value.made_by(p.constant)]
+        cotangents = list(map(or_zeros, given, node.outputs))
+        # The barrier keeps XLA from sharing the copy with the original, or running it before the cotangents exist.
+        delayed = current_builder().emit(marks.barrier, [*captured, *cotangents])
+        copier = Copier()
+        copier.mapping.update(zip(captured, delayed, strict=False))
+        wanted = [value for value in captured if value in self.active]
+        copier.mapping.update({value: new_variable(copier.mapping[value]) for value in wanted})
+        inputs, start = [copier.mapping[value] for value in wanted], Bookmark()
+        seeds = zip(copier.inline(region), delayed[len(captured) :], given, strict=True)
+        used = [(output, cotangent) for output, cotangent, original in seeds if original is not None]
+        for value, cotangent in zip(wanted, self.through_copy(start.since(), inputs, used), strict=True):
+            self.add(value, cotangent)

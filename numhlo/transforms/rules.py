@@ -7,6 +7,7 @@ values no rule conjugates: a reverse rule is the plain transpose of the forward 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from numhlo.errors import TraceError
 from numhlo.ir import Node, Primitive, Value, current_builder, dtypes, ops
 
 R = TypeVar("R", bound=Callable[..., Any])
@@ -35,6 +36,24 @@ def _registrar(table: dict[Primitive, Any]) -> Callable[..., Callable[[R], R]]:
 
 
 forward_rule, reverse_rule, batching_rule = _registrar(FORWARD), _registrar(REVERSE), _registrar(BATCHING)
+
+
+def no_derivative(node: Node, what: str) -> TraceError:
+    return TraceError(
+        f"No derivative is known for {what}.",
+        "Give it one with `custom_vjp` or `custom_jvp`, or wrap its arguments in `stop_gradient`.",
+        (node.location,),
+    )
+
+
+def forward(node: Node, tangents: Changes) -> Changes:
+    """Apply the node's forward rule. A rule raises `NotImplementedError` for a use that it does not cover."""
+    if node.op not in FORWARD:
+        raise no_derivative(node, f"`{node.params.get('name', node.op.name)}`")
+    try:
+        return FORWARD[node.op](node, tangents)
+    except NotImplementedError as error:
+        raise no_derivative(node, str(error)) from None
 
 
 def or_zeros(change: Value | None, primal: Value) -> Value:

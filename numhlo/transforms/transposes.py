@@ -6,9 +6,13 @@ A rule takes a node, the cotangent of its result and the position of an input, a
 import math
 from collections.abc import Callable
 
-from numhlo.ir import Node, Primitive, Value, ops
+from numhlo.ir import Node, Primitive, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
+from numhlo.ir.matrices import is_finite
+from numhlo.transforms.rules import reverse_rule
+
+CLEANED_IN_ADVANCE = 4096  # elements; a larger operand of a product is cleaned only once a NaN has come out
 
 Rule = Callable[[Node, Value, int], Value]
 TRANSPOSES: dict[Primitive, Rule] = {
@@ -25,9 +29,12 @@ TRANSPOSES: dict[Primitive, Rule] = {
     p.reshape: lambda node, g, i: ops.reshape(g, node.inputs[0].shape),
     p.transpose: lambda node, g, i: ops.untranspose(g, node.params["axes"]),
     p.reverse: lambda node, g, i: ops.reverse(g, node.params["axes"]),
-    p.dynamic_slice: lambda node, g, i: ops.update_slice(ops.zeros(node.inputs[0].type), g, node.inputs[1:]),
-    p.gather: lambda node, g, i: ops.scatter(ops.zeros(node.inputs[0].type), g, node.inputs[1:], "add"),
 }
+
+
+def has_transpose(node: Node) -> bool:
+    """Products and extrema are not linear: their forward rules are transposed instead."""
+    return node.op in TRANSPOSES and node.params.get("combine", "add") in ("set", "add")
 
 
 def _transposes(primitive: Primitive) -> Callable[[Rule], Rule]:
@@ -72,8 +79,6 @@ def _update_slice(node: Node, g: Value, position: int) -> Value:
 def _scatter(node: Node, g: Value, position: int) -> Value:
     x, updates, *indices = node.inputs
     combine, shape = node.params["combine"], indices[0].shape
-    if combine not in ("set", "add"):
-        raise NotImplementedError(f"the `at` method of the {combine} ufunc")
     if position == 0:
         return g if combine == "add" else ops.scatter(g, ops.zeros(updates.type), indices)
     landed = ops.full(shape, True, bool)
@@ -86,7 +91,7 @@ def _scatter(node: Node, g: Value, position: int) -> Value:
     return ops.select(ops.broadcast(landed, updates.shape, range(len(shape))), ops.gather(g, indices), 0)
 
 
-def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
+def product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
     """For each element, the product of all others along `axes`. It needs no division, so zeros do no harm."""
     order = p.free_axes(x.ndim, axes) + axes
     moved = ops.transpose(x, order)
@@ -101,47 +106,32 @@ def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
     return ops.untranspose(ops.reshape(others, moved.shape), order)
 
 
+def _spread(reduction: Node, value: Value) -> Value:
+    (x,) = reduction.inputs
+    return ops.broadcast(value, x.shape, p.free_axes(x.ndim, reduction.params["axes"]))
+
+
+def share_of_extremum(reduction: Node) -> tuple[Value, Value]:
+    """Which elements equal their maximum or minimum, and how many do. They share its derivative equally."""
+    chosen = ops.eq(reduction.inputs[0], _spread(reduction, reduction.output))
+    ties = ops.reduce(ops.convert(chosen, reduction.output.dtype), "add", reduction.params["axes"])
+    return chosen, ops.maximum(ties, 1)
+
+
 @_transposes(p.reduce)
 def _reduce(node: Node, g: Value, position: int) -> Value:
-    (x,), axes = node.inputs, node.params["axes"]
-
-    def spread(value: Value) -> Value:
-        return ops.broadcast(value, x.shape, p.free_axes(x.ndim, axes))
-
-    if node.params["combine"] == "add":
-        return spread(g)
-    if node.params["combine"] == "mul":
-        return spread(g) * _product_of_others(x, axes)
-    chosen = ops.eq(x, spread(node.output))  # ties share the cotangent equally
-    return ops.select(chosen, spread(g / ops.reduce(ops.convert(chosen, x.dtype), "add", axes)), 0)
-
-
-def _shift_back(x: Value, axis: int, distance: int) -> Value:
-    high = [distance * (each == axis) for each in range(x.ndim)]
-    return ops.pad(ops.slice_axis(x, axis, distance, x.shape[axis]), [0] * x.ndim, high)
+    return _spread(node, g)
 
 
 @_transposes(p.cumulative)
 def _cumulative(node: Node, g: Value, position: int) -> Value:
-    (x,), axis, combine = node.inputs, node.params["axis"], node.params["combine"]
-    if combine == "add":
-        return ops.reverse(ops.cumulative(ops.reverse(g, [axis]), "add", axis), [axis])
-    low = [int(each == axis) for each in range(x.ndim)]
-    fill = 1 if combine == "mul" else float("nan")
-    previous = ops.pad(ops.slice_axis(node.output, axis, 0, x.shape[axis] - 1), low, [0] * x.ndim, fill=fill)
-    # out[i] changes by carried[i] times the change of out[i - 1], and by own[i] times that of x[i].
-    carried = x if combine == "mul" else ops.convert(ops.eq(previous, node.output), x.dtype)
-    own = previous if combine == "mul" else 1 - carried
-    link, distance = _shift_back(carried, axis, 1), 1
-    while distance < x.shape[axis]:
-        g, link = g + link * _shift_back(g, axis, distance), link * _shift_back(link, axis, distance)
-        distance *= 2
-    return g * own
+    axis = node.params["axis"]
+    return ops.reverse(ops.cumulative(ops.reverse(g, [axis]), "add", axis), [axis])
 
 
 @_transposes(p.dot)
-def _dot(node: Node, g: Value, position: int) -> Value:
-    own, other = node.inputs[position], node.inputs[1 - position]
+def _dot(node: Node, g: Value, position: int, other: Value | None = None) -> Value:
+    own, other = node.inputs[position], node.inputs[1 - position] if other is None else other
     contract, batch = node.params["contract"], node.params["batch"]
     own_free = p.free_axes(own.ndim, contract[position], batch[position])
     other_free = p.free_axes(other.ndim, contract[1 - position], batch[1 - position])
@@ -153,3 +143,27 @@ def _dot(node: Node, g: Value, position: int) -> Value:
         product = ops.dot(other, g, (other_free, summed), (batch[0], batches))
         return ops.untranspose(product, batch[1] + paired + own_free)
     return ops.untranspose(ops.dot(g, other, (summed, other_free), (batches, batch[1])), batch[0] + own_free + paired)
+
+
+def masked_dot(node: Node, g: Value, position: int) -> Value:
+    """As the transpose of a product, but rows of the other operand that meet only zeros may hold anything."""
+    own, other = node.inputs[position], node.inputs[1 - position]
+    contract, batch = node.params["contract"][1 - position], node.params["batch"][1 - position]
+    free = p.free_axes(other.ndim, contract, batch)
+
+    def careful() -> list[Value]:
+        first = len(batch) if position else g.ndim - len(free)
+        shared = (*range(len(batch)), *range(first, first + len(free)))
+        used = ops.reduce(ops.ne(g, 0), "max", p.free_axes(g.ndim, shared))
+        axes = batch + free
+        used = ops.transpose(used, sorted(range(len(axes)), key=axes.__getitem__))
+        cleaned = ops.select(ops.broadcast(used, other.shape, sorted(axes)) | is_finite(other), other, 0)
+        return [_dot(node, g, position, cleaned)]
+
+    if other.size <= max(own.size, CLEANED_IN_ADVANCE):
+        return careful()[0]
+    plain = _dot(node, g, position)
+    return ops.cond(ops.any_(ops.is_nan(plain)), careful, lambda: [plain])[0]
+
+
+reverse_rule(marks.barrier)(lambda node, cotangents, wanted: cotangents)

@@ -1,0 +1,52 @@
+"""What the transformations of functions have in common."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numhlo.api.cache import Cache
+from numhlo.api.compiled import Compiled
+from numhlo.api.program import Options
+from numhlo.ir import Value, ops
+from numhlo.staging.context import current_staging
+from numhlo.staging.objects import models
+
+_caches: weakref.WeakKeyDictionary[Any, dict[Any, Cache]] = weakref.WeakKeyDictionary()
+
+
+def transformed(function: Any, original: Callable[..., Any]) -> Compiled[..., Any]:
+    """Compile a transformation of `original`. Transformations of the same code share their programs."""
+    if not callable(original):
+        raise TypeError(f"only a function can be transformed, not {type(original).__name__}")
+    root = original
+    while isinstance(root, Compiled) or hasattr(root, "__wrapped__"):
+        root = root.__wrapped__  # type: ignore[union-attr]
+    cache = _caches.setdefault(getattr(root, "__code__", type(root)), {}).setdefault(function.__code__, Cache())
+    functools.update_wrapper(function, original, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    device = original._options.device if isinstance(original, Compiled) else None
+    return Compiled(function, Options(strict=True, device=device), cache if device is None else None)
+
+
+models(transformed)(lambda function, original: function)
+
+
+def current_status() -> list[Value]:
+    """The error code and its detail, which the user's derivative rules may set."""
+    staging = current_staging()
+    return [staging.error.value, staging.error_detail.value]
+
+
+def clean_status() -> list[Value]:
+    return [current_staging().no_error, ops.as_index(0)]
+
+
+def merge_status(status: Sequence[Value]) -> None:
+    """Take on the error that a rule reported, unless an earlier one stands."""
+    staging = current_staging()
+    if status[0] is not staging.no_error and status[0] is not staging.error.value:
+        ok = staging.ok()
+        for slot, new in zip((staging.error, staging.error_detail), status, strict=True):
+            slot.set(ops.select(ok, new, slot.value))

@@ -1,0 +1,69 @@
+"""Finds the values that a derivative passes through. Everything else, whole loops included, costs it nothing."""
+
+from collections.abc import Iterable, Sequence
+
+from numhlo.ir import Node, Value, dtypes, marks
+from numhlo.ir import primitives as p
+from numhlo.transforms.partials import FLAT
+
+
+def find_varying(nodes: Sequence[Node], inputs: Iterable[Value]) -> set[Value]:
+    """The floating-point values that change with `inputs`, inside branches and loops too."""
+    varying = set(inputs)
+    _spread(nodes, varying)
+    return varying
+
+
+def _spread(nodes: Sequence[Node], varying: set[Value]) -> None:
+    def follow(sources: Sequence[Value], targets: Sequence[Value]) -> bool:
+        new = {target for source, target in zip(sources, targets, strict=True) if source in varying} - varying
+        varying.update(new)
+        return bool(new)
+
+    for node in nodes:
+        if node.op is p.cond:
+            for region in node.regions:
+                _spread(region.nodes, varying)
+                follow(region.results, node.outputs)
+        elif node.op is p.while_:
+            body = node.regions[1]
+            follow(node.inputs, body.params)
+            _spread(body.nodes, varying)
+            while follow(body.results, body.params):
+                _spread(body.nodes, varying)
+            follow(body.params, node.outputs)
+        elif node.op in (marks.barrier, marks.checkpoint):
+            follow(node.inputs, node.outputs)
+        elif node.op not in FLAT and not varying.isdisjoint(_differentiated_inputs(node)):
+            varying.update(output for output in node.outputs if dtypes.is_inexact(output.dtype))
+
+
+def _differentiated_inputs(node: Node) -> Sequence[Value]:
+    return node.inputs[node.params["count"] :] if node.op in marks.CUSTOM else node.inputs
+
+
+def find_active(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterable[Value]) -> set[Value]:
+    """The values that change with `inputs`, and that `outputs` change with."""
+    varying, active = find_varying(nodes, inputs), set()
+    carried: dict[Value, Value] = {}  # a loop's parameter to the matching result of the loop
+    pending = list(outputs)
+    while pending:
+        value = pending.pop()
+        if value in active or value not in varying:
+            continue
+        active.add(value)
+        if (node := value.node) is None:
+            pending += [carried[value]] if value in carried else []
+            continue
+        position = node.outputs.index(value)
+        if node.op is p.cond:
+            pending += [region.results[position] for region in node.regions]
+        elif node.op is p.while_:
+            body = node.regions[1]
+            carried.update(zip(body.params, node.outputs, strict=True))
+            pending += [node.inputs[position], body.params[position], body.results[position]]
+        elif node.op in (marks.barrier, marks.checkpoint):
+            pending.append(node.inputs[position])
+        else:
+            pending += _differentiated_inputs(node)
+    return active
