@@ -90,6 +90,8 @@ class Selection:
         for array, axis in self.arrays:
             if _is_mask(array):
                 _require_mask_fits(array, self.view, len(arrays))
+            elif not array.ndim:  # like an integer, it is checked even if the other indices are empty
+                checked_position(ops.as_index(array.value), self.view.length(len(arrays)), axis)
             arrays += [(part, axis) for part in nonzero(array)] if _is_mask(array) else [(array, axis)]
         try:
             shape, lengths = common_extent([array for array, _ in arrays], IndexError)

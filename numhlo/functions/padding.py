@@ -103,7 +103,8 @@ def _with_constants(x: Value, widths: list[tuple[int, int]], fill: Any) -> Value
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> TracedArray:
     if not isinstance(mode, str):
         raise refusal("Padding by a function cannot be compiled.", "Use one of the named modes.")
-    np.pad([0], 0, mode, **{name: "even" if name == "reflect_type" else 1 for name in kwargs})  # raises for bad names
+    harmless: Any = {name: "even" if name == "reflect_type" else 1 for name in kwargs}
+    np.pad([0], 0, mode, **harmless)  # type: ignore[call-overload]  # raises for bad names
     x = as_array(array)
     value, widths = x.value, _widths(pad_width, x.ndim)
     if mode in ("constant", "empty"):

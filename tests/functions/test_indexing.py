@@ -74,7 +74,7 @@ class Writer:
         if not write:
             return [f"y = x{chain}", f"return {target}"]
         update = self.pick("= -1", "+= 100", f"= -{target}", f"= {target}[::-1] * 2", "= k[:1]", "= k[:2]")
-        return ["x = x.copy('K')", f"y = x{chain}", f"{target} {update}", "return x, y"]
+        return ["x = x.copy()", f"y = x{chain}", f"{target} {update}", "return x, y"]
 
 
 def module_of(path, bodies):
