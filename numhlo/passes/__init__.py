@@ -1,7 +1,7 @@
 """Graph to graph: simplification for every device, then tuning for one."""
 
 from numhlo.ir import Region
-from numhlo.passes import branches, cleanup, layouts, products, true_lengths
+from numhlo.passes import branches, cleanup, layouts, products, scatters, true_lengths
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import Rule, rewrite
 
@@ -19,6 +19,7 @@ CPU_RULES: list[Rule] = [
     layouts.long_axis_last,
     layouts.reduce_before_transposing,
 ]
+GPU_RULES: list[Rule] = [scatters.drop_overwritten_updates]
 
 
 def simplify(graph: Region) -> Region:
@@ -27,4 +28,4 @@ def simplify(graph: Region) -> Region:
 
 
 def tune(graph: Region, platform: str) -> Region:
-    return remove_dead_code(rewrite(graph, CPU_RULES) if platform == "cpu" else graph)
+    return remove_dead_code(rewrite(graph, CPU_RULES if platform == "cpu" else GPU_RULES))
