@@ -24,8 +24,8 @@ from numhlo.staging.iteration import Range
 from numhlo.staging.merging import alternatives, committed
 from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text
 from numhlo.staging.outside import ArrayInput, Unsupported
-from numhlo.tracer.cells import Cell
-from numhlo.tracer.state import DEAD, OUTSIDE, Pending, Slot
+from numhlo.tracer.cells import Cell, ConvertedCell
+from numhlo.tracer.state import DEAD, OUTSIDE, Pending, Slot, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar
 from numhlo.tracer.windows import Window
 
@@ -63,7 +63,8 @@ class Builder:
         """Note which of the arrays to be built share a cell."""
         for array in _arrays_in(values, set()):
             for _, option in alternatives(array, OUTSIDE):
-                self._holders.setdefault(option.cell, set()).add(id(array))
+                for cell in (option.cell, *option.cell.behind):
+                    self._holders.setdefault(cell, set()).add(id(array))
 
     def output(self, value: Value, delivery: str) -> str:
         if delivery in (NUMBER, SCALAR):
@@ -155,7 +156,13 @@ class Builder:
         form = self.constant(whole_form(self.device, value.type, is_scalar))
         return self._call(Array, self._call(Storage, self.output(value, BUFFER)), form)
 
+    def _is_seen_behind(self, cell: Cell) -> bool:
+        """Whether the caller can reach the memory behind a converted view. An `Array` holds a copy of such a view."""
+        return not self.device and any(x.origin is not None or len(self._holders.get(x, ())) > 1 for x in cell.behind)
+
     def _is_private(self, array: TracedArray) -> bool:
+        if self._is_seen_behind(array.cell):
+            return False
         fresh = array.cell.origin is None or self._is_released(array)
         return fresh and len(self._holders.get(array.cell, ())) <= 1 and array.writeable
 
@@ -174,11 +181,18 @@ class Builder:
     def _shared(self, array: TracedArray) -> str:
         """An array whose memory the caller, or another result, also holds."""
         cell, origin = array.cell, None if self._is_released(array) else array.cell.origin
-        if origin is None:
+        if self._is_seen_behind(cell):
+            if not isinstance(cell, ConvertedCell) or (cell.original.lengths and array.path):
+                cause = "A result may be a view of an argument or of another result, in a way that depends on the data."
+                raise refusal(cause, "Return a `.copy()`.")
+            base = self._call(cell.in_numpy, self.code(cell.original))
+            if not array.path:
+                return base
+        elif origin is None:
             base = (
                 self._built[id(cell)][1]
                 if id(cell) in self._built
-                else self._remember(cell, self._fresh(cell.slot.value))
+                else self._remember(cell, self._fresh(cell.read((), ())))
             )
             if not array.path and not array.lengths and array.writeable:
                 return base

@@ -1,13 +1,13 @@
 """Functions that make, copy and convert arrays."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numhlo.functions.arithmetic import unfused
+from numhlo.functions.slicing import as_integer
 from numhlo.ir import dtypes, ops
 from numhlo.ir.bounds import constant_difference
 from numhlo.ir.dtypes import FLOAT64
@@ -25,7 +25,6 @@ from numhlo.tracer.values import (
     as_array,
     as_dtype,
     as_operand,
-    as_shape,
     concrete,
     has_tracers,
     host_result,
@@ -218,19 +217,20 @@ def _arange_size(start: Any, stop: Any, step: Any) -> Index:
 def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
-    num = operator.index(concrete(num, "The number of samples"))
-    if num < 0:
-        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    (size,), lengths = extent_of([as_size(num)])
     working = result_type(start, stop, 1.0)
     first: Any = as_array(start, working)
     span = as_array(as_array(stop, working) - first)
-    intervals = num - 1 if endpoint else num
-    ramp: Any = as_array(arange(num), working).rearranged([0, *[None] * span.ndim])
-    step = span / intervals if intervals > 0 else np.nan
-    offsets = ramp * (step if intervals > 0 else span)
-    samples = new_array(unfused(offsets.value)) + first
-    if endpoint and num > 1:
-        samples[-1, ...] = stop
+    places: Any = new_array(ops.iota((size,)), lengths).rearranged([0, *[None] * span.ndim])
+    intervals = places.shape[0] - bool(endpoint)
+    if isinstance(intervals, Tracer) and retstep:
+        intervals = concrete(intervals, "The number of samples")
+    step = span / apply(max, intervals, 1)
+    offsets = as_array(places, working) * step
+    samples = new_array(unfused(offsets.padded), offsets.lengths) + first
+    if endpoint:
+        samples = np.where((places == intervals) & (places > 0), as_array(stop, working), samples)
+    step = step if not retstep or intervals > 0 else np.nan
     samples = np.moveaxis(samples, 0, axis)
     if dtype is not None:
         samples = as_array(np.floor(samples) if np.issubdtype(dtype, np.integer) else samples, dtype)
@@ -239,10 +239,9 @@ def linspace(
 
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> TracedArray:
-    rows, columns = as_shape((N, N if M is None else M))
-    if min(rows, columns) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    return array(apply(np.equal, arange(rows)[:, None] + k, arange(columns)), dtype, order=order)
+    shape, lengths = extent_of(as_sizes((N, N if M is None else M)))
+    ones = ops.eq(ops.iota(shape, 0) + as_integer(k), ops.iota(shape, 1))
+    return array(new_array(ones, lengths), dtype, order=order)
 
 
 implements(np.identity)(lambda n, dtype=None: eye(n, dtype=FLOAT64 if dtype is None else dtype))

@@ -9,7 +9,7 @@ from numhlo.functions.special import modified_bessel
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements
-from numhlo.tracer.cells import DetachedCell
+from numhlo.tracer.cells import ConvertedCell
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, result_type, weak_type
@@ -89,6 +89,15 @@ def i0(x: Any) -> TracedArray:
     return as_array(result, x.dtype if x.dtype.kind == "f" else dtypes.FLOAT64)
 
 
+def _complex_part(x: TracedArray, is_real: bool) -> TracedArray:
+    def restore(old: Value, part: Value) -> Value:
+        return ops.complex_(part, ops.imag(old)) if is_real else ops.complex_(ops.real(old), part)
+
+    cell = ConvertedCell(x, ops.real if is_real else ops.imag, restore, np.real if is_real else np.imag)
+    layout = None if x.layout is None else tuple(2 * stride for stride in x.layout)
+    return TracedArray(cell, (), layout, x.lengths, x.writeable)
+
+
 def _part(x: Any, take: Any) -> Any:
     x = TracedScalar(ops.constant(x), type(x)) if type(x) in PYTHON_DTYPES else as_operand(x)
     if isinstance(x, TracedScalar):
@@ -96,7 +105,7 @@ def _part(x: Any, take: Any) -> Any:
         value = take(x.value)
         return TracedScalar(ops.convert(value, np.int64) if python is int else value, python)
     if x.dtype.kind == "c":
-        return TracedArray(DetachedCell(take(x.padded), x.cell, "a part of a complex array"), (), None, x.lengths)
+        return _complex_part(x, take is ops.real)
     if take is ops.real:
         return x
     zeros = np.zeros_like(x)

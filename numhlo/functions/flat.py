@@ -1,4 +1,4 @@
-"""Reads and writes through `.flat`, and writes to one part of a complex array. Each takes the array itself."""
+"""Reads and writes through `.flat`. Each takes the array itself."""
 
 from typing import Any
 
@@ -61,8 +61,3 @@ def _set_flat(x: TracedArray, key: Any, value: Any) -> None:
         positions = ops.reshape(ops.iota((target.padded.size,)), target.bounds)
         setitem(flat, key, values[0] if values.size == 1 else new_array(cycled(values, positions), target.lengths))
         x.write(ops.reshape(flat.value, x.shape))
-
-
-def set_part(x: TracedArray, name: str, part: Any) -> None:
-    old = x.padded
-    x.write(ops.complex_(part.padded, ops.imag(old)) if name == "real" else ops.complex_(ops.real(old), part.padded))

@@ -178,6 +178,8 @@ def _is_count(step: Any) -> bool:
 def _samples(key: slice) -> TracedArray:
     start = 0 if key.start is None else key.start
     if _is_count(key.step):
+        if any(as_array(end).dtype.kind not in "if" for end in (start, key.stop)):
+            raise refusal("The ends of these samples must be floats or signed integers.")
         return creation.linspace(start, key.stop, concrete(apply(int, abs(key.step)), "The number of samples"))
     return creation.arange(start, key.stop, key.step)
 

@@ -210,25 +210,29 @@ def taken(x: TracedArray, positions: Value, axis: int, length: Value | None = No
     return new_array(value, tuple(length if each == axis else n for each, n in enumerate(lengths_of(sizes_of(x)))))
 
 
-@implements(np.roll)
+@implements(np.roll, padded=True)
 def roll(a: Any, shift: Any, axis: Any = None) -> TracedArray:
     x = as_array(a)
     if axis is None:
-        return roll(shapes.ravel(x), shift, 0).reshaped(x.shape)
+        rolled = roll(shapes.ravel(x), shift, 0).reshape(x.shape)
+        return new_array(rolled.padded, rolled.lengths)
     axes = normalize_axis_tuple(as_shape(axis), x.ndim, allow_duplicate=True)
     shifts = list(shift) if shapes.ndim(shift) else [shift]
     (count,) = np.broadcast_shapes((len(axes),), (len(shifts),))
-    value = x.value
+    value = x.padded
     for amount, each in zip((shifts * count)[:count], (axes * count)[:count], strict=True):
-        size = max(x.shape[each], 1)
+        size = apply(max, x.shape[each], 1)
         cut = size - amount % size
-        if isinstance(cut, Tracer):
+        if isinstance(size, Tracer):
+            sources = ops.rem(ops.iota((x.bounds[each],)) + ops.as_index(cut.value), size.value)
+            value = taken(new_array(value), sources, each).value
+        elif isinstance(cut, Tracer):
             starts = [ops.as_index(cut.value) if other == each else 0 for other in range(x.ndim)]
-            value = ops.dynamic_slice(ops.concatenate([value, value], each), starts, x.shape)
-        elif x.size:
+            value = ops.dynamic_slice(ops.concatenate([value, value], each), starts, x.bounds)
+        elif value.size:
             halves = ops.slice_axis(value, each, int(cut), size), ops.slice_axis(value, each, 0, int(cut))
             value = ops.concatenate(halves, each)
-    return new_array(value)
+    return new_array(value, x.lengths, x.dense_layout())
 
 
 @implements(np.meshgrid)

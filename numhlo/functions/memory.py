@@ -12,7 +12,7 @@ from numhlo.functions import shapes
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
-from numhlo.tracer.cells import DetachedCell, MergedCell
+from numhlo.tracer.cells import ConvertedCell, MergedCell
 from numhlo.tracer.state import current_trace, refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, as_shape, concrete, new_array
@@ -48,7 +48,7 @@ def _byte_strides(x: TracedArray) -> Shape | None:
         given = cell.origin
         if hasattr(given, "members") or (hasattr(given, "array") and not given.example.flags.forc):
             return None
-    if x.layout is None or isinstance(x.cell, DetachedCell):
+    if x.layout is None or x.cell.behind:
         return None
     return tuple(stride * x.dtype.itemsize for stride in x.layout)
 
@@ -106,7 +106,7 @@ def _stays_inside(source: Shape, steps: list[Shape], shape: Shape) -> bool:
 @implements(np.shares_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> Any:
     x, y = as_array(a), as_array(b)
-    if any(isinstance(each.cell, (MergedCell, DetachedCell)) or each.cell.frozen for each in (x, y)):
+    if any(isinstance(each.cell, MergedCell) or each.cell.frozen for each in (x, y)):
         raise refusal("Whether these arrays share memory is not known when compiling.")
     if x.cell is not y.cell:
         if x.cell.origin is not None and y.cell.origin is not None:
@@ -116,6 +116,13 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> Any:
     places = ops.reshape(ops.iota((whole.size,)), whole.shape)
     found = apply(np.isin, *(new_array(read_path(places, each.path)) for each in (x, y)))
     return TracedScalar(ops.any_(found.value), bool)
+
+
+@implements(np.isfortran)
+def isfortran(a: TracedArray) -> bool:
+    if a.layout is None:
+        raise refusal("The memory order of this array is not known when compiling.")
+    return layouts.is_f_contiguous(a.shape, a.layout) and not layouts.is_c_contiguous(a.shape, a.layout)
 
 
 def _digits(value: Value, width: int, count: int) -> Value:
@@ -171,16 +178,28 @@ def view(a: Any, dtype: Any = None) -> Any:
         return view(a)
     shape, layout = x.shape, x.layout
     if dtype.itemsize != x.dtype.itemsize:
-        if not shape or layout is None or not layouts.is_c_contiguous(shape[-1:], layout[-1:]):
+        if not shape or layout is None or (x.size and not layouts.is_c_contiguous(shape[-1:], layout[-1:])):
             raise ValueError("To change to a dtype of a different size, the last axis must be contiguous")
         size, rest = divmod(shape[-1] * x.dtype.itemsize, dtype.itemsize)
         if rest:
             raise ValueError("the new size must be a divisor of the total size in bytes of the last axis")
-        shape, layout = (*shape[:-1], size), None
-    value = _from_words(_words(x.value), dtype, shape)
+        is_dense = layouts.is_c_contiguous(shape, layout)
+        shape = (*shape[:-1], size)
+        layout = layouts.dense(shape) if is_dense else None
+
+    def convert(value: Value) -> Value:
+        return _from_words(_words(value), dtype, shape)
+
+    def restore(old: Value, new: Value) -> Value:
+        if dtypes.BOOL in (old.dtype, new.dtype):
+            raise refusal("A write through a view between booleans and other bytes cannot be compiled.")
+        return _from_words(_words(new), old.dtype, old.shape)
+
     if isinstance(a, TracedScalar):
-        return TracedScalar(value)
-    return TracedArray(DetachedCell(value, x.cell, "a view with another dtype"), (), layout, (), x.writeable)
+        return TracedScalar(convert(x.value))
+    return TracedArray(
+        ConvertedCell(x, convert, restore, operator.methodcaller("view", dtype)), (), layout, (), x.writeable
+    )
 
 
 @implements(np.ndarray.byteswap)

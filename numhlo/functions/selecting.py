@@ -14,7 +14,7 @@ from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import INT64
 from numhlo.tracer.broadcasting import map_elements
 from numhlo.tracer.reshaping import unravel
-from numhlo.tracer.sizes import as_size, lengths_of
+from numhlo.tracer.sizes import as_size
 from numhlo.tracer.state import check
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, new_array, result_type
@@ -52,10 +52,7 @@ def _key_along(x: TracedArray, indices: Any, axis: int) -> tuple[TracedArray, ..
         raise IndexError("`indices` must be an integer array")
     if indices.ndim != x.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    key = [
-        new_array(ops.iota((size,)), lengths_of([x.length(own)])).rearranged([0, *[None] * (x.ndim - 1 - own)])
-        for own, size in enumerate(x.bounds)
-    ]
+    key = [shapes.positions_along(x, own).rearranged([0, *[None] * (x.ndim - 1 - own)]) for own in range(x.ndim)]
     key[normalize_axis_index(axis, x.ndim)] = indices
     return tuple(key)
 
@@ -167,9 +164,9 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> TracedArray:
     if any(condition.dtype != bool for condition, _ in pairs):
         raise TypeError("conditions should be boolean ndarrays")
     dtype = result_type(default, *(choice for _, choice in pairs))
-    result = as_array(as_array(default), dtype)
+    result = as_array(default, dtype)
     for condition, choice in reversed(pairs):
-        result = apply(np.where, condition, as_array(as_array(choice), dtype), result)
+        result = apply(np.where, condition, as_array(choice, dtype), result)
     return result
 
 

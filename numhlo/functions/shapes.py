@@ -12,13 +12,14 @@ from numhlo.ir import ops
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length
 from numhlo.tracer.reshaping import reshape_padded
-from numhlo.tracer.sizes import as_sizes
+from numhlo.tracer.sizes import as_sizes, lengths_of
 from numhlo.tracer.table import implements
-from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_shape, concrete, new_array, weak_type
+from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, as_array, as_shape, concrete, new_array, weak_type
 from numhlo.tracer.windows import unit_steps
 
 implements(np.shape, padded=True)(lambda a: as_array(a).shape)
 ndim = implements(np.ndim, padded=True)(lambda a: as_array(a).ndim)
+implements(np.iterable, padded=True)(lambda y: bool(y.ndim) if isinstance(y, Tracer) else np.iterable(y))
 implements(np.iscomplexobj, padded=True)(lambda x: as_array(x).dtype.kind == "c")
 implements(np.isrealobj, padded=True)(lambda x: as_array(x).dtype.kind != "c")
 implements(np.isscalar, padded=True)(lambda element: isinstance(element, TracedScalar) or np.isscalar(element))
@@ -239,14 +240,18 @@ def diag(v: Any, k: int = 0) -> TracedArray:
 implements(np.diagflat)(lambda v, k=0: diag(ravel(v), k))
 
 
+def positions_along(x: TracedArray, axis: int) -> TracedArray:
+    return new_array(ops.iota((x.bounds[axis],)), lengths_of([x.length(axis)]))
+
+
 def _triangle(keep: np.ufunc) -> Callable[..., Any]:
     def triangle(m: Any, k: Any = 0) -> Any:
         x = as_array(m)
-        rows, columns = (new_array(ops.iota((size,))) for size in (x.shape * 2)[-2:])
+        rows, columns = (positions_along(x, axis) for axis in (-min(x.ndim, 2), -1))
         return np.where(keep(columns, rows[:, None] + k), x, np.zeros((), x.dtype))
 
     return triangle
 
 
-implements(np.tril)(_triangle(np.less_equal))
-implements(np.triu)(_triangle(np.greater_equal))
+implements(np.tril, padded=True)(_triangle(np.less_equal))
+implements(np.triu, padded=True)(_triangle(np.greater_equal))

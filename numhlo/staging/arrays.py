@@ -11,8 +11,9 @@ from numhlo.functions import flat
 from numhlo.staging import calls, native
 from numhlo.staging.context import current_staging
 from numhlo.staging.iteration import Indexed, IteratorValue
-from numhlo.staging.objects import Record, models, natively, raised
+from numhlo.staging.objects import Record, models, raised
 from numhlo.tracer import strides as layouts
+from numhlo.tracer.cells import DetachedCell
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, as_array
 
@@ -33,6 +34,11 @@ class FlatValue(IteratorValue):
         if type(position) is not int or position or not isinstance(self.source, Indexed):
             raise refusal("This `.flat` is both iterated over and indexed.", "Write `.flat` again for each use.")
         return self.array
+
+    def as_vector(self) -> TracedArray:
+        """What NumPy's functions make of it, which may be a view."""
+        cell = DetachedCell(self.whole().flatten().value, self.array.cell, "an array made from `.flat`")
+        return TracedArray(cell, (), (1,))
 
 
 models(np.ndarray.flat)(lambda array: FlatValue(as_array(array).unpadded()))
@@ -74,12 +80,8 @@ def set_attribute(x: TracedArray, name: str, value: Any) -> None:
         _set_shape(x, value)
     elif name == "flat":
         _set_flat(FlatValue(x.unpadded()), slice(None), value)
-    elif name == "real" and x.dtype.kind != "c":
-        calls.call(operator.setitem, x, ..., value)
-    elif name in ("real", "imag") and x.dtype.kind == "c":
-        part = np.copy(x.real)
-        calls.call(operator.setitem, part, ..., value)
-        natively(flat.set_part, x, name, part)
+    elif name == "real" or (name == "imag" and x.dtype.kind == "c"):
+        calls.call(operator.setitem, getattr(x, name), ..., value)
     elif name == "imag":
         raise raised(TypeError, "array does not have imaginary part to set")
     else:

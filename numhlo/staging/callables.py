@@ -93,6 +93,8 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 @models(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x, pieces, conditions = _array(x), iteration.items_of(funclist), _array(condlist, bool)
+    if conditions.bounds == (0,):
+        raise raised(IndexError, "index 0 is out of bounds for axis 0 with size 0")
     is_single = not conditions.ndim or (conditions.ndim == 1 and x.ndim)
     masks = [conditions] if is_single else list(conditions)
     if len(masks) == len(pieces) - 1:

@@ -15,7 +15,7 @@ import numpy as np
 
 from numhlo.errors import TraceError
 from numhlo.ir import IRError, ops
-from numhlo.staging import calls, lists
+from numhlo.staging import arrays, calls, lists
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.growth import Appended
@@ -82,6 +82,8 @@ def _exported(value: Any, decided: dict[int, Any]) -> Any:
         return tuple.__new__(type(value), [_exported(item, decided) for item in value])
     if isinstance(value, slice):
         return slice(*_exported((value.start, value.stop, value.step), decided))
+    if isinstance(value, arrays.FlatValue):
+        return value.as_vector()
     if isinstance(value, (Mutable, Record)) and not isinstance(value, Appended):
         if isinstance(value, Record) and value.stands_for is range:
             return range(*concrete(value.parts, "This range"), value.tag)  # type: ignore[attr-defined, call-overload]

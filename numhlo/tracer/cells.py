@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numhlo.ir import Value, ops
@@ -15,12 +15,18 @@ if TYPE_CHECKING:
 READ_ONLY = "assignment destination is read-only"
 
 
+def _require_distinct_elements(path: Path) -> None:
+    if any(window.overlaps_itself() for window in path):
+        raise refusal("The elements of this view share memory, and it is written to.", "Write to a `.copy()`.")
+
+
 class Cell:
     def __init__(self, value: Value, born: int | None = None) -> None:
         self.born = now() if born is None else born
         self.initial = value
         self.slot = Slot(value, self.born)
         self.sources: tuple[Cell, ...] = (self,)  # the cells that hold the data
+        self.behind: tuple[Cell, ...] = ()  # for a converted view: the cells whose memory it may share in NumPy
         self.error_at_birth = current_trace().error.value
         self.frozen = ""  # why a write cannot be compiled, if it cannot
         self.write_attempted = False
@@ -40,8 +46,7 @@ class Cell:
         """Write where the scalar `when` holds. Unless `after_errors`, an earlier run-time error cancels it."""
         if self.frozen:
             raise refusal(self.frozen, "Write to an explicit `.copy()`, or to the original array.")
-        if any(window.overlaps_itself() for window in path):
-            raise refusal("The elements of this view share memory, and it is written to.", "Write to a `.copy()`.")
+        _require_distinct_elements(path)
         trace = current_trace()
         masks = [when, lanes(update.shape, lengths)]
         if not after_errors and trace.may_have_failed() and trace.error.value is not self.error_at_birth:
@@ -98,8 +103,45 @@ class DetachedCell(Cell):
         super().__init__(value)
         self.frozen = f"A write to {what}, or to the array behind it, cannot be followed."
         self._original, self._versions = original, original.versions()
+        self.behind = original.behind or original.sources
 
     def read(self, path: Path, lengths: Lengths) -> Value:
         if self._versions != self._original.versions():
             raise refusal(self.frozen, "Use an explicit `.copy()`.")
         return super().read(path, lengths)
+
+
+class ConvertedCell(Cell):
+    """Another array's memory, seen with another dtype. Reads and writes go through to that array.
+
+    `convert` gives our contents from the original's, and `restore` gives the original's from those and ours.
+    `in_numpy` makes the real view.
+    """
+
+    def __init__(
+        self,
+        original: TracedArray,
+        convert: Callable[[Value], Value],
+        restore: Callable[[Value, Value], Value],
+        in_numpy: Callable[[Any], Any],
+    ) -> None:
+        super().__init__(convert(original.padded))
+        self.original = original
+        self.convert, self.restore, self.in_numpy = convert, restore, in_numpy
+        self.sources = original.cell.sources
+        self.behind = original.cell.behind or self.sources
+        # It applies to the copy that leaves a branch or loop in place of this cell.
+        self.frozen = "A write to a view with another dtype, made under a branch or loop on data, cannot be followed."
+        original.cell.write_attempted = original.cell.is_merged = True  # its flag is copied, and its shape relied on
+
+    def read(self, path: Path, lengths: Lengths) -> Value:
+        return read_path(self.convert(self.original.padded), path, lengths)
+
+    def write(self, path: Path, lengths: Lengths, update: Value, when: Value | None, after_errors: bool) -> None:
+        original, inside = self.original, lanes(update.shape, lengths)
+        _require_distinct_elements(path)
+        if inside is not None:
+            update = ops.select(inside, update, self.read(path, lengths))
+        old = original.padded
+        new = self.restore(old, write_path(self.convert(old), path, update, lengths))
+        original.cell.write(original.path, original.lengths, new, when, after_errors)

@@ -312,10 +312,16 @@ def as_array(x: Any, dtype: Any = None) -> TracedArray:
     items = [item if isinstance(item, (TracedScalar, *NUMBERS)) else as_array(item, dtype) for item in x]
     if dtype is None:
         dtype = np.result_type(*{as_operand(item).dtype for item in items})
-    rows = [as_array(item, dtype).value for item in items]
-    if any(row.shape != rows[0].shape for row in rows):
+    return _stacked([as_array(item, dtype) for item in items])
+
+
+def _stacked(rows: list[TracedArray]) -> TracedArray:
+    if any((row.bounds, row.lengths) != (rows[0].bounds, rows[0].lengths) for row in rows):
+        if any(row.lengths for row in rows):
+            return table.apply(np.stack, rows)
         raise ValueError("setting an array element with a sequence. The requested array has an inhomogeneous shape")
-    return new_array(ops.concatenate([ops.reshape(row, (1, *row.shape)) for row in rows]))
+    value = ops.concatenate([ops.reshape(row.padded, (1, *row.bounds)) for row in rows])
+    return new_array(value, (None, *rows[0].lengths))
 
 
 def has_tracers(x: Any) -> bool:

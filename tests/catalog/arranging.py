@@ -33,7 +33,17 @@ def through_flat(x):
     y.flat[[1, 2, -1]] = [8, 9]
     z = y.copy()
     z.flat = x[0, :3]
-    return y, z, y.flat[-2], y.flat[2:5], y.flat[x.ravel() > 0], len(y.flat), sum(v * v for v in y.flat), y.flat.copy()
+    return (
+        y,
+        z,
+        y.flat[-2],
+        y.flat[2:5],
+        y.flat[x.ravel() > 0],
+        len(y.flat),
+        sum(v * v for v in y.flat),
+        y.flat.copy(),
+        np.cumsum(y.flat),
+    )
 
 
 def assign_parts(x):
@@ -44,7 +54,20 @@ def assign_parts(x):
     return z, y
 
 
+def resized(x):
+    y = x[x > 0]
+    square = np.eye(len(y), k=1) + np.tril(np.outer(y, y))
+    return (
+        square,
+        np.linspace(0, x[0], len(y)),
+        np.roll(y, 2),
+        np.roll(square, -1),
+        np.array([y, x[x > 0.0] * 2, y[::-1]]),
+    )
+
+
 # Creation
+moves(np.eye, (7,), call=resized, edges=False)
 moves(np.zeros, (2,), call=lambda x: (np.zeros((2, 0)), np.zeros((), x.dtype), np.empty([2, 3], order="F").shape))
 moves(np.ones, (2,), call=lambda x: np.ones(3, x.dtype), dtypes=EVERY_DTYPE)
 moves(np.ndarray, (2,), call=lambda x: np.ndarray((2, 3), x.dtype).shape)
@@ -141,6 +164,7 @@ for _function in (np.tril_indices_from, np.triu_indices_from, np.diag_indices_fr
     moves(_function, (3, 3), call=lambda x, f=_function: x[f(x)])
 for _function in (np.bartlett, np.hanning, np.hamming, np.blackman):
     moves(_function, (6,), call=lambda x, f=_function: (x * f(len(x)), f(5), f(1), f(0)))
+moves(np.kaiser, (), call=lambda beta: (np.kaiser(6, beta[()]), np.kaiser(3, 5), np.kaiser(1, 2)), edges=False)
 moves(
     np.ravel_multi_index,
     (2, 5),
@@ -161,6 +185,8 @@ moves(
 )
 
 # Shapes
+moves(np.iterable, (2,), call=lambda x: (np.iterable(x), np.iterable(x[0]), np.iterable([x]), np.iterable(2)))
+moves(np.isfortran, (2, 3), call=lambda x: (np.isfortran(x), np.isfortran(x.T), np.isfortran(x[0])))
 moves(np.shape, (2, 3), call=lambda x: (np.shape(x), np.shape(x[x > 0]), np.shape([x, x])))
 moves(np.ndim, (2, 3))
 moves(np.size, (2, 3), call=lambda x: (np.size(x), np.size(x, -1), np.size(x[x > 0])))
@@ -183,7 +209,7 @@ moves(
     np.ndarray.reshape,
     (6, 2),
     call=lambda x: [
-        (y.reshape(-1), y.reshape(len(y), 1, -1), y.reshape(2, -1) * 2, y.T.reshape(-1, 2))
+        (y.reshape(-1), y.reshape(len(y), 1, -1), y.reshape(2, -1) * 2, y.T.reshape(-1, 2) * 2)
         for y in (x[x[:, 0] != 1], x[np.argmax(x[:3, 0]) :] * 2)
     ],
 )

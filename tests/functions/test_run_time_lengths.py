@@ -92,6 +92,22 @@ def test_a_shrinking_array_is_carried_by_a_loop():
     assert_matches(escape_times, (np.linspace(-2, 1, 5) + 1j * np.linspace(-1, 1, 4)[:, None],))
 
 
+def test_views_with_another_dtype_are_live():
+    def write(z, x, i):
+        real, bits = z.real, x[1:].view(np.int64)
+        z *= 1j
+        z.imag[i:] += real[i:]
+        for k in range(len(x)):
+            z.real[k] -= x[k]
+        x[1] = 2
+        bits[i] += 1
+        x.view(complex)[0] *= 1j
+        fresh = z * 2
+        return real, real[::2], bits, fresh, fresh.imag, (z + 1).real, z[:i].imag
+
+    assert_matches(write, *((np.arange(4.0) * (1 + 2j), np.arange(4.0), np.int64(i)) for i in (1, 2, 3)))
+
+
 def write_to_windows(x):
     sliding_window_view(x, 2, writeable=True)[[0]] = 1
 
@@ -107,12 +123,6 @@ def shape_under_a_branch(x):
     return y.ndim
 
 
-def write_behind_other_bytes(x):
-    bits = x.view(np.int64)
-    x[0] = 1
-    return bits[0]
-
-
 def write_to_a_possible_view(x):
     x[np.argmax(x) :].reshape(-1, 2)[0] = 1
 
@@ -123,7 +133,7 @@ def write_to_a_possible_view(x):
         write_to_windows,
         shape_of_an_argument,
         shape_under_a_branch,
-        write_behind_other_bytes,
+        lambda x: x[np.argmax(x) :].reshape(-1, 2),
         write_to_a_possible_view,
         lambda x: as_strided(x[:3], (4,), (8,)),
         lambda x: as_strided(x, (2,), (4,)),
