@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from catalog import EVERY_DTYPE, NUMBERS, case
 from catalog.arranging import ONE, SOME, moves
+from numhlo.functions import flat
 
 
 def writing(write):
@@ -44,6 +45,14 @@ def stepped(value, limit):
 
 moves(operator.getitem, (3, 4), call=lambda x: (x[1:, ::-2], x[[0, 0, 2], 1:], x[x > 0], x[np.argmax(x[:, 0]) :]))
 moves(operator.setitem, (3, 4), call=writing(lambda y: operator.setitem(y, ([2, 0], slice(1, 3)), y[1, :2] * 2)))
+moves(flat.read_flat, (3, 4), call=lambda x: (x.T.flat[5], x.flat[::-3], x.flat[np.array([[0, -1]])]))
+moves(flat.write_flat, (3, 4), call=writing(lambda y: operator.setitem(y.T.flat, slice(1, 9), y[0] * 2)))
+moves(np.ndarray.item, (2, 3), call=lambda x: (x.item(4), x.item(1, -1), x[:1, :1].item(), x[0, 0].item()), dtypes=SOME)
+moves(np.ndarray.tolist, (2, 3), call=lambda x: (x.tolist(), x[0, 0].tolist()), dtypes=SOME)
+for _type in (np.float16, np.float32, np.float64):
+    moves(_type.is_integer, (8,), call=lambda x: [v.is_integer() for v in x], dtypes=(_type,), smooth=False)
+moves(operator.matmul, (2, 3), (3,), call=lambda a, b: a @ b)
+moves(operator.imatmul, (2, 2), call=writing(lambda y: operator.imatmul(y, y.T.copy())))
 moves(np.ndarray.fill, (3, 4), call=writing(lambda y: y[1:].fill(y[0, 0])))
 moves(np.copyto, (3, 4), call=writing(lambda y: np.copyto(y, y[0] * 2, where=y > 0)))
 moves(np.nonzero, (3, 4), call=lambda x: (np.nonzero(x > 0), x[0].nonzero(), x[x > 0].nonzero()))

@@ -15,7 +15,7 @@ INTS = [0, 1, -1, 12, -18, 20, 2**31, 3037000499**2 - 1]
 UNARY = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
 erf erfc gamma lgamma fabs floor ceil trunc degrees radians isnan isinf isfinite modf frexp ulp"""
 BINARY = "pow log atan2 fmod remainder hypot copysign nextafter isclose"
-COMPLEX = "sqrt exp log sin tanh acos atanh polar isnan"
+COMPLEX = "sqrt exp log sin tanh acos atanh phase polar isnan"
 
 
 def on_elements(function, *rows):
