@@ -19,6 +19,7 @@ from jaxlib.mlir.dialects import chlo, func, stablehlo
 __all__ = ["chlo", "func", "mlir", "stablehlo"]
 
 XlaError = _jax.JaxRuntimeError
+_single_device_sharding = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
 _COPY_NOW = _jax.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 _SHARE = _jax.HostBufferSemantics.ZERO_COPY
 
@@ -72,7 +73,7 @@ def make_putter(device: Any, shape: tuple[int, ...], dtype: np.dtype, share: boo
 
 @functools.cache
 def _sharding(device: Any) -> Any:
-    return jax.sharding.SingleDeviceSharding(device)
+    return _single_device_sharding(device)
 
 
 def make_runner(executable: Any, device: Any, types: Sequence[Any]) -> Callable[..., Any]:
