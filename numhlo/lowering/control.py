@@ -4,7 +4,7 @@ from typing import Any
 
 from numhlo.ir import Node
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import LOOP_WORK, as_one_kernel, fits_one_kernel
+from numhlo.lowering.kernels import LOOP_WORK, fits_one_kernel, separate_call
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
@@ -20,7 +20,7 @@ def _cond(lowerer: Lowerer, node: Node, predicate: Any) -> Any:
 @lowers(p.while_)
 def _while(lowerer: Lowerer, node: Node, *initial: Any) -> Any:
     if lowerer.target.platform == "cpu" and not lowerer.in_kernel and fits_one_kernel(node.regions, LOOP_WORK):
-        return as_one_kernel(
+        return separate_call(
             lowerer, node.operands(), node.outputs, lambda: _while(lowerer, node, *map(lowerer.get, node.inputs))
         )
     loop = stablehlo.WhileOp(lowerer.types(node.outputs), list(initial))

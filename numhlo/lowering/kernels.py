@@ -42,15 +42,16 @@ def _work(node: Node) -> int:
     )
 
 
-def as_one_kernel(
+def separate_call(
     lowerer: Lowerer, operands: Sequence[Value], results: Sequence[Value], body: Callable[[], Any]
 ) -> Any:
+    """Lower `body` as a function that XLA neither inlines nor splits into kernels."""
     operands = [value for value in dict.fromkeys(operands) if not value.made_by(p.constant)]
     lowerer.functions += 1
     name = f"kernel_{lowerer.functions}"
-    lowerer.in_kernel = True
+    outer, lowerer.in_kernel = lowerer.in_kernel, True
     lowerer.function(name, operands, body, results)
-    lowerer.in_kernel = False
+    lowerer.in_kernel = outer
     call = func.CallOp(lowerer.types(results), name, [lowerer.get(value) for value in operands])
     marks = {"xla_cpu_small_call": mlir.StringAttr.get("true"), "inlineable": mlir.StringAttr.get("false")}
     call.attributes["mhlo.frontend_attributes"] = mlir.DictAttr.get(marks)

@@ -65,7 +65,7 @@ def lower(
 def _body(lowerer: Lowerer, graph: Region) -> Any:
     is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
     if lowerer.target.platform == "cpu" and is_long and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK):
-        return kernels.as_one_kernel(lowerer, graph.params, graph.results, lambda: lowerer.inline(graph))
+        return kernels.separate_call(lowerer, graph.params, graph.results, lambda: lowerer.inline(graph))
     return lowerer.inline(graph)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from numhlo.ir import Node, Type, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
+from numhlo.lowering import fences
 from numhlo.lowering.module import Lowerer, integers, lowers
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 
-SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 _COMBINERS = {
     "add": stablehlo.add,
     "mul": stablehlo.multiply,
@@ -39,12 +39,7 @@ def _iota(lowerer: Lowerer, node: Node) -> Any:
 
 @lowers(p.broadcast)
 def _broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
-    source = node.inputs[0]
-    while source.node is not None and source.node.op in (p.reshape, p.transpose):
-        source = source.node.inputs[0]
-    if lowerer.target.platform == "cpu" and source.shape and source.node is not None and source.node.op.elementwise:
-        # XLA would fuse the arithmetic into the broadcast, and repeat it for every copy of an element.
-        (x,) = stablehlo.OptimizationBarrierOp([x]).results
+    x = fences.before_broadcast(lowerer, node, x)
     return stablehlo.broadcast_in_dim(lowerer.type(node.output.type), x, integers(node.params["axes"]))
 
 
@@ -85,10 +80,7 @@ def _dynamic_slice(lowerer: Lowerer, node: Node, x: Any, *starts: Any) -> Any:
 
 @lowers(p.update_slice)
 def _update_slice(lowerer: Lowerer, node: Node, x: Any, update: Any, *starts: Any) -> Any:
-    computed = node.inputs[1].node is not None and node.inputs[1].known is None
-    if lowerer.target.platform == "cpu" and computed and node.inputs[1].size * SMALL_UPDATE <= node.output.size:
-        # Fused into a later update, the reads behind this one would keep the old array alive, and force a copy of it.
-        (update,) = stablehlo.OptimizationBarrierOp([update]).results
+    update = fences.before_update(lowerer, node, update)
     return stablehlo.dynamic_update_slice(x, update, list(starts))
 
 
@@ -123,7 +115,7 @@ def _scatter(lowerer: Lowerer, node: Node, x: Any, updates: Any, *indices: Any) 
         scattered_dims_to_operand_dims=indexed,
         index_vector_dim=len(shape),
     )
-    vectors = _index_vectors(lowerer, shape, indices)
+    vectors, updates = _index_vectors(lowerer, shape, indices), fences.before_update(lowerer, node, updates)
     scatter = stablehlo.ScatterOp(lowerer.types(node.outputs), [x], vectors, [updates], numbers)
     _fill_combiner(lowerer, scatter.update_computation, node)
     return scatter.results

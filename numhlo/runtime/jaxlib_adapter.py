@@ -19,7 +19,9 @@ from jaxlib.mlir.dialects import chlo, func, stablehlo
 __all__ = ["chlo", "func", "mlir", "stablehlo"]
 
 XlaError = _jax.JaxRuntimeError
-_single_device_sharding = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+_single_device_sharding = (
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
 _COPY_NOW = _jax.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 _SHARE = _jax.HostBufferSemantics.ZERO_COPY
 

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
-from oracle import assert_matches
+from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo.runtime.jaxlib_adapter import mlir, new_mlir_context
@@ -57,6 +57,23 @@ def test_an_inner_loop_sees_the_outer_counter_of_its_own_trip():
                 x[j] += 1
 
     assert_matches(f, (np.zeros(6),))
+
+
+def test_an_update_through_a_reshape_reads_the_old_elements():
+    """XLA fuses these into a write in place that overtakes its own reads, unless it is kept from it."""
+
+    def f(m, flat, square):
+        m[:, 3] = m.reshape(-1)[1::3][:4] * 3
+        flat.reshape(4, 4)[1:, 1] = flat[1:10:4] + 1
+        square.reshape(-1)[4::4] = square[:3, 0] * 2
+        for _ in range(3):
+            flat.reshape(4, 4)[1:, 2] = flat[2:11:4] - 1
+
+    args = np.arange(16, dtype=np.int16).reshape(4, 4), np.arange(16.0), np.arange(1, 17, dtype=np.int32).reshape(4, 4)
+    on_device = numhlo.to_device(args)
+    assert_matches(f, args)(*on_device)
+    f(*args)
+    assert_close(args, numhlo.to_numpy(on_device))
 
 
 def test_import_is_light_and_running_is_quiet(tmp_path):
