@@ -8,6 +8,7 @@ A call `f(x)` becomes `sites[k](f)(x)`. A loop becomes a function of its own, wh
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
@@ -50,9 +51,9 @@ def _compile(function: ast.FunctionDef, original: types.CodeType, free: Sequence
     factory.body = [function]  # type: ignore[attr-defined]
     if function.name not in free:  # its own name must not become a variable of the factory
         factory.body[:0] = _parse(f"global {function.name}", function)  # type: ignore[attr-defined]
-    module = compile(
-        ast.fix_missing_locations(ast.Module([factory], [])), original.co_filename, "exec", dont_inherit=True
-    )
+    tree = ast.fix_missing_locations(ast.Module([factory], []))
+    lazy_annotations = original.co_flags & __future__.annotations.compiler_flag
+    module = compile(tree, original.co_filename, "exec", lazy_annotations, dont_inherit=True)
     (outer,) = (each for each in module.co_consts if isinstance(each, types.CodeType))
     code = next(each for each in outer.co_consts if isinstance(each, types.CodeType))
     return code.replace(co_name=original.co_name, co_qualname=original.co_qualname)

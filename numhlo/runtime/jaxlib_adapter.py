@@ -1,5 +1,6 @@
 """Every reach into the private names of jaxlib and jax. Importing this module loads XLA."""
 
+# ruff: noqa: E402
 import functools
 import itertools
 import operator
@@ -10,11 +11,14 @@ from typing import Any
 import numpy as np
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # read once, when XLA's library loads
+_random_state = np.random.get_state(legacy=False)
 
 import jax.core
 from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir as mlir
 from jaxlib.mlir.dialects import chlo, func, stablehlo
+
+np.random.set_state(_random_state)  # importing jax draws from the user's stream
 
 __all__ = ["chlo", "func", "mlir", "stablehlo"]
 

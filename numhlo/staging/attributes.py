@@ -6,6 +6,7 @@ import builtins
 import dataclasses
 import enum
 import functools
+import inspect
 import types
 from typing import Any
 
@@ -33,7 +34,7 @@ from numhlo.staging.objects import (
     raised,
     type_of,
 )
-from numhlo.staging.outside import DESCRIPTORS, Unsupported
+from numhlo.staging.outside import DESCRIPTORS
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete
@@ -145,25 +146,28 @@ def get_attribute(value: Any, name: str) -> Any:
 def find_attribute(value: Any, name: str) -> Any:
     """The attribute, or `MISSING`."""
     cls = type_of(value)
-    if name == "__class__" and not isinstance(value, Unsupported):
-        return cls
+    if name == "__class__":
+        return calls.call(type, value)
     if isinstance(value, Tracer):
         return _tracer_attribute(value, name)
     if isinstance(value, ObjectValue):
         return _instance_attribute(value, name)
     if isinstance(value, types.ModuleType):
-        if name not in vars(value) and source.is_library(value.__name__):
-            getattr(value, name, None)  # a submodule that loads on first use
-        return module_attribute(vars(value), name)
+        return _module_member(value, name)
     if isinstance(value, type):
         if name in ("__name__", "__qualname__", "__module__") or issubclass(value, enum.Enum):
             return getattr(value, name, MISSING)
-        return _bound(class_lookup(value, name), MISSING, value, name)
+        member = class_lookup(value, name)
+        if inspect.isdatadescriptor(inspect.getattr_static(cls, name, None)) or (
+            member is MISSING and (hasattr(cls, name) or hasattr(cls, "__getattr__"))
+        ):
+            raise refusal(f"`{value.__name__}.{name}` comes from its metaclass, and cannot be compiled.")
+        return _bound(member, MISSING, value, name)
     if isinstance(value, Super):
         (instance,) = value.parts
         owner = instance if isinstance(instance, type) else type_of(instance)
         return _bound(class_lookup(owner, name, value.tag), MISSING if owner is instance else instance, owner, name)
-    if isinstance(value, ExceptionValue) and name == "args":
+    if isinstance(value, ExceptionValue) and name == "args" and not isinstance(cls.__init__, types.FunctionType):
         return value.parts
     if isinstance(value, (Mutable, Record)):
         if cls in (list, dict) and (not hasattr(cls, name) or getattr(cls, name) in MODELS):
@@ -172,6 +176,15 @@ def find_attribute(value: Any, name: str) -> Any:
             return BoundCall.of(member, value) if callable(member) else calls.call(member, value)
         raise calls.unsupported(value, f"The attribute `{name}` of")
     return _constant_attribute(value, name)
+
+
+def _module_member(module: types.ModuleType, name: str) -> Any:
+    is_computed = "__getattr__" in vars(module) or hasattr(type(module), name) or type(module) is not types.ModuleType
+    if name not in vars(module) and source.is_library(module.__name__):
+        is_computed = hasattr(module, name)  # which loads a lazy submodule
+    if is_computed and name not in vars(module):
+        raise refusal(f"`{module.__name__}.{name}` is computed on demand, which cannot be compiled.")
+    return module_attribute(vars(module), name)
 
 
 def _constant_attribute(value: Any, name: str) -> Any:
@@ -196,7 +209,11 @@ def _constant_attribute(value: Any, name: str) -> Any:
 def _instance_attribute(value: ObjectValue, name: str) -> Any:
     cls = value.stands_for
     if isinstance(value, Function) and name == "__name__":
-        return value.title if value.example is None else value.example.__name__
+        if value.example is None:
+            return or_else(value.slot(name).get(), lambda: value.title)
+        return current_staging().outside.read(f"{value.name}.__name__", value.example.__name__)
+    if isinstance(value, Function) and value.example is None and name.startswith("__") and name != "__call__":
+        raise calls.unsupported(value, f"The attribute `{name}` of")
     if isinstance(cls.__getattribute__, types.FunctionType):
         raise refusal(f"`{cls.__name__}` defines `__getattribute__`, which cannot be compiled.")
     if method := library_method(value, name):

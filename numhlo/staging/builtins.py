@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import functools
+import inspect
+import numbers
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +18,23 @@ from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import BREAK, NORMAL, Function
 from numhlo.staging.iteration import Indexed, IteratorValue
-from numhlo.staging.objects import MISSING, BoundCall, Mutable, Record, Text, models, natively, raised, type_of
-from numhlo.staging.outside import Unsupported
-from numhlo.tracer.state import Slot, now
+from numhlo.staging.objects import (
+    MISSING,
+    BoundCall,
+    Mutable,
+    Record,
+    Text,
+    Unsupported,
+    models,
+    natively,
+    raised,
+    type_of,
+)
+from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+
+_SCALAR_CLASSES = (np.generic, numbers.Number, str, bytes, memoryview)
+_DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, np.ndarray, type(None))
 
 
 @models(len)
@@ -45,26 +62,38 @@ def _len(value: Any) -> Any:
 
 
 def _class_of(value: Any) -> type:
-    if isinstance(value, Unsupported):
-        raise calls.unsupported(value, "")
+    """Some of the interpreter's values stand for several classes."""
+    if isinstance(value, (BoundCall, IteratorValue, dicts.View)):
+        raise refusal("The class of a bound method, an iterator or a dictionary's view is not known when compiling.")
     return type_of(value)
+
+
+def _is_instance(value: Any, classes: Any) -> bool:
+    if isinstance(classes, (tuple, types.UnionType)):
+        return any(_is_instance(value, each) for each in getattr(classes, "__args__", classes))
+    if isinstance(value, (BoundCall, IteratorValue, dicts.View)) and classes in _DATA_CLASSES:
+        return False
+    check = inspect.getattr_static(type(classes), "__instancecheck__", None)
+    if isinstance(classes, type) and check not in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__):
+        raise refusal(f"`{classes.__name__}` has its own test for instances, which cannot be compiled.")
+    return natively(issubclass, _class_of(value), classes)
 
 
 @models(isinstance)
 def _isinstance(value: Any, classes: Any) -> Any:
-    return split(lambda x: natively(issubclass, _class_of(x), classes), value)
+    return split(lambda x: _is_instance(x, classes), value)
 
 
 @models(callable)
 def _callable(value: Any) -> Any:
     return split(
-        lambda x: isinstance(x, (Function, BoundCall)) or any("__call__" in vars(c) for c in _class_of(x).__mro__),
+        lambda x: isinstance(x, (Function, BoundCall)) or any("__call__" in vars(c) for c in type_of(x).__mro__),
         value,
     )
 
 
 models(type)(lambda value: split(_class_of, value))
-models(np.isscalar)(lambda value: split(lambda x: isinstance(x, (TracedScalar, Text)) or np.isscalar(x), value))
+models(np.isscalar)(lambda value: split(lambda x: issubclass(type_of(x), _SCALAR_CLASSES), value))
 models(slice)(lambda *args: natively(slice, *args))
 models(set)(lambda iterable=(): {dicts.as_key(item) for item in iteration.items_of(iterable)})
 
@@ -109,7 +138,7 @@ def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]
         elif isinstance(source := iteration.source_of(value), Indexed):
             loops.counted_loop(key, status, source.length, lambda index: visit(source.item(index)))
         else:
-            loops.unroll(status, (functools.partial(visit, item) for item in source))
+            loops.unroll(status, (functools.partial(visit, item) for item in iteration.until_break(source, status)))
 
     split(run, iterable)
 
@@ -152,8 +181,8 @@ def _first_or(total: Any, item: Any, step: Callable[[Any, Any], Any]) -> Any:
 
 def _extremum(builtin: Callable[..., Any], beats: Callable[..., Any]) -> None:
     def pick(best: Any, item: Any) -> Any:
-        numbers = all(isinstance(x, (TracedScalar, *NUMBERS)) for x in (best, item))
-        if numbers and type_of(best) is type_of(item) and not issubclass(type_of(best), (complex, np.complexfloating)):
+        scalars = all(isinstance(x, (TracedScalar, *NUMBERS)) for x in (best, item))
+        if scalars and type_of(best) is type_of(item) and not issubclass(type_of(best), (complex, np.complexfloating)):
             return native.call_table(builtin, (best, item), {})
         return branch(operations.truth(calls.call(beats, item, best)), lambda: item, lambda: best)
 

@@ -25,13 +25,12 @@ from numhlo.staging.objects import (
     BoundCall,
     Choice,
     ExceptionValue,
-    Unsettled,
+    Unsupported,
     natively,
     own_model,
     raised,
     type_of,
 )
-from numhlo.staging.outside import Unsupported
 from numhlo.staging.scopes import Scope
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
@@ -43,7 +42,7 @@ OWN_CODE = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name) 
 
 def unsupported(value: Any, doing: str) -> TraceError:
     if isinstance(value, Unsupported):
-        return refusal(value.tag[0]) if value.tag[1] else Unsettled(value.tag[0])
+        return value.refusal()
     return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.")
 
 
@@ -70,7 +69,9 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return MODELS[function](*args, **kwargs)
     if table.lookup(function):
         return native.call_table(function, args, kwargs)
-    if native.is_pure(function) and (not isinstance(function, np.ufunc) or not any(hasattr(x, "cell") for x in args)):
+    if native.is_pure(function) and (
+        not isinstance(function, np.ufunc) or not any(hasattr(x, "cell") for x in (*args, *kwargs.values()))
+    ):
         return native.call_pure(function, args, kwargs)
     if getattr(function, "__module__", None) == "collections" and function.__name__ in ("_replace", "_asdict"):
         return native.adopted(natively(function, *args, **kwargs))  # of a named tuple; they only move items

@@ -19,6 +19,7 @@ class Staging(Trace):
         # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
         self.cautious = cautious
         self.took_shortcut = False
+        self.is_reading_ahead = False  # of a loop that may have ended
         self.depth = 0  # of calls
         self.namespace: dict[str, Any] = {}  # the globals of the user's running function
 

@@ -16,8 +16,7 @@ from numhlo.staging.branches import branch, record_error, split
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import NORMAL, Frame
 from numhlo.staging.merging import committed
-from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Raised, Record, models, natively
-from numhlo.staging.outside import Unsupported
+from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Raised, Record, Unsupported, models, natively
 from numhlo.tracer.state import ErrorSite, Pending, refusal
 from numhlo.tracer.values import TracedScalar
 

@@ -18,10 +18,22 @@ from numhlo.staging import attributes, calls, dicts, lists
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
+from numhlo.staging.frames import NORMAL
 from numhlo.staging.loops import UNROLLED_TRIPS
 from numhlo.staging.merging import narrow
-from numhlo.staging.objects import MISSING, Choice, Mutable, Record, Unsettled, models, natively, raised, type_of
-from numhlo.tracer.state import Slot, refusal
+from numhlo.staging.objects import (
+    MISSING,
+    Choice,
+    Mutable,
+    Raised,
+    Record,
+    Unsettled,
+    models,
+    natively,
+    raised,
+    type_of,
+)
+from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
 
 
@@ -52,11 +64,12 @@ class IteratorValue(Mutable):
         self.push = push  # for a generator expression not yet started: runs its own loops around a consumer
         self.source = source
         self.position = Slot(0, self.born, catchable=True)  # None once a loop has taken the rest
+        self.overrun = False  # a loop took items that it may not have reached
 
     def _position(self) -> Any:
         position, self.push = self.position.get(), None
         undoable = isinstance(self.source, Indexed) or current_staging().is_newer_than_undo_log(self.born)
-        if position is None or type(position) is Choice or not undoable:
+        if position is None or type(position) is Choice or not undoable or self.overrun:
             raise Unsettled("This iterator is used twice, or across a branch or loop on data.", "Make it a list.")
         return position
 
@@ -64,12 +77,17 @@ class IteratorValue(Mutable):
         """All that is left."""
         source, start = self.source, self._position()
         if not isinstance(source, Indexed):
-            return source
+            return self._watched(source)
         self.position.set(None)
         if type(start) is int and start == 0:
             return source
         add = functools.partial(calls.call, operator.add, start)
         return Indexed(calls.call(operator.sub, source.length, start), lambda index: source.item(add(index)))
+
+    def _watched(self, source: Iterator[Any]) -> Iterator[Any]:
+        for item in source:
+            self.overrun |= current_staging().is_reading_ahead
+            yield item
 
     def next(self) -> Any:
         """The next item, or `MISSING`."""
@@ -82,6 +100,28 @@ class IteratorValue(Mutable):
             return source.item(position)
 
         return branch(calls.call(operator.lt, position, source.length), advance, lambda: MISSING)
+
+
+def until_break(source: Iterator[Any], status: Slot) -> Iterator[Any]:
+    """The items for an unrolled loop. Once it may have ended, fetching one must change nothing."""
+    while (item := next(source, MISSING) if status.value is NORMAL else _read_ahead(source)) is not MISSING:
+        yield item
+
+
+def _read_ahead(source: Iterator[Any]) -> Any:
+    staging, since = current_staging(), now()
+    outer, staging.is_reading_ahead = staging.is_reading_ahead, True
+    try:
+        with staging.recording() as before:
+            item = next(source, MISSING)
+    except Raised:
+        pass
+    else:
+        if not any(slot.born < since and (slot.catchable or isinstance(old, Value)) for slot, old in before.items()):
+            return item
+    finally:
+        staging.is_reading_ahead = outer
+    raise refusal("This loop may end early, and its iterator has effects or can fail.", "Do that work in its body.")
 
 
 def source_of(value: Any) -> Source:

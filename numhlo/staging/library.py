@@ -18,8 +18,7 @@ from numhlo.staging.branches import split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import Function
 from numhlo.staging.iteration import IteratorValue
-from numhlo.staging.objects import BoundCall, Mutable, models, own_model, raised, type_of
-from numhlo.staging.outside import Unsupported
+from numhlo.staging.objects import BoundCall, Mutable, Unsupported, models, own_model, raised, type_of
 from numhlo.tracer.values import TracedArray, concrete
 
 models(functools.partial)(BoundCall.of)
@@ -27,11 +26,15 @@ models(typing.cast)(lambda _, value: value)
 models(math.prod)(
     lambda iterable, *, start=1: builtins.fold(iterable, functools.partial(calls.call, operator.mul), start)
 )
-models(functools.wraps)(lambda wrapped: own_model(_unchanged))
+models(functools.wraps)(lambda wrapped: BoundCall.of(_named_after, wrapped))
 
 
-def _unchanged(value: Any) -> Any:
-    return value
+@own_model
+def _named_after(wrapped: Any, wrapper: Any) -> Any:
+    if not isinstance(wrapper, Function) or wrapper.example is not None:
+        raise calls.unsupported(wrapper, "`functools.wraps` on")
+    wrapper.slot("__name__").set(calls.call(getattr, wrapped, "__name__", wrapper.title))
+    return wrapper
 
 
 @models(functools.reduce)
@@ -68,6 +71,8 @@ def _copy(value: Any, deep: dict[int, Any] | None) -> Any:
         return deep[id(value)]
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(inner, value))
+    if isinstance(value, BoundCall):
+        return BoundCall(value.tag, *map(inner, value.parts))
     if isinstance(value, Function) or not isinstance(value, (TracedArray, Mutable, Unsupported)):
         return value
     made: Any

@@ -60,7 +60,9 @@ def is_pure(function: Any) -> bool:
         )
     if isinstance(function, type) and issubclass(function, enum.Enum):
         return True
-    return isinstance(function, np.ufunc) or (
+    if isinstance(function, np.ufunc):
+        return not all("O" in loop for loop in function.types)  # or it wraps a Python function
+    return (
         isinstance(function, (type, types.BuiltinFunctionType, types.FunctionType, type(np.sum))) and function in PURE
     )
 

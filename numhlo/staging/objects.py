@@ -9,7 +9,8 @@ import numpy as np
 
 from numhlo.errors import TraceError
 from numhlo.ir import Value
-from numhlo.tracer.state import OUTSIDE, Marker, Pending, Slot, current_trace, now
+from numhlo.tracer.state import OUTSIDE, Marker, Pending, Slot, current_trace, now, refusal
+from numhlo.tracer.table import display_name
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -83,6 +84,13 @@ class Text(Record):
     stands_for = str
 
 
+class Unsupported(Record):
+    """A value that may be passed around but not looked at. The tag says why, and names it in the guard code."""
+
+    def refusal(self) -> TraceError:
+        return refusal(self.tag[0]) if self.tag[1] else Unsettled(self.tag[0])
+
+
 class Raised(Exception):
     """The traced code raises on the current path. With no exception, the error code already says so."""
 
@@ -102,6 +110,9 @@ def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     except (TraceError, RecursionError):
         raise
     except Exception as error:
+        if isinstance(error, TypeError) and any(isinstance(x, (Choice, Mutable, Record)) for x in args):
+            # The complaint may be about our stand-in, and not about the object that it stands for.
+            raise refusal(f"This use of `{display_name(function)}` cannot be compiled.") from None
         raise raised(type(error), *error.args) from None
 
 
@@ -176,4 +187,6 @@ def type_of(value: Any) -> type:
         return np.ndarray
     if isinstance(value, ExceptionValue):
         return value.tag
+    if isinstance(value, Unsupported):
+        raise value.refusal()
     return value.stands_for if isinstance(value, (Mutable, Record)) else type(value)

@@ -17,8 +17,8 @@ from numhlo.staging.branches import branch, holds, predicate_of, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import alternatives
-from numhlo.staging.objects import MISSING, MODELS, Choice, Record, Text, models, natively, raised, type_of
-from numhlo.staging.outside import CONTAINER_LIMIT, INDEX_HELPERS, Unsupported
+from numhlo.staging.objects import MISSING, MODELS, Choice, Record, Text, Unsupported, models, natively, raised, type_of
+from numhlo.staging.outside import CONTAINER_LIMIT, INDEX_HELPERS
 from numhlo.tracer import table
 from numhlo.tracer.state import OUTSIDE, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
@@ -66,6 +66,8 @@ def identical(a: Any, b: Any) -> Any:
     for value, other in ((a, b), (b, a)):
         if isinstance(value, Unsupported) and other is not None and other is not value:
             raise calls.unsupported(value, "`is` on")
+    if a is None or b is None or isinstance(a, Unsupported):
+        return a is b
     if type_of(a) is not type_of(b):
         return False
     if isinstance(a, TracedArray):
@@ -135,6 +137,13 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if all(map(_is_numeric, operands)):
         return native.call_table(function, operands, {})
     plain = IN_PLACE.get(function, function)
+    kinds = [type_of(x) for x in operands]
+    if function is operator.iadd and kinds[0] is list and isinstance(operands[1], ObjectValue):
+        raise calls.unsupported(operands[1], "Extending a list by")
+    if plain is operator.mod and kinds[0] is str:
+        return text.operate(plain, *operands)
+    if plain in (operator.eq, operator.ne) and str in kinds and any(isinstance(x, TracedScalar) for x in operands):
+        return plain is operator.ne
     if any(isinstance(x, ObjectValue) or (isinstance(x, tuple) and _overrides(x, plain)) for x in operands):
         return _by_methods(function, *operands)
     if all(map(native.is_constant, operands)) and not (function in IN_PLACE and isinstance(operands[0], set)):
@@ -185,6 +194,9 @@ def _by_methods(function: Callable[..., Any], *operands: Any) -> Any:
             return result
     if name in ("eq", "ne"):
         return identical(*operands) if name == "eq" else negation(_by_methods(operator.eq, *operands))
+    for operand in operands:
+        if not isinstance(operand, (ObjectValue, type(None))) and not _is_numeric(operand):
+            raise calls.unsupported(operand, "An operation between an instance and")
     raise raised(
         TypeError, f"unsupported operand type(s) for {name}: {', '.join(type_of(x).__name__ for x in operands)}"
     )

@@ -16,8 +16,7 @@ from numhlo.staging.callbacks import HostObject, Run, call_back
 from numhlo.staging.containers import ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.iteration import Indexed, IteratorValue
-from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
-from numhlo.staging.outside import Unsupported
+from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, Unsupported, models, own_model
 from numhlo.tracer import table
 from numhlo.tracer.state import Slot
 

@@ -16,7 +16,7 @@ from numhlo.ir import Type, dtypes
 from numhlo.staging import source
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import Environment, Function
-from numhlo.staging.objects import METHOD_MODELS, MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Record
+from numhlo.staging.objects import METHOD_MODELS, MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Unsupported
 from numhlo.tracer import strides as layouts
 from numhlo.tracer import table
 from numhlo.tracer.cells import Cell
@@ -56,10 +56,6 @@ class Span:
     examples: list[np.ndarray]
     members: list[ArrayInput] = field(default_factory=list)
     name: str = ""
-
-
-class Unsupported(Record):
-    """A value that may be passed around but not looked at. The tag says why, and names it in the guard code."""
 
 
 class Outside:
