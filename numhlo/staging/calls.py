@@ -69,9 +69,8 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return MODELS[function](*args, **kwargs)
     if table.lookup(function):
         return native.call_table(function, args, kwargs)
-    if native.is_pure(function) and (
-        not isinstance(function, np.ufunc) or not any(hasattr(x, "cell") for x in (*args, *kwargs.values()))
-    ):
+    has_arrays = any(hasattr(x, "cell") for x in (*args, *kwargs.values()))
+    if native.is_pure(function) and not (isinstance(function, np.ufunc) and has_arrays):
         return native.call_pure(function, args, kwargs)
     if getattr(function, "__module__", None) == "collections" and function.__name__ in ("_replace", "_asdict"):
         return native.adopted(natively(function, *args, **kwargs))  # of a named tuple; they only move items

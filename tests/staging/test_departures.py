@@ -59,7 +59,7 @@ class Failure(Exception):
 
 
 def iterates_over_a_foreign_container(x):
-    return "a" in TYPES, [name for name in TYPES]
+    return "a" in TYPES, list(TYPES)
 
 
 def compares_a_foreign_array(x):
