@@ -22,8 +22,8 @@ from numhlo.staging.frames import Function
 from numhlo.staging.growth import Appended, Rows, has_runs, real_items
 from numhlo.staging.iteration import Range
 from numhlo.staging.merging import alternatives, committed
-from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text
-from numhlo.staging.outside import ArrayInput, Unsupported
+from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text, Unsupported
+from numhlo.staging.outside import ArrayInput
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Pending, Slot, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar

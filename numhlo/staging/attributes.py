@@ -8,13 +8,14 @@ import enum
 import functools
 import inspect
 import types
+import warnings
 from typing import Any
 
 import numpy as np
 
 from numhlo.staging import arrays, calls, dicts, native, source
 from numhlo.staging.branches import branch, holds, split, substitute
-from numhlo.staging.containers import Entries, ObjectValue
+from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
 from numhlo.staging.objects import (
@@ -170,7 +171,7 @@ def find_attribute(value: Any, name: str) -> Any:
     if isinstance(value, ExceptionValue) and name == "args" and not isinstance(cls.__init__, types.FunctionType):
         return value.parts
     if isinstance(value, (Mutable, Record)):
-        if cls in (list, dict) and (not hasattr(cls, name) or getattr(cls, name) in MODELS):
+        if isinstance(value, (ListValue, DictValue)) and (not hasattr(cls, name) or getattr(cls, name) in MODELS):
             return _bound(getattr(cls, name, MISSING), value, cls, name)
         if cls.__module__.startswith("numpy") and (member := getattr(cls, name, None)) in MODELS:
             return BoundCall.of(member, value) if callable(member) else calls.call(member, value)
@@ -181,7 +182,10 @@ def find_attribute(value: Any, name: str) -> Any:
 def _module_member(module: types.ModuleType, name: str) -> Any:
     is_computed = "__getattr__" in vars(module) or hasattr(type(module), name) or type(module) is not types.ModuleType
     if name not in vars(module) and source.is_library(module.__name__):
-        is_computed = hasattr(module, name)  # which loads a lazy submodule
+        with warnings.catch_warnings(action="ignore"):
+            found = getattr(module, name, MISSING)  # which loads a lazy submodule
+        if name not in vars(module) and (found is MISSING or callable(found)):
+            return found if found is MISSING else _imported(found)  # an old name of a function
     if is_computed and name not in vars(module):
         raise refusal(f"`{module.__name__}.{name}` is computed on demand, which cannot be compiled.")
     return module_attribute(vars(module), name)
@@ -340,7 +344,7 @@ def _getattr(value: Any, name: Any, *default: Any) -> Any:
 @models(hasattr)
 def _hasattr(value: Any, name: Any) -> Any:
     def has(x: Any, name: Any) -> Any:
-        if isinstance(x, Tracer) or type_of(x) in (list, dict):
+        if isinstance(x, (Tracer, ListValue, DictValue)):
             return hasattr(type_of(x), _name(name))
         return split(lambda found: found is not MISSING, _find_or_catch(x, name))
 

@@ -30,9 +30,10 @@ from numhlo.staging.objects import (
     raised,
     type_of,
 )
-from numhlo.tracer.state import Slot, now, refusal
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+from numhlo.tracer.state import Slot, give_up_if, now, refusal
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete
 
+SORTED_ITEMS = 64  # that are sorted by run-time keys; each may end up in any place
 _SCALAR_CLASSES = (np.generic, numbers.Number, str, bytes, memoryview)
 _DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, np.ndarray, type(None))
 
@@ -129,12 +130,12 @@ def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]
     """The loop behind `for`, `sum` and their kin: rolled where the iterable allows."""
 
     def run(value: Any) -> None:
-        if isinstance(value, ObjectValue) and (method := attributes.library_method(value, "__iter__")):
-            value = calls.call(method)
-        if isinstance(value, IteratorValue) and (push := value.push):
-            value.take()
-            value.position.set(None)
-            push(status, visit)
+        if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
+            if not isinstance(iterator := calls.call(method), IteratorValue):
+                raise calls.unsupported(value, "Iterating over")
+            value = iterator
+        if isinstance(value, IteratorValue) and value.push:
+            value.feed(status, visit)
         elif isinstance(source := iteration.source_of(value), Indexed):
             loops.counted_loop(key, status, source.length, lambda index: visit(source.item(index)))
         else:
@@ -211,10 +212,30 @@ _extremum(min, operator.lt)
 @models(sorted)
 def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListValue:
     items = iteration.items_of(iterable)
-    keys = concrete(tuple(item if key is None else calls.call(key, item) for item in items), "The order of these items")
+    keys = tuple(item if key is None else calls.call(key, item) for item in items)
+    if _vary_with_the_data(keys) and len(items) <= SORTED_ITEMS:
+        return ListValue(lists.item_at(items, position) for position in _order(as_array(keys), reverse))
+    keys = concrete(keys, "The order of these items")
     if not native.is_constant(keys):
         raise calls.unsupported(next(each for each in keys if not native.is_constant(each)), "Sorting by")
     return ListValue(items[i] for i in natively(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse))
+
+
+def _vary_with_the_data(keys: tuple[Any, ...]) -> bool:
+    """Whether these are real numbers of one dtype, and not just integers that the program can be specialised on."""
+    if not all(isinstance(x, (TracedScalar, *NUMBERS)) for x in keys):
+        return False
+    dtypes = {np.dtype(type_of(x)) for x in keys}
+    if len(dtypes) != 1 or (kind := dtypes.pop().kind) == "c":
+        return False
+    return any(isinstance(x, TracedScalar) and (kind == "f" or x.host is None) for x in keys)
+
+
+def _order(keys: TracedArray, reverse: bool) -> tuple[Any, ...]:
+    give_up_if(np.isnan(keys).value, ValueError, "a key to sort by is NaN")
+    if reverse:  # equal keys stay in order
+        return iteration.items_of(len(keys) - 1 - np.argsort(keys[::-1], kind="stable")[::-1])
+    return iteration.items_of(np.argsort(keys, kind="stable"))
 
 
 @models(filter)

@@ -114,7 +114,7 @@ class Shipment:
             case growth.Appended():
                 return self._applied(value.tag.rows, value.parts)
             case DictValue():
-                return self._applied(dict, [tuple(dicts.pairs(value))])
+                return self._applied(value.stands_for, [tuple(dicts.pairs(value))])
             case Text() | ExceptionValue():
                 return self._applied(value.tag, value.parts)
             case BoundCall():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import TraceError
-from numhlo.staging import attributes, expressions, native, output, source, statements
+from numhlo.staging import assertions, attributes, expressions, generators, native, output, source, statements
 from numhlo.staging.branches import split, substitute
 from numhlo.staging.containers import DictValue, ObjectValue
 from numhlo.staging.context import current_staging
@@ -74,7 +74,7 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return native.call_pure(function, args, kwargs)
     if getattr(function, "__module__", None) == "collections" and function.__name__ in ("_replace", "_asdict"):
         return native.adopted(natively(function, *args, **kwargs))  # of a named tuple; they only move items
-    if model := output.progress_model(function):
+    if model := output.progress_model(function) or assertions.model_of(function):
         return model(*args, **kwargs)
     if isinstance(function, type):
         return _instantiate(function, args, kwargs)
@@ -122,16 +122,19 @@ def _interpret(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
         statements.move_to(function.environment.file, code.co_firstlineno, code.co_name)
     node = function.syntax()
     scope = Scope.of(node)
-    if scope.is_generator:
-        raise refusal(
-            f"`{function.title}` is a generator function, which cannot be compiled.", "Have it return a list."
-        )
-    if staging.depth >= CALL_DEPTH:
-        raise refusal(f"Calls nest more than {CALL_DEPTH} deep, as a recursion on data does.", "Write it as a loop.")
     frame = Frame(function.title, function.environment, scope.locals, scope)
     for name, value in _bind(function, node.args, args, kwargs).items():
         frame.variables[name].value = value
     frame.receiver = args[0] if args else MISSING
+    if scope.is_generator:
+        return generators.make(frame, lambda: _run_body(function, node, frame))
+    return _run_body(function, node, frame)
+
+
+def _run_body(function: Function, node: source.FunctionNode, frame: Frame) -> Any:
+    staging = current_staging()
+    if staging.depth >= CALL_DEPTH:
+        raise refusal(f"Calls nest more than {CALL_DEPTH} deep, as a recursion on data does.", "Write it as a loop.")
     location, namespace = staging.location, staging.namespace
     if not function.environment.file.startswith(OWN_CODE):
         staging.namespace = function.environment.globals.example

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -85,7 +86,7 @@ class Entries(Mutable):
 
 
 class DictValue(Entries):
-    stands_for = dict
+    stands_for: type = dict
 
     def __init__(self, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None) -> None:
         super().__init__(name, example, load)
@@ -93,9 +94,9 @@ class DictValue(Entries):
             (), self.born, catchable=True
         )  # the keys that the trace has inserted, in order, each in a `Key`
 
-    @staticmethod
-    def of(pairs: dict[Any, Any]) -> DictValue:
-        return DictValue.put_together(tuple(map(Key, pairs)), list(pairs.values()))
+    @classmethod
+    def of(cls, pairs: dict[Any, Any]) -> DictValue:
+        return cls.put_together(tuple(map(Key, pairs)), list(pairs.values()))
 
     def slots(self) -> Iterable[Slot]:
         return [*super().slots(), self.added]
@@ -112,6 +113,10 @@ class DictValue(Entries):
         made.fill((key.key for key in signature), parts)
         made.added.value = signature
         return made
+
+
+class OrderedDictValue(DictValue):
+    stands_for = OrderedDict
 
 
 class Key:

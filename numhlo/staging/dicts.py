@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+import operator
 import types
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from numhlo.staging import attributes, calls, iteration, native, operations
+import numpy as np
+
+from numhlo.ir import ops
+from numhlo.staging import attributes, calls, iteration, lists, native, operations
 from numhlo.staging.branches import branch, holds, split
-from numhlo.staging.containers import DictValue, Key, ObjectValue
+from numhlo.staging.containers import DictValue, Key, ObjectValue, OrderedDictValue
 from numhlo.staging.context import current_staging
-from numhlo.staging.merging import narrow
-from numhlo.staging.objects import MISSING, UNREAD, Choice, LazySlot, Record, Text, Unsettled, models, natively, raised
+from numhlo.staging.merging import KIND_LIMIT, committed, narrow
+from numhlo.staging.objects import (
+    MISSING,
+    MODELS,
+    UNREAD,
+    Choice,
+    LazySlot,
+    Record,
+    Text,
+    Unsettled,
+    models,
+    natively,
+    raised,
+)
 from numhlo.staging.outside import CONTAINER_LIMIT
+from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.state import refusal
-from numhlo.tracer.values import TracedArray, concrete
+from numhlo.tracer.values import TracedArray, TracedScalar, as_operand, concrete
 
 
 class View(Record):
@@ -85,21 +103,41 @@ def keys(target: DictValue) -> list[Any]:
     return found
 
 
+def _lookup(target: DictValue, key: Any) -> Any:
+    """The value or `MISSING`. A number that depends on the data is compared with each key."""
+    try:
+        return target.slot(as_key(key)).get()
+    except NeedsConcrete as error:
+        if not isinstance(key, TracedScalar) or key.dtype.kind not in "biu":
+            raise
+        known = keys(target)
+        is_simple = len(known) <= KIND_LIMIT and all(isinstance(each, (int, np.integer, str)) for each in known)
+        if not is_simple or (known and lists.is_worth_unrolling(error, len(known))):
+            raise
+    options, unmatched = [], ops.constant(True)
+    for each in known:
+        if not isinstance(each, str):
+            matches = as_operand(calls.call(operator.eq, key, each)).value
+            options.append((matches, target.slot(each).get()))
+            unmatched = unmatched & ~matches
+    return committed(Choice([*options, (unmatched, MISSING)]))
+
+
 def contains(target: Any, key: Any) -> Any:
     target = target.parts[0] if isinstance(target, View) else target
-    return operations.boolean(holds(target.slot(as_key(key)).get(), lambda x: x is not MISSING))
+    return operations.boolean(holds(_lookup(target, key), lambda x: x is not MISSING))
 
 
 @models(dict.get)
 def _get(target: DictValue, key: Any, default: Any = None) -> Any:
-    return attributes.or_else(split(lambda k: target.slot(as_key(k)).get(), key), lambda: default)
+    return attributes.or_else(split(lambda k: _lookup(target, k), key), lambda: default)
 
 
 def get_item(target: DictValue, key: Any) -> Any:
     def absent() -> Any:
-        raise raised(KeyError, as_key(key))
+        raise raised(KeyError, key if isinstance(key, TracedScalar) else as_key(key))
 
-    return attributes.or_else(target.slot(as_key(key)).get(), absent)
+    return attributes.or_else(_lookup(target, key), absent)
 
 
 def set_item(target: DictValue, key: Any, value: Any) -> None:
@@ -173,3 +211,12 @@ models(dict.keys)(lambda target: View("keys", target))
 models(dict.values)(lambda target: View("values", target))
 models(dict.items)(lambda target: View("items", target))
 models(vars)(lambda owner: attributes.get_attribute(owner, "__dict__"))
+
+
+@models(OrderedDict, OrderedDict.copy)
+def _ordered_dict(mapping: Any = (), /, **kwargs: Any) -> DictValue:
+    return union(OrderedDictValue(), mapping, **kwargs)
+
+
+for _name in ("keys", "values", "items", "pop", "setdefault", "update", "clear"):
+    MODELS[getattr(OrderedDict, _name)] = MODELS[getattr(dict, _name)]

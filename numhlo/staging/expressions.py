@@ -265,7 +265,9 @@ def visit_all(
 
 def _generator(frame: Frame, node: ast.GeneratorExp) -> iteration.IteratorValue:
     inner = _comprehension_frame(frame, node)
-    first = iteration.IteratorValue(iteration.source_of(evaluate(frame, node.generators[0].iter)))
+    first = evaluate(frame, node.generators[0].iter)
+    if not isinstance(first, iteration.Generator):
+        first = iteration.IteratorValue(iteration.source_of(first))
 
     def pull(clauses: Sequence[ast.comprehension], iterable: Any) -> Iterator[Any]:
         for item in iteration.one_by_one(iteration.source_of(iterable)):

@@ -70,6 +70,7 @@ class Frame:
         self.status = Slot(NORMAL, born)  # how the last statement ended
         self.result = Slot(DEAD, born)
         self.receiver: Any = MISSING  # the first argument, for `super()`
+        self.consumer: tuple[Slot, Callable[[Any], None]] | None = None  # of a generator: a loop's status and body
         self.handling: list[Any] = []  # exceptions that `except` blocks are handling
 
     def is_captured(self, name: str) -> bool:

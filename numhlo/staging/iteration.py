@@ -84,6 +84,15 @@ class IteratorValue(Mutable):
         add = functools.partial(calls.call, operator.add, start)
         return Indexed(calls.call(operator.sub, source.length, start), lambda index: source.item(add(index)))
 
+    def feed(self, status: Slot, visit: Callable[[Any], None]) -> None:
+        """Give all items to a loop by `push`."""
+        push = self.push
+        self._position()
+        self.position.set(None)
+        if push is None:
+            raise Unsettled("This generator is used twice.", "Make it a list.")
+        push(status, visit)
+
     def _watched(self, source: Iterator[Any]) -> Iterator[Any]:
         for item in source:
             self.overrun |= current_staging().is_reading_ahead
@@ -100,6 +109,16 @@ class IteratorValue(Mutable):
             return source.item(position)
 
         return branch(calls.call(operator.lt, position, source.length), advance, lambda: MISSING)
+
+
+class Generator(IteratorValue):
+    """What a generator function returns. It can only `push`: its body runs around that of the loop over it."""
+
+    def __init__(self, push: Callable[[Slot, Callable[[Any], None]], None]) -> None:
+        def pull() -> Any:
+            raise refusal("A generator function can only feed a loop, or be read whole.", "Have it return a list.")
+
+        super().__init__(iter(pull, None), push)
 
 
 def until_break(source: Iterator[Any], status: Slot) -> Iterator[Any]:
@@ -216,6 +235,10 @@ def one_by_one(source: Source) -> Iterator[Any]:
 def items_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, tuple):
         return tuple(value)
+    if isinstance(value, Generator):
+        collected = ListValue(())
+        value.feed(Slot(NORMAL, now()), lambda item: lists.extend(collected, (item,)))
+        return lists.fixed_items(collected)
     items = tuple(itertools.islice(one_by_one(source_of(value)), UNROLLED_TRIPS + 1))
     if len(items) > UNROLLED_TRIPS:
         raise refusal(f"This takes more than {UNROLLED_TRIPS} items one by one.", "Use an array operation.")
@@ -270,10 +293,21 @@ def _combine(
 
 @models(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
-    source: Any = source_of(iterable)
-
     def number(index: Any) -> Any:
         return calls.call(operator.add, calls.call(int, start), index)
+
+    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+        count = Slot(number(0), now())
+
+        def numbered(item: Any) -> None:
+            count.set(calls.call(operator.add, index := count.get(), 1))
+            visit((index, item))
+
+        iterable.feed(status, numbered)
+
+    if isinstance(iterable, Generator):
+        return Generator(push)
+    source: Any = source_of(iterable)
 
     return _combine(
         [source],

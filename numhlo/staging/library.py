@@ -79,7 +79,7 @@ def _copy(value: Any, deep: dict[int, Any] | None) -> Any:
     if isinstance(value, TracedArray):
         made = np.copy(value)
     elif isinstance(value, (ListValue, DictValue)):
-        made = ListValue(()) if isinstance(value, ListValue) else DictValue()
+        made = calls.call(value.stands_for)
     elif isinstance(value, ObjectValue) and _copies_plainly(value.stands_for):
         made = ObjectValue(value.stands_for)
     else:

@@ -67,7 +67,25 @@ def source_of(value: ListValue) -> Any:
 
     if growth.has_runs(runs := narrow(value.items())):
         return iteration.Indexed(growth.length(runs), lambda index: _pick_from_runs(runs, index))
+    staging = current_staging()
+    if type(runs) is tuple and len(runs) > UNROLLED_FOR_INDEX and not staging.cautious and _is_uniform(runs):
+        staging.took_shortcut = True
+        value.contents.frozen = "This list is changed after a compiled loop over it."
+        return iteration.Indexed(len(runs), lambda index: item_at(runs, index))
     return live()
+
+
+def _is_uniform(items: tuple[Any, ...]) -> bool:
+    """Whether one item can be picked at run time without a branch for each."""
+    return all(item is items[0] for item in items) or _are_like_numbers(items)
+
+
+def _are_like_numbers(items: tuple[Any, ...]) -> bool:
+    return all(isinstance(item, (TracedScalar, *NUMBERS)) and type_of(item) is type_of(items[0]) for item in items)
+
+
+def item_at(items: tuple[Any, ...], index: Any) -> Any:
+    return _pick_at_run_time(items, index.value) if isinstance(index, Tracer) else items[index]
 
 
 def _pick_from_runs(items: tuple[Any, ...], index: Any) -> Any:
@@ -106,10 +124,15 @@ def _position(index: Any, size: int) -> Any:
             else index.value
         )
     except NeedsConcrete as error:
-        trips = [current_staging().counters.get(source) for source in error.sources]
-        if all(count is not None and count <= max(UNROLLED_FOR_INDEX, min(size, KIND_LIMIT)) for count in trips):
+        if is_worth_unrolling(error, size):
             raise
         return value
+
+
+def is_worth_unrolling(error: NeedsConcrete, size: int) -> bool:
+    """Whether a key into a container of this size depends only on the counters of short loops."""
+    trips = [current_staging().counters.get(source) for source in error.sources]
+    return all(count is not None and count <= max(UNROLLED_FOR_INDEX, min(size, KIND_LIMIT)) for count in trips)
 
 
 def _checked(position: Value, size: int) -> Value:
@@ -144,8 +167,11 @@ def get_item(sequence: Any, key: Any) -> Any:
 def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
     if not items:
         raise raised(IndexError, "list index out of range")
-    position, kind = _checked(position, len(items)), type_of(items[0])
-    if all(isinstance(item, (TracedScalar, *NUMBERS)) and type_of(item) is kind for item in items):
+    position = _checked(position, len(items))
+    if all(item is items[0] for item in items):
+        return items[0]
+    if _are_like_numbers(items):
+        kind = type_of(items[0])
         element = ops.dynamic_slice(as_array(items).value, [position], (1,))
         return TracedScalar(ops.reshape(element, ()), kind if kind in PYTHON_DTYPES else None)
     return committed(Choice([(ops.eq(position, index), item) for index, item in enumerate(items)]))

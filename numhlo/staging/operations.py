@@ -161,7 +161,8 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if plain in (operator.eq, operator.ne) and any(x is None for x in operands) and not is_array:
         return plain is operator.ne
     if plain is operator.or_ and all(isinstance(x, DictValue) for x in operands):
-        return dicts.union(operands[0] if function is operator.ior else calls.call(dict, operands[0]), operands[1])
+        kind = kinds[kinds[0] is dict]  # either side's being ordered makes the result so
+        return dicts.union(operands[0] if function is operator.ior else calls.call(kind, operands[0]), operands[1])
     if any(isinstance(x, set) for x in operands):
         raise calls.unsupported(set(), "Changing")
     return native.call_table(function, operands, {})

@@ -6,6 +6,7 @@ import enum
 import functools
 import random
 import types
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from numhlo.ir import Type, dtypes
 from numhlo.staging import source
-from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
 from numhlo.staging.frames import Environment, Function
 from numhlo.staging.objects import METHOD_MODELS, MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Unsupported
 from numhlo.tracer import strides as layouts
@@ -189,7 +190,7 @@ class Outside:
             made = ListValue([UNREAD], name, example)
             made.contents.load = lambda: self.items(name, example)
             return made
-        if kind is dict:
+        if kind in (dict, OrderedDict):
             return self._dict(name, example)
         if kind is types.FunctionType:
             return self._function(name, example)
@@ -202,7 +203,7 @@ class Outside:
             label = key if is_namespace else f"{self.guards.labels[name]}[{key!r}]"
             return self.entry(name, example, key, label)
 
-        return DictValue(name, example, load)
+        return (OrderedDictValue if type(example) is OrderedDict else DictValue)(name, example, load)
 
     def entry(self, name: str, example: Any, key: Any, label: str) -> Any:
         if key not in example:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numhlo.errors import Location
-from numhlo.staging import attributes, builtins, calls, expressions, handlers, loops, operations, patterns
+from numhlo.staging import attributes, builtins, calls, expressions, generators, handlers, loops, operations, patterns
 from numhlo.staging.branches import branch, split
 from numhlo.staging.frames import BREAK, CONTINUE, NORMAL, RETURN, Frame
 from numhlo.staging.objects import MISSING, ExceptionValue, Raised, natively, raised
@@ -52,6 +52,10 @@ def _run(frame: Frame, node: ast.stmt) -> None:
         case ast.AnnAssign():
             if node.value:
                 expressions.assign(frame, node.target, evaluate(frame, node.value))
+        case ast.Expr(value=ast.Yield(value=item)):
+            generators.hand_over(frame, item and evaluate(frame, item))
+        case ast.Expr(value=ast.YieldFrom(value=items)):
+            builtins.for_each(node, evaluate(frame, items), frame.status, lambda x: generators.hand_over(frame, x))
         case ast.Expr():
             evaluate(frame, node.value)
         case ast.If():

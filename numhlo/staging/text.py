@@ -27,7 +27,7 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, ListValue):
         return ListValue.put_together(None, [snapshot(value.items())])
     if isinstance(value, DictValue):
-        return DictValue.of({key: snapshot(item) for key, item in dicts.pairs(value)})
+        return calls.call(value.stands_for, tuple((key, snapshot(item)) for key, item in dicts.pairs(value)))
     if isinstance(value, (Mutable, Record)) and not isinstance(value, (Text, ExceptionValue, Appended)):
         raise calls.unsupported(value, "Formatting")
     return value
