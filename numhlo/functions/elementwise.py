@@ -76,8 +76,8 @@ def angle(z: Any, deg: bool = False) -> Any:
 def sinc(x: Any) -> Any:
     turned = np.pi * as_array(x)
     is_zero = turned == 0
-    turned = np.where(is_zero, 1, turned)
-    return np.where(is_zero, 1, np.sin(turned) / turned)[()]
+    divisor = np.where(is_zero, 1, turned)
+    return np.where(is_zero, 1 - turned * turned / 6, np.sin(divisor) / divisor)[()]  # the series has the derivatives
 
 
 @implements(np.i0, padded=True)

@@ -89,8 +89,9 @@ def hypot(a: Value, b: Value) -> Value:
 
 
 def _log_of_sum(a: Value, b: Value, log_of_base: float) -> Value:
-    larger = ops.maximum(a, b)
-    gap = ops.select(isinf(larger), 0, ops.minimum(a, b) - larger)
+    # Not by maximum and minimum, whose shared derivatives would make the second one vanish at a tie.
+    larger, smaller = ops.select(a >= b, a, b), ops.select(a >= b, b, a)
+    gap = ops.select(isinf(a) & ops.eq(a, b), 0, smaller - larger)
     return larger + ops.log1p(ops.exp(gap * log_of_base)) / log_of_base
 
 

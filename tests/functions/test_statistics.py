@@ -88,7 +88,13 @@ def test_special_functions_keep_their_digits_in_the_tails():
         tiny = 10.0**-x
         normal = special.ndtri(tiny), special.log_ndtr(-x), special.log_ndtr(x / 10), special.erfcx(x)
         gammas = special.gammainc(x, 3.0), special.gammaincc(3.0, x), special.gammainc(x * 99, x * 98)
-        return *normal, *gammas, special.betaln(1 / tiny, 2.5), special.expit(-x), special.logsumexp([0, -x[20]])
+        return (
+            *normal,
+            *gammas,
+            special.betaln(1 / tiny, 2.5),
+            special.expit(-x),
+            special.logsumexp([0, -x[20]], b=[[1], [1e-30]], axis=1),
+        )
 
     x = np.linspace(0.5, 200, 60)
     for want, got in zip(tails(x), numhlo.compile(tails, strict=True)(x), strict=True):

@@ -40,7 +40,7 @@ def _real(*names: str, wide: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
-def _quotient(a: Value, b: Value, at_zero: float) -> Value:
+def _quotient(a: Value, b: Value, at_zero: Value) -> Value:
     return ops.select(ops.eq(b, 0), at_zero, a / ops.select(ops.eq(b, 0), 1, b))
 
 
@@ -68,7 +68,7 @@ _real("log1p")(ops.log1p)
 _real("cbrt")(ops.cbrt)
 _real("exp2")(lambda x: ops.power(2, x))
 _real("exp10")(lambda x: ops.power(10, x))
-_real("exprel")(lambda x: ops.select(ops.eq(x, np.inf), x, _quotient(ops.expm1(x), x, 1)))
+_real("exprel")(lambda x: ops.select(ops.eq(x, np.inf), x, _quotient(ops.expm1(x), x, 1 + x / 2)))
 
 
 @_real("digamma", "psi", wide=True)
@@ -240,9 +240,9 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
     # Apart from the largest terms, the rest keeps its digits however small it is.
     largest, rest = (apply(np.where, part, terms, 0).sum(axis, keepdims=keepdims) for part in (x == peak, x != peak))
     total = largest + rest
-    logarithm = np.where(
-        abs(rest) < abs(largest) / 2, np.log1p(abs(largest) - 1 + rest * np.sign(largest)), np.log(abs(total))
-    )
+    dominant = abs(rest) < abs(largest) / 2
+    main = np.where(dominant, largest, total)
+    logarithm = np.log(abs(main)) + np.log1p(np.where(dominant, rest, 0) / np.where(dominant, largest, 1))
     result = logarithm + shift.sum(axis, keepdims=keepdims)
     return (result, np.sign(total)) if return_sign else np.where(total < 0, np.nan, result)[()]
 
