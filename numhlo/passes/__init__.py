@@ -1,7 +1,7 @@
 """Graph to graph: simplification for every device, then tuning for one."""
 
 from numhlo.ir import Region
-from numhlo.passes import branches, cleanup, layouts, products, scatters, true_lengths
+from numhlo.passes import branches, cleanup, layouts, nan_extrema, products, scatters, true_lengths
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import Rule, rewrite
 
@@ -28,4 +28,7 @@ def simplify(graph: Region) -> Region:
 
 
 def tune(graph: Region, platform: str) -> Region:
-    return remove_dead_code(rewrite(graph, CPU_RULES if platform == "cpu" else GPU_RULES))
+    graph = rewrite(graph, CPU_RULES if platform == "cpu" else GPU_RULES)
+    if platform == "cpu" and nan_extrema.IS_NEEDED:  # last, so that it also sees what the other rules made
+        graph = rewrite(graph, [nan_extrema.in_elementwise, nan_extrema.in_reduction])
+    return remove_dead_code(graph)

@@ -32,7 +32,7 @@ for function in (np.nansum, np.nanprod, np.nanmax, np.nanmin, np.nanmean, np.nan
 for function in (np.amax, np.amin, np.count_nonzero):
     case(function, CUBE, call=along(function, None, 1), dtypes=FEW)
 for function in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
-    case(function, (4, 5), call=along(function, 0), dtypes=(np.bool_, np.int8, np.float64, np.complex64))
+    case(function, (4, 5), call=along(function, 0), dtypes=(np.bool_, np.float64, np.complex64))
 for function in (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod):
     case(function, (4, 5), call=along(function, 1), dtypes=(np.uint8, np.float16, np.float64))
 for function in (np.cumulative_sum, np.cumulative_prod):

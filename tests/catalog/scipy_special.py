@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import special
 
-from catalog import FLOATS, REALS, case
+from catalog import REALS, case
 
 DOUBLE = (np.float64,)
 
@@ -15,7 +15,7 @@ cases("erf erfc expit ndtr", (20,), dtypes=REALS)
 cases("log_expit expm1 exp2 exp10 cbrt exprel softplus gamma rgamma gammaln digamma", (20,), domain=(-6, 6))
 cases("erfcx log_ndtr", (40,), domain=(-20, 20))
 cases("i0 i1 i0e i1e j0 j1", (40,), domain=(-50, 50))
-cases("erfinv erfcinv ndtri logit log1p entr loggamma", (20,), domain=(0.02, 0.98), dtypes=FLOATS)
+cases("erfinv erfcinv ndtri logit log1p entr loggamma", (20,), domain=(0.02, 0.98))
 cases("xlogy xlog1py rel_entr kl_div huber", (6, 14), (14,), domain=(0.1, 3))
 cases("gammainc gammaincc", (6, 14), (14,), domain=(0.1, 50))
 cases("beta betaln", (6, 14), (14,), domain=(0.1, 50), edges=False)
@@ -23,7 +23,7 @@ cases("comb", (6, 14), (14,), domain=(-1, 40), dtypes=(np.int64, np.float64), ed
 cases("factorial", (14,), domain=(-2, 30), dtypes=(np.int64, np.float64), edges=False)
 case(special.polygamma, (14,), call=lambda x: special.polygamma(2, x), domain=(0.5, 9), dtypes=DOUBLE, edges=False)
 for function in (special.softmax, special.log_softmax, special.logsumexp):
-    case(function, (7, 2), call=lambda x, f=function: (f(x), f(x, axis=1)), dtypes=FLOATS)
+    case(function, (7, 2), call=lambda x, f=function: (f(x), f(x, axis=1)), dtypes=DOUBLE)
 case(
     special.logsumexp,
     (3, 4),

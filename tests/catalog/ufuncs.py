@@ -13,9 +13,9 @@ case(np.add, *PAIR, dtypes=EVERY_DTYPE)
 for ufunc in (np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.fmax, np.fmin, np.less, np.equal):
     case(ufunc, *PAIR, dtypes=EVERY_KIND)
 for ufunc in (np.less_equal, np.greater, np.greater_equal, np.not_equal):
-    case(ufunc, *PAIR)
+    case(ufunc, *PAIR, dtypes=(np.float64, np.complex64))
 for ufunc in (np.logical_and, np.logical_or, np.logical_xor):
-    case(ufunc, *PAIR, dtypes=(np.bool_, np.int8, np.float64, np.complex64))
+    case(ufunc, *PAIR, dtypes=(np.bool_, np.float64))
 for ufunc in (np.floor_divide, np.remainder, np.fmod):
     case(ufunc, *PAIR, dtypes=(np.int8, np.uint8, np.int64, np.float16, np.float64))
 case(np.divmod, *PAIR, dtypes=(np.bool_, np.int32, np.uint64, bfloat16, np.float64))

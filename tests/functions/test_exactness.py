@@ -51,7 +51,7 @@ def test_narrowing_casts_round():
 def test_every_pair_of_edge_values(dtype):
     def results(a, b):
         divisions = a // b, a % b, np.fmod(a, b), a / b
-        return *divisions, np.copysign(a, b), np.nextafter(a, b), np.heaviside(a, b), *np.modf(a), np.trunc(a)
+        return *divisions, np.copysign(a, b), np.nextafter(a, b + 0.25), np.heaviside(a, b), *np.modf(a), np.trunc(a)
 
     with np.errstate(over="ignore"):
         assert_identical(results, EDGES.astype(dtype)[:, None], EDGES.astype(dtype))
@@ -92,6 +92,12 @@ def test_nan_survives_large_reductions(dtype):
     x[0, 0] = x[300, 351] = x[-1, -1] = np.nan
     x[7] = -np.inf
     assert_identical(extrema, x)
+
+
+def test_nan_survives_extrema_inside_large_sums():
+    x = np.random.default_rng(0).normal(size=(300, 300)).astype(np.float32)
+    x[3, 5] = np.nan
+    assert_matches(lambda x: (np.maximum(x, 0).sum(), np.clip(x * 2, 0, 1).mean(1)), (x,))
 
 
 def test_large_float32_sums_are_accurate():

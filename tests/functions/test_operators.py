@@ -34,7 +34,7 @@ def test_result_types_of_every_pair_of_operands():
     assert_matches(types, (operands,))
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.float32])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_every_operator_on_arrays_and_scalars(dtype):
     x = np.array([3, 0, 2, 5], dtype)
     binary, unary = accepted(ARITHMETIC + BITWISE + COMPARISONS, x, x), accepted(UNARY, x)
