@@ -205,7 +205,7 @@ class CallSite(Site):
 
         return solver(*map(offered, range(len(args)), args), **{key: offered(key, x) for key, x in kwargs.items()})
 
-    def _call(self, function: Any, target: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._refusal and self.is_pythons_turn():
             start = time.perf_counter()
             result = function(*args, **kwargs)

@@ -12,7 +12,7 @@ from numhlo import trees
 from numhlo.api.array import Array, Storage, device_view, from_numpy, whole_form
 from numhlo.api.tracing import StorageInput
 from numhlo.api.views import placed, view_of
-from numhlo.ir import Value, ops
+from numhlo.ir import Value, dtypes, ops
 from numhlo.runtime.devices import Device
 from numhlo.staging import calls
 from numhlo.staging.callbacks import HostObject
@@ -134,6 +134,8 @@ class Builder:
                 return self._container(value)
             case Mutable() | Record():
                 raise calls.unsupported(value, "Returning or storing")
+            case np.generic() if self.device and dtypes.is_supported(value.dtype):
+                return self._scalar(TracedScalar(ops.constant(value)))
             case set():
                 return f"{self.constant(value)}.copy()"
             case Key():

@@ -37,6 +37,20 @@ def _items(arrays: Any) -> list[Any]:
     return list(arrays)
 
 
+def _is_rows(arrays: Any) -> bool:
+    """Whether the sequence is one array, as a list that a loop appended to is. Its rows are then joined all at once."""
+    return isinstance(arrays, TracedArray) and arrays.ndim > 0 and all(n is None for n in arrays.lengths[1:])
+
+
+def _join_rows(rows: TracedArray, axis: int) -> TracedArray:
+    count, axis = rows.length(0), normalize_axis_index(axis, rows.ndim - 1)
+    check(ops.eq(ops.as_index(count), 0), ValueError, "need at least one array")
+    moved, shape = shapes.moveaxis(rows, 0, axis).padded, list(rows.bounds[1:])
+    sizes = [*shape[:axis], count * shape[axis], *shape[axis + 1 :]]
+    shape[axis] *= rows.bounds[0]
+    return new_array(ops.reshape(moved, shape), lengths_of(sizes))
+
+
 def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
     """Concatenate arrays of one dtype and rank."""
     if not any(part.lengths for part in parts):
@@ -65,7 +79,7 @@ def concatenate(
 ) -> Any:
     if dtype is not None and out is not None:
         raise TypeError("concatenate() only takes `out` or `dtype` as an argument")
-    items = _items(arrays)
+    items = [_join_rows(arrays, axis)] if _is_rows(arrays) and axis is not None else _items(arrays)
     dtype = as_dtype(dtype) if dtype is not None else result_type(*items) if out is None else out.dtype
     items = [as_array(x, result_type(x, np.zeros(1, dtype))) if weak_type(x) else x for x in items]
     parts = [as_array(item) if axis is not None else shapes.ravel(item) for item in items]
@@ -79,18 +93,26 @@ def concatenate(
 
 @implements(np.stack, padded=True)
 def stack(arrays: Any, axis: int = 0, out: Any = None, **kwargs: Any) -> Any:
+    if _is_rows(arrays):
+        return concatenate(shapes.expand_dims(arrays, 1 + normalize_axis_index(axis, arrays.ndim)), axis, out, **kwargs)
     return concatenate([shapes.expand_dims(item, axis) for item in _items(arrays)], axis, out, **kwargs)
 
 
 @implements(np.hstack, padded=True)
 def hstack(tup: Any, **kwargs: Any) -> Any:
+    if _is_rows(tup):
+        return concatenate(tup if tup.ndim > 1 else tup[:, None], int(tup.ndim > 2), **kwargs)
     parts = [shapes.atleast_1d(item) for item in _items(tup)]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, **kwargs)
 
 
-implements(np.vstack, padded=True)(
-    lambda tup, **kwargs: concatenate([shapes.atleast_2d(x) for x in _items(tup)], 0, **kwargs)
-)
+@implements(np.vstack, padded=True)
+def vstack(tup: Any, **kwargs: Any) -> Any:
+    if _is_rows(tup):
+        return concatenate(tup[(slice(None), *[None] * (3 - tup.ndim))], 0, **kwargs)
+    return concatenate([shapes.atleast_2d(x) for x in _items(tup)], 0, **kwargs)
+
+
 implements(np.dstack, padded=True)(lambda tup: concatenate([shapes.atleast_3d(x) for x in _items(tup)], 2))
 
 

@@ -12,7 +12,13 @@ import numpy as np
 from numhlo.runtime.memory import Memory
 
 TARGET = "numhlo_blas_matmul"
-_DTYPES = {11: np.dtype("f4"), 12: np.dtype("f8"), 15: np.dtype("c8"), 18: np.dtype("c16"), 5: np.dtype("i8")}
+_DTYPES: dict[int, np.dtype] = {
+    11: np.dtype("f4"),
+    12: np.dtype("f8"),
+    15: np.dtype("c8"),
+    18: np.dtype("c16"),
+    5: np.dtype("i8"),
+}
 _WORD = ctypes.c_int64
 _METADATA = 1  # the kind of call in which XLA asks which version of its C interface we speak
 
@@ -58,7 +64,8 @@ def _multiply(pointer: Any) -> None:
     matrix = Memory(None, int(address), (rows, columns), other.dtype).array(other.dtype)
     operands = [matrix.T if is_transposed else matrix, other.T if other_is_transposed else other]
     with np.errstate(all="ignore"):
-        np.matmul(*operands[:: 1 if is_left else -1], out=frame.results.items[0][0].array())
+        left, right = operands if is_left else operands[::-1]
+        np.matmul(left, right, out=frame.results.items[0][0].array())
 
 
 @functools.cache

@@ -101,7 +101,7 @@ class Shipment:
             case Value():
                 return self._leaf(value)
             case TracedScalar():
-                return self._applied(np.ndarray.item if value.python else lambda x: x[()], [value.value])
+                return self._applied(_python_number if value.python else _numpy_scalar, [value.value])
             case TracedArray():
                 return self._applied(_unpadded, [value.padded, *map(value.length, range(value.ndim))])
             case Choice():
@@ -151,6 +151,14 @@ class Shipment:
         )
 
 
+def _python_number(array: np.ndarray) -> Any:
+    return array.item()
+
+
+def _numpy_scalar(array: np.ndarray) -> Any:
+    return array[()]
+
+
 def _instance(cls: type, pairs: Any) -> Any:
     made: Any = cls.__new__(cls)  # type: ignore[call-overload]
     vars(made).update(pairs)
@@ -158,7 +166,8 @@ def _instance(cls: type, pairs: Any) -> Any:
 
 
 def _unpadded(array: np.ndarray, *lengths: Any) -> np.ndarray:
-    return np.array(array[(*(slice(int(length)) for length in lengths), ...)])
+    real: Any = (*(slice(int(length)) for length in lengths), ...)
+    return np.array(array[real])
 
 
 def _bound(names: tuple[str, ...], function: Any, args: tuple[Any, ...], values: tuple[Any, ...]) -> Any:

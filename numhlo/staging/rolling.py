@@ -222,15 +222,15 @@ class Loop:
             may_fail = staging.error in slots or staging.may_have_failed()
             for index, key in enumerate(layout.varying()):
                 head, end = body.region.params[index], body.region.results[index]
-                if head.type != ((), INT64) or key[0] == "case" or (may_fail and _root_of(key).is_watched()):
+                if head.type != ((), INT64) or key[0] == "case" or (may_fail and _outlives_errors(_root_of(key))):
                     continue
-                if (
-                    _root_of(key) is not staging.error_detail
-                    and (step := constant_difference(end, head))
-                    and abs(step) < 2**20
-                ):
+                if (step := constant_difference(end, head)) and abs(step) < 2**20:
                     outputs[index] = inputs[index] + self.control.remaining() * step
         Unpacker(layout, outputs, final if certain else None).assign(slots, staging.store)
+
+
+def _outlives_errors(slot: Slot) -> bool:
+    return slot.is_watched() or isinstance(slot.value, Value)
 
 
 def _root_of(key: Any) -> Slot:

@@ -22,6 +22,7 @@ from numhlo.tracer.state import check, current_trace, now, refusal
 from numhlo.tracer.windows import Lengths, Path, Window, extend, lanes, unit_steps
 
 NUMBERS = (bool, int, float, complex, np.bool_, np.number, dtypes.BFLOAT16.type)
+_CANNOT_RAISE = (operator.add, operator.sub, operator.mul, operator.neg, operator.lt, operator.gt, operator.eq, bool)
 
 
 class Tracer(NumpyOperators):
@@ -344,4 +345,9 @@ def host_result(function: Callable[..., Any], args: Sequence[Any], template: str
         return None
     if not template:
         template, operands = f"{{}}({', '.join(['{}'] * len(args))})", [function, *operands]
-    return TracedScalar.from_host(Host(template, operands, example))
+    host = Host(template, operands, example)
+    if type(example) in PYTHON_DTYPES and function not in _CANNOT_RAISE:
+        current_trace().guards.name(
+            host
+        )  # computed even if nothing uses it: on a call where it raises, the guards miss
+    return TracedScalar.from_host(host)
