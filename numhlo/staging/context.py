@@ -28,6 +28,7 @@ class Staging(Trace):
         self.carried_before: dict[Any, list[Slot]] = {}
         self.must_unroll: dict[Any, TraceError] = {}
         self.unrolled_nodes = 0
+        self.unrolled_copies = 1  # of the present line, by the loops being unrolled around it
         self.forms: list[Any] = []  # of the lists that grow
 
         self.handled: list[type[BaseException]] = []  # the classes that the enclosing `try` blocks catch

@@ -21,6 +21,8 @@ from numhlo.tracer.values import TracedScalar, concrete, host_result
 
 UNROLLED_TRIPS = 10_000  # of one loop
 UNROLLED_NODES = 20_000  # in one trace
+SAMPLED_TRIPS = 8  # from which the size of an unrolled loop is forecast
+FORECAST_MARGIN = 3  # later trips may be cheaper
 
 
 def when_normal(status: Slot, run: Callable[[], Any]) -> None:
@@ -37,20 +39,32 @@ def when_normal(status: Slot, run: Callable[[], Any]) -> None:
     branch(holds(value, lambda x: x is NORMAL), proceed, lambda: status.set(substitute(value, {NORMAL: DEAD})))
 
 
-def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError | None = None) -> None:
+def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError | None = None, total: int = 1) -> None:
+    """`total` is the number of trips, if that is known. With it, a loop that is far too long is refused early."""
     staging = current_staging()
-    start = staging.emitted - staging.unrolled_nodes
-    for count, trip in enumerate(trips):
-        staging.unrolled_nodes = staging.emitted - start
-        if count >= UNROLLED_TRIPS or staging.unrolled_nodes > UNROLLED_NODES:
-            limits = f"{UNROLLED_TRIPS} trips or {UNROLLED_NODES} operations"
-            raise reason or refusal(
-                f"This loop must be unrolled, and has more than {limits}.", "Loop over an array or a range."
-            )
-        when_normal(status, trip)
-        status.set(substitute(status.value, {CONTINUE: NORMAL}))
-        if holds(status.value, lambda x: x is NORMAL) is False:
-            return
+    start, before, copies = staging.emitted - staging.unrolled_nodes, staging.emitted, staging.unrolled_copies
+    staging.unrolled_copies *= total
+    try:
+        for count, trip in enumerate(trips):
+            staging.unrolled_nodes = staging.emitted - start
+            spent = staging.emitted - before
+            forecast = spent * total * copies // count if count >= SAMPLED_TRIPS and status.value is NORMAL else 0
+            if count >= UNROLLED_TRIPS or max(staging.unrolled_nodes, forecast // FORECAST_MARGIN) > UNROLLED_NODES:
+                raise _too_long(reason)
+            when_normal(status, trip)
+            status.set(substitute(status.value, {CONTINUE: NORMAL}))
+            if holds(status.value, lambda x: x is NORMAL) is False:
+                return
+    finally:
+        staging.unrolled_copies = copies
+
+
+def _too_long(reason: TraceError | None) -> TraceError:
+    """A plain refusal, since unrolling an enclosing loop too would only make more operations."""
+    if reason is not None:
+        return TraceError(reason.cause, reason.remedy, reason.stack)
+    limits = f"{UNROLLED_TRIPS} trips or {UNROLLED_NODES} operations"
+    return refusal(f"This loop must be unrolled, and has more than {limits}.", "Loop over an array or a range.")
 
 
 def counted_loop(key: Any, status: Slot, count: Any, trip: Callable[[Any], None]) -> None:
@@ -73,7 +87,7 @@ def counted_loop(key: Any, status: Slot, count: Any, trip: Callable[[Any], None]
         staging.must_unroll[key, count] = reason
         if count > UNROLLED_TRIPS:
             raise reason
-    unroll(status, (functools.partial(trip, index) for index in range(count)), reason)
+    unroll(status, (functools.partial(trip, index) for index in range(count)), reason, count)
 
 
 def _roll_counted(

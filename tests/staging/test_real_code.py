@@ -8,6 +8,7 @@ import pytest
 from oracle import assert_matches
 
 import numhlo
+from numhlo.staging.loops import UNROLLED_NODES
 
 X, Y = np.array([3.0, -1.0, 2.0, 2.0, 7.0]), np.array([0.5, 4.0, 4.0, -2.0, 1.0])
 
@@ -130,3 +131,34 @@ def test_numpys_own_assertions():
     compiled = assert_matches(f, (X, X + 0), (X, Y), (Y, Y + 0))
     with pytest.raises(AssertionError, match=r"sum 7\.5"):
         compiled(Y, X)
+
+
+def test_a_method_of_a_list_that_the_data_picks():
+    def f(x):
+        groups = [[], []]
+        for index in range(3):
+            groups[int(x[index] > 2)].append(index)
+        return groups
+
+    assert_matches(f, (X,), (Y,))
+
+
+def test_a_nest_too_long_to_unroll_is_refused_early(monkeypatch):
+    def f(x):
+        table = [[0.0] * 30 for _ in range(30)]
+        for k in range(30):
+            for i in range(30):
+                for j in range(30):
+                    table[i][j] = max(table[i][j], table[i][k] + x[j % 5] * k + i)
+        return table
+
+    stagings, trace_call = [], numhlo.api.compiled.trace_call
+
+    def recorded(*args):
+        stagings.append((traced := trace_call(*args)).staging)
+        return traced
+
+    monkeypatch.setattr(numhlo.api.compiled, "trace_call", recorded)
+    with pytest.raises(numhlo.TraceError):
+        numhlo.compile(f, strict=True)(X)
+    assert stagings[-1].emitted < UNROLLED_NODES / 2
