@@ -61,8 +61,16 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
 
 @implements(np.full_like, padded=True)
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
 ) -> TracedArray:
+    require_cpu(device)
     x = as_array(a)
     bounds, lengths = (x.bounds, x.lengths) if shape is None else extent_of(as_sizes(shape))
     model = (x.bounds, x.layout) if len(bounds) == x.ndim else (bounds, None)
@@ -78,15 +86,13 @@ def _uniform(fill: int) -> Callable[..., TracedArray]:
 
 
 def _uniform_like(fill: int) -> Callable[..., TracedArray]:
-    def make(a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> TracedArray:
-        return full_like(a, fill, dtype, order, subok, shape)
-
-    return make
+    return lambda a, *args, **kwargs: full_like(a, fill, *args, **kwargs)
 
 
 implements(np.zeros, np.empty)(_uniform(0))
 implements(np.ones)(_uniform(1))
-implements(np.zeros_like, np.empty_like, padded=True)(_uniform_like(0))
+implements(np.zeros_like, padded=True)(_uniform_like(0))
+implements(np.empty_like, padded=True)(lambda prototype, *args, **kwargs: full_like(prototype, 0, *args, **kwargs))
 implements(np.ones_like, padded=True)(_uniform_like(1))
 implements(np.ndarray)(lambda shape, dtype=FLOAT64, *, order="C": full(shape, 0, dtype, order))
 
@@ -150,7 +156,17 @@ implements(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, o
 
 
 @implements(np.ndarray.astype, np.astype, padded=True)
-def astype(x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Any:
+def astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    *,
+    device: Any = None,
+) -> Any:
+    require_cpu(device)
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"Cannot cast array data according to the rule {casting!r}")
     if isinstance(x, TracedScalar):
@@ -175,7 +191,10 @@ def range_size(start: Any, stop: Any, step: Any) -> int:
 
 
 @implements(np.arange)
-def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> TracedArray:
+def arange(
+    start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> TracedArray:
+    require_cpu(device)
     if start is None or stop is None:
         start, stop = 0, start if stop is None else stop
     limits = [x[()] if isinstance(x, TracedArray) else x for x in (start, stop, 1 if step is None else step)]
@@ -215,8 +234,17 @@ def _arange_size(start: Any, stop: Any, step: Any) -> Index:
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Any:
+    require_cpu(device)
     (size,), lengths = extent_of([as_size(num)])
     working = result_type(start, stop, 1.0)
     first: Any = as_array(start, working)
@@ -238,7 +266,8 @@ def linspace(
 
 
 @implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> TracedArray:
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", *, device: Any = None) -> TracedArray:
+    require_cpu(device)
     shape, lengths = extent_of(as_sizes((N, N if M is None else M)))
     ones = ops.eq(ops.iota(shape, 0) + as_integer(k), ops.iota(shape, 1))
     return array(new_array(ones, lengths), dtype, order=order)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numhlo.functions import shapes
+from numhlo.functions.slicing import as_integer
 from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.ir import Value, ops
 from numhlo.ir.bounds import bounds, constant_difference
@@ -156,16 +157,20 @@ def _splitter(evenly: bool) -> Callable[..., list[TracedArray]]:
         else:
             count = int(concrete(indices_or_sections, "The number of sections"))
             size, extra = divmod(x.shape[axis], count)
-            if count <= 0 or (evenly and extra):
-                raise ValueError("array split does not result in an equal division")
-            cuts = [part * size + min(part, extra) for part in range(1, count)]
+            if count <= 0:
+                raise ValueError("number sections must be larger than 0.")
+            if evenly:
+                require_same_length(
+                    as_integer(extra), 0, ValueError, "array split does not result in an equal division"
+                )
+            cuts = [part * size + apply(min, part, extra) for part in range(1, count)]
         return [x[(*[slice(None)] * axis, slice(a, b))] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
 
     return split
 
 
-split = implements(np.split)(_splitter(evenly=True))
-implements(np.array_split)(_splitter(evenly=False))
+split = implements(np.split, padded=True)(_splitter(evenly=True))
+implements(np.array_split, padded=True)(_splitter(evenly=False))
 
 
 def _split_along(axis: int, least_rank: int) -> Callable[..., list[TracedArray]]:
@@ -183,17 +188,27 @@ implements(np.dsplit)(_split_along(2, 3))
 implements(np.unstack, padded=True)(lambda x, /, *, axis=0: tuple(shapes.moveaxis(x, axis, 0)))
 
 
-@implements(np.tile)
+@implements(np.tile, padded=True)
 def tile(A: Any, reps: Any) -> TracedArray:
     x, counts = as_array(A), as_shape(reps)
-    shape, counts = (1,) * (len(counts) - x.ndim) + x.shape, (1,) * (x.ndim - len(counts)) + counts
+    shape, counts = (1,) * (len(counts) - x.ndim) + x.bounds, (1,) * (x.ndim - len(counts)) + counts
     if min(counts, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
+    if x.lengths:
+        return _tile_padded(apply(np.array, x, ndmin=len(shape)), counts)
     pairs = list(zip(counts, shape, strict=True))
     spread = ops.broadcast(
         ops.reshape(x.value, shape), [n for pair in pairs for n in pair], range(1, 2 * len(shape), 2)
     )
     return new_array(ops.reshape(spread, [count * size for count, size in pairs]))
+
+
+def _tile_padded(x: TracedArray, counts: Sequence[int]) -> TracedArray:
+    for axis, count in enumerate(counts):
+        length = x.length(axis)
+        sources = ops.rem(ops.iota((count * x.bounds[axis],)), ops.maximum(ops.as_index(length), 1))
+        x = x if count == 1 else taken(x, sources, axis, length * count if isinstance(length, Value) else None)
+    return x
 
 
 @implements(np.repeat, np.ndarray.repeat, padded=True)

@@ -7,6 +7,7 @@ import numpy as np
 from numhlo.functions.joining import taken
 from numhlo.ir import Value, ops
 from numhlo.tracer import strides as layouts
+from numhlo.tracer.sizes import lengths_of, sizes_of
 from numhlo.tracer.state import refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, concrete, new_array
@@ -99,16 +100,21 @@ def _with_constants(x: Value, widths: list[tuple[int, int]], fill: Any) -> Value
     return x
 
 
-@implements(np.pad)
+@implements(np.pad, padded=True)
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> TracedArray:
     if not isinstance(mode, str):
         raise refusal("Padding by a function cannot be compiled.", "Use one of the named modes.")
     harmless: Any = {name: "even" if name == "reflect_type" else 1 for name in kwargs}
     np.pad([0], 0, mode, **harmless)  # type: ignore[call-overload]  # raises for bad names
     x = as_array(array)
-    value, widths = x.value, _widths(pad_width, x.ndim)
+    widths, fill = _widths(pad_width, x.ndim), as_array(kwargs.get("constant_values", 0), x.dtype)
+    if x.lengths and mode == "constant" and not fill.ndim:
+        sizes = [size + sum(width) for size, width in zip(sizes_of(x), widths, strict=True)]
+        return new_array(_with_constants(x.filled(fill.value), widths, fill), lengths_of(sizes))
+    x = x.unpadded()
+    value = x.value
     if mode in ("constant", "empty"):
-        value = _with_constants(value, widths, kwargs.get("constant_values", 0))
+        value = _with_constants(value, widths, fill)
     elif not x.size:
         if any(any(width) and not size for width, size in zip(widths, x.shape, strict=True)):
             raise ValueError("can't extend an empty axis using modes other than 'constant' or 'empty'")

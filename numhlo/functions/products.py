@@ -12,7 +12,7 @@ from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import BOOL, FLOAT32, INT64
 from numhlo.ir.primitives import free_axes
 from numhlo.tracer.broadcasting import require_same_length, resize
-from numhlo.tracer.table import implements
+from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, as_shape, new_array
 
 Pairs = Sequence[tuple[int, int]]
@@ -45,11 +45,9 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: 
     dtype = resolve_loop(np.matmul, [a, b], [out], dtype, casting)[-1]
     if b.ndim <= 2 or a.ndim == 1:
         return deliver_exactly(contract(a, b, [(a.ndim - 1, max(b.ndim - 2, 0))], (), dtype), out)
-    a, b = a.unpadded(), b.unpadded()
-    stacked = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (shapes.broadcast_to(x, stacked + x.shape[-2:]) for x in (a, b))
-    batch = [(axis, axis) for axis in range(len(stacked))]
-    return deliver_exactly(contract(a, b, [(a.ndim - 1, b.ndim - 2)], batch, dtype), out)
+    require_same_length(a.length(-1), b.length(-2), ValueError, "shapes are not aligned for a product")
+    stacked = apply(np.einsum, "...ij,...jk->...ik", as_array(a, dtype), as_array(b, dtype), order="C")
+    return deliver_exactly(stacked, out)
 
 
 def _dot_over(a: TracedArray, b: TracedArray, axis_of_b: int) -> TracedArray:

@@ -12,7 +12,7 @@ from numhlo.ir import ops
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length
 from numhlo.tracer.reshaping import reshape_padded
-from numhlo.tracer.sizes import as_sizes, lengths_of
+from numhlo.tracer.sizes import as_sizes, extent_of, lengths_of
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, as_array, as_shape, concrete, new_array, weak_type
 from numhlo.tracer.windows import unit_steps
@@ -163,14 +163,23 @@ atleast_2d = implements(np.atleast_2d, padded=True)(_at_least([None, None], [Non
 atleast_3d = implements(np.atleast_3d, padded=True)(_at_least([None, None, None], [None, 0, None], [0, 1, None]))
 
 
-@implements(np.broadcast_to)
+@implements(np.broadcast_to, padded=True)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
-    x, shape = as_array(array), as_shape(shape)
-    if np.broadcast_shapes(x.shape, shape) != shape:
+    x, sizes = as_array(array), as_sizes(shape)
+    if any(x.length(axis) != 1 and x.length(axis) != sizes[axis] for axis in range(-min(x.ndim, len(sizes)), 0)):
+        x, sizes = x.unpadded(), list(as_shape(shape))  # which axes stretch must be known
+    if x.ndim > len(sizes) or any(x.length(axis) not in (1, sizes[axis]) for axis in range(-x.ndim, 0)):
         raise ValueError("operands could not be broadcast together")
-    still = (0,) * x.ndim
-    steps = [still if size == 1 else step for size, step in zip(x.shape, unit_steps(x.ndim), strict=True)]
-    view = x.window(still, [still] * (len(shape) - x.ndim) + steps, shape)
+    still, units = (0,) * x.ndim, unit_steps(x.ndim)
+    moving = [axis for axis in range(-x.ndim, 0) if x.length(axis) != 1]
+    axes = range(-len(sizes), 0)
+    room, lengths = extent_of([1 if axis in moving else sizes[axis] for axis in axes])
+    view = x.window(
+        still,
+        [units[axis] if axis in moving else still for axis in axes],
+        [x.bounds[axis] if axis in moving else room[axis] for axis in axes],
+        tuple((lengths_of(sizes) if axis in moving else lengths)[axis] for axis in axes),
+    )
     view.writeable = False
     return view
 
@@ -225,16 +234,17 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
 
 
-@implements(np.diag)
+@implements(np.diag, padded=True)
 def diag(v: Any, k: int = 0) -> TracedArray:
     x, k = as_array(v), concrete(k, "A diagonal's offset")
     if x.ndim == 2:
-        return diagonal(x, k)
+        return diagonal(x.unpadded(), k)
     if x.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    shape = (len(x) + abs(k),) * 2
-    rows = ops.broadcast(ops.pad(x.value, [max(-k, 0)], [max(k, 0)]), shape, (0,))
-    return new_array(ops.select(ops.eq(ops.iota(shape, 0) + k, ops.iota(shape, 1)), rows, 0))
+    shape = (x.bounds[0] + abs(k),) * 2
+    rows = ops.broadcast(ops.pad(x.padded, [max(-k, 0)], [max(k, 0)]), shape, (0,))
+    on_diagonal = ops.eq(ops.iota(shape, 0) + k, ops.iota(shape, 1))
+    return new_array(ops.select(on_diagonal, rows, 0), lengths_of([x.length(0) + abs(k)] * 2))
 
 
 implements(np.diagflat)(lambda v, k=0: diag(ravel(v), k))

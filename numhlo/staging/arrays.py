@@ -75,8 +75,12 @@ for _name in ("writeable", "c_contiguous", "contiguous", "f_contiguous", "fortra
     models(getattr(_FLAGS, _name))(lambda flags, name=_name: _flag(flags, name.upper()))
 
 
-def set_attribute(x: TracedArray, name: str, value: Any) -> None:
-    if name == "shape":
+def set_attribute(x: TracedArray | Flags, name: str, value: Any) -> None:
+    if isinstance(x, Flags):
+        if name != "writeable" or value is None:
+            raise refusal(f"Setting the flag `{name}` cannot be compiled.")
+        _setflags(x.parts[0], value)
+    elif name == "shape":
         _set_shape(x, value)
     elif name == "flat":
         _set_flat(FlatValue(x.unpadded()), slice(None), value)
@@ -88,13 +92,23 @@ def set_attribute(x: TracedArray, name: str, value: Any) -> None:
         raise refusal(f"Setting `{name}` of an array cannot be compiled.")
 
 
-def _set_shape(x: TracedArray, shape: Any) -> None:
+def _require_changeable(x: TracedArray, what: str, remedy: str) -> None:
     """The tracer itself changes, which cannot be undone. So it must be new, and under no other guise."""
     if not current_staging().is_newer_than_undo_log(x.born) or x.cell.is_merged or x.cell.sources != (x.cell,):
-        raise refusal(
-            "The shape of an argument, or of an array from another branch or loop, cannot be assigned.",
-            "Use `a = a.reshape(...)`.",
-        )
+        raise refusal(f"The {what} of an argument, or of an array from another branch or loop, cannot change.", remedy)
+
+
+@models(np.ndarray.setflags)
+def _setflags(x: TracedArray, write: Any = None) -> None:
+    if write is not None and calls.call(bool, write) is not False:
+        raise refusal("Making an array writable cannot be compiled.", "Use a `.copy()`.")
+    if write is not None:
+        _require_changeable(x, "flags", "Set them outside the compiled function.")
+        x.writeable = False
+
+
+def _set_shape(x: TracedArray, shape: Any) -> None:
+    _require_changeable(x, "shape", "Use `a = a.reshape(...)`.")
     view = calls.call(np.reshape, x, shape)
     if view.cell is not x.cell:
         if x.layout is None or x.lengths:

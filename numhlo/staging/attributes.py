@@ -282,7 +282,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
             if _is_generated(cls.__setattr__):
                 raise raised(dataclasses.FrozenInstanceError, f"cannot assign to field {name!r}")
             calls.call(special_method(target, "__setattr__"), name, value)
-        elif isinstance(target, TracedArray):
+        elif isinstance(target, (TracedArray, arrays.Flags)):
             arrays.set_attribute(target, name, value)
         else:
             _plain_set(target, name, value)

@@ -66,7 +66,29 @@ def resized(x):
     )
 
 
+def spread(x):
+    y = x[x[:, 0] > 0]
+    stretched = np.broadcast_to(y[:, :1], y.shape) + np.broadcast_to(x[0], y.shape)
+    return (
+        stretched,
+        np.tile(y, (2, 1, 2)),
+        np.pad(y, (1, 2), constant_values=7),
+        np.diag(y[:, 0], -1),
+        np.array_split(y, 2),
+    )
+
+
+def protected(x):
+    y, z = x * 2, x[1:]
+    y.flags.writeable = False
+    z.setflags(write=False)
+    return y, z, z.flags.writeable
+
+
 # Creation
+moves(np.ndarray.setflags, (3,), call=protected)
+moves(np.empty_like, (2,), call=lambda x: np.empty_like(x, int, device="cpu").dtype)
+moves(np.broadcast_to, (6, 2), call=spread)
 moves(np.eye, (7,), call=resized, edges=False)
 moves(np.zeros, (2,), call=lambda x: (np.zeros((2, 0)), np.zeros((), x.dtype), np.empty([2, 3], order="F").shape))
 moves(np.ones, (2,), call=lambda x: np.ones(3, x.dtype), dtypes=EVERY_DTYPE)
