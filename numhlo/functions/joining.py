@@ -284,5 +284,5 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     if not sparse:
         shape = np.broadcast_shapes(*(grid.shape for grid in grids))
         grids = [shapes.broadcast_to(grid, shape) for grid in grids]
-    container = type(np.meshgrid(0, copy=copy, sparse=sparse))  # before NumPy 2.5, some options give a list
+    container: Any = type(np.meshgrid(0, copy=copy, sparse=sparse))  # before NumPy 2.5, some options give a list
     return container(grid.copy() if copy else grid for grid in grids)
