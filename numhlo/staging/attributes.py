@@ -9,6 +9,7 @@ import functools
 import inspect
 import types
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -229,7 +230,8 @@ def _instance_attribute(value: ObjectValue, name: str) -> Any:
 
     def inherited() -> Any:
         member = MISSING if stored else class_lookup(cls, name)
-        return or_else(split(lambda x: _bound(x, value, cls, name), member), last_resort)
+        bind = functools.partial(split, lambda x: _bound(x, value, cls, name), member)
+        return or_else(_missing_if_raised(bind) if hasattr(cls, "__getattr__") else bind(), last_resort)
 
     def last_resort() -> Any:
         method = special_method(value, "__getattr__")
@@ -304,7 +306,7 @@ def _plain_set(target: Any, name: str, value: Any) -> None:
             raise calls.unsupported(target, f"Setting `{name}` of")
         calls.call(special_method(descriptor, "__set__"), target, value)
     else:
-        _storage(target, name).slot(name).set(value)
+        _storage(target, name).assign(name, value)
 
 
 @models(delattr)
@@ -325,13 +327,22 @@ def _name(name: Any) -> str:
     return name
 
 
-def _find_or_catch(value: Any, name: Any) -> Any:
+def _missing_if_raised(read: Callable[[], Any]) -> Any:
+    sites = current_staging().sites
+    first = len(sites)
     try:
-        return find_attribute(value, _name(name))
+        return read()
     except Raised as error:
         if error.exception is None or not issubclass(error.exception.tag, AttributeError):
             raise
         return MISSING
+    finally:
+        if any(issubclass(site.type, AttributeError) for site in sites[first:]):
+            raise refusal("Whether this attribute exists depends on the data.")
+
+
+def _find_or_catch(value: Any, name: Any) -> Any:
+    return _missing_if_raised(lambda: find_attribute(value, _name(name)))
 
 
 @models(getattr)

@@ -31,6 +31,7 @@ from numhlo.staging.objects import (
     raised,
     type_of,
 )
+from numhlo.staging.outside import is_plain_named_tuple
 from numhlo.staging.scopes import Scope
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
@@ -161,7 +162,7 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         return ExceptionValue(cls, *args)
     if (
         issubclass(cls, tuple)
-        and hasattr(cls, "_fields")
+        and is_plain_named_tuple(cls)
         and cls.__new__.__globals__.get("__name__", "").startswith("namedtuple")
     ):
         return natively(cls, *args, **kwargs)

@@ -80,6 +80,13 @@ class Entries(Mutable):
     def slots(self) -> Iterable[Slot]:
         return self.entries.values()
 
+    def assign(self, key: Any, value: Any) -> None:
+        """A new key goes last, even if it was looked for earlier."""
+        slot = self.slot(key)
+        if slot.value is MISSING or slot.value is UNREAD:
+            self.entries[key] = self.entries.pop(key)
+        slot.set(value)
+
     def fill(self, keys: Iterable[Any], values: Iterable[Any]) -> None:
         for key, value in zip(keys, values, strict=True):
             self.slot(key).value = value

@@ -42,7 +42,7 @@ class View(Record):
 
     def iterate(self) -> Iterator[Any]:
         (target,) = self.parts
-        for key in keys(target):
+        for key in each_key(target):
             yield (
                 key
                 if self.tag == "keys"
@@ -101,6 +101,14 @@ def keys(target: DictValue) -> list[Any]:
             raise Unsettled("The keys of this dictionary depend on the data.")
         found += [key] * present
     return found
+
+
+def each_key(target: DictValue) -> Iterator[Any]:
+    added = target.added.value
+    for key in keys(target):
+        yield key
+        if target.added.value is not added:
+            raise refusal("This dictionary's keys change during a loop over it.", "Loop over a `list` of them.")
 
 
 def _lookup(target: DictValue, key: Any) -> Any:

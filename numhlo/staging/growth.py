@@ -125,6 +125,10 @@ def _frozen(value: Any) -> Any:
     return value
 
 
+def was_appended(array: TracedArray) -> bool:
+    return array.cell.frozen == _FROZEN
+
+
 def has_runs(items: Any) -> bool:
     return type(items) is tuple and any(type(item) is Appended for item in items)
 

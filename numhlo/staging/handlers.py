@@ -90,7 +90,10 @@ class Attempt:
 
 def run_try(frame: Frame, node: ast.Try) -> None:
     def handled() -> None:
-        named = [expressions.evaluate(frame, each.type) for each in node.handlers if each.type]
+        try:
+            named = [expressions.evaluate(frame, each.type) for each in node.handlers if each.type]
+        except Raised:  # Python would not look until there is an error
+            raise refusal("An `except` clause here names a class that does not exist.", "Import it.") from None
         attempt = Attempt(frame, lambda: statements.run_block(frame, node.body), named)
         _dispatch(frame, attempt, node, node.handlers)
 

@@ -43,6 +43,7 @@ class Indexed:
 
     length: Any
     item: Callable[[Any], Any]
+    runs_code: bool = False  # taking an item calls the user's function
 
 
 Source = Indexed | Iterator[Any]
@@ -158,7 +159,7 @@ def source_of(value: Any) -> Source:
     if isinstance(value, ListValue):
         return lists.source_of(value)
     if isinstance(value, DictValue):
-        return iter(dicts.keys(value))
+        return dicts.each_key(value)
     if isinstance(value, dicts.View):
         return value.iterate()
     if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
@@ -284,17 +285,19 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 
 def _combine(
-    sources: list[Source], length: Callable[[], Any], item: Callable[..., Any], lazily: Callable[..., Iterable[Any]]
+    sources: list[Any], length: Callable[[], Any], item: Callable[..., Any], lazily: Callable[..., Iterable[Any]]
 ) -> IteratorValue:
     if sources and all(isinstance(source, Indexed) for source in sources):
-        return IteratorValue(Indexed(length(), item))
+        return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources)))
     return IteratorValue(iter(lazily(*map(one_by_one, sources))))
 
 
 @models(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
+    first = calls.call(operator.index, start)
+
     def number(index: Any) -> Any:
-        return calls.call(operator.add, calls.call(int, start), index)
+        return calls.call(operator.add, first, index)
 
     def push(status: Slot, visit: Callable[[Any], None]) -> None:
         count = Slot(number(0), now())
@@ -321,7 +324,9 @@ def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
 def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
     sources: list[Any] = [source_of(iterable) for iterable in iterables]
     lengths = [source.length for source in sources if isinstance(source, Indexed)]
-    if strict and any(isinstance(length, Tracer) or length != lengths[0] for length in lengths):
+    may_differ = len(lengths) > 1 and any(isinstance(length, Tracer) or length != lengths[0] for length in lengths)
+    # The row that ends the loop still takes an item from the sources before the one that has run out.
+    if may_differ and (strict or any(getattr(source, "runs_code", False) for source in sources[:-1])):
         sources = [one_by_one(source) for source in sources]
 
     def lazily(*iterators: Iterator[Any]) -> Iterator[Any]:
@@ -346,7 +351,7 @@ def _reversed(sequence: Any) -> IteratorValue:
         raise calls.unsupported(sequence, "Reversing")
     source = source_of(sequence)
     if not isinstance(source, Indexed):
-        return IteratorValue(reversed(list(source)))
+        return IteratorValue(lists.backwards(sequence) if isinstance(sequence, ListValue) else reversed(list(source)))
 
     def item(index: Any) -> Any:
         if not isinstance(index, Tracer) and not isinstance(source.length, Tracer):
@@ -361,7 +366,7 @@ def _reversed(sequence: Any) -> IteratorValue:
 def mapped(iterable: Any, function: Callable[[Any], Any]) -> IteratorValue:
     source = source_of(iterable)
     if isinstance(source, Indexed):
-        return IteratorValue(Indexed(source.length, lambda index: function(source.item(index))))
+        return IteratorValue(Indexed(source.length, lambda index: function(source.item(index)), runs_code=True))
     return IteratorValue(map(function, source))
 
 

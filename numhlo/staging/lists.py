@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from numhlo.staging.objects import UNREAD, Choice, Unsettled, models, natively, 
 from numhlo.staging.outside import CONTAINER_LIMIT
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
+from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete
 
 UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
@@ -65,14 +67,25 @@ def source_of(value: ListValue) -> Any:
             yield items[position]
             position += 1
 
+    def from_runs(runs: tuple[Any, ...], contents: Any, index: Any) -> Any:
+        if value.contents.value is not contents:
+            raise refusal("A list that a compiled loop built changes during a loop over it.", "Loop over a copy.")
+        return _pick_from_runs(runs, index)
+
     if growth.has_runs(runs := narrow(value.items())):
-        return iteration.Indexed(growth.length(runs), lambda index: _pick_from_runs(runs, index))
+        return iteration.Indexed(growth.length(runs), functools.partial(from_runs, runs, value.contents.value))
     staging = current_staging()
     if type(runs) is tuple and len(runs) > UNROLLED_FOR_INDEX and not staging.cautious and _is_uniform(runs):
         staging.took_shortcut = True
         value.contents.frozen = "This list is changed after a compiled loop over it."
         return iteration.Indexed(len(runs), lambda index: item_at(runs, index))
     return live()
+
+
+def backwards(value: ListValue) -> Iterator[Any]:
+    """Each item is read when its turn comes, as the loop may change the list."""
+    positions = itertools.takewhile(lambda at: at < len(fixed_items(value)), reversed(range(len(fixed_items(value)))))
+    return (fixed_items(value)[position] for position in positions)
 
 
 def _is_uniform(items: tuple[Any, ...]) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numhlo.functions import conversions, python_numbers
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import Value, ops
-from numhlo.staging import attributes, calls, dicts, iteration, lists, native, text
+from numhlo.staging import attributes, calls, dicts, growth, iteration, lists, native, text
 from numhlo.staging.branches import branch, holds, predicate_of, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
@@ -72,6 +72,8 @@ def identical(a: Any, b: Any) -> Any:
         return False
     if isinstance(a, TracedArray):
         pairs = [(p & q, x, y) for p, x in alternatives(a, OUTSIDE) for q, y in alternatives(b, OUTSIDE)]
+        if a is not b and all(any(growth.was_appended(pair[side]) for pair in pairs) for side in (1, 2)):
+            raise refusal("`is` between arrays that a compiled loop appended to a list cannot be compiled.")
         return boolean(functools.reduce(ops.or_, [when & _same_object(x, y) for when, x, y in pairs]))
     if isinstance(a, TracedScalar) or isinstance(b, TracedScalar):
         if type_of(a) not in (bool, np.bool_) and a is not b:
@@ -123,6 +125,8 @@ def contains(container: Any, item: Any) -> Any:
         return truth(calls.call(method, item))
     if isinstance(container, (str, Text)):
         raise calls.unsupported(container, "`in` on")
+    if isinstance(container, iteration.IteratorValue):  # which keeps the items after the first match
+        return calls.call(any, iteration.mapped(container, functools.partial(_same_or_equal, item)))
     items = iteration.one_by_one(iteration.source_of(container))
     return any_of(functools.partial(_same_or_equal, item, each) for each in items)
 
@@ -192,6 +196,8 @@ def _by_methods(function: Callable[..., Any], *operands: Any) -> Any:
             attributes.special_method(receiver, method_name) if isinstance(receiver, (ObjectValue, tuple)) else MISSING
         )
         if method is not MISSING and (result := calls.call(method, *rest)) is not NotImplemented:
+            if holds(result, lambda x: x is NotImplemented) is not False:
+                raise refusal(f"Whether `{method_name}` returns `NotImplemented` depends on the data.")
             return result
     if name in ("eq", "ne"):
         return identical(*operands) if name == "eq" else negation(_by_methods(operator.eq, *operands))

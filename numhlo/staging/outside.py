@@ -142,7 +142,7 @@ class Outside:
 
     def _tuple(self, name: str, example: tuple[Any, ...]) -> Any:
         self.require_type(name, example)
-        if type(example) is not tuple and not hasattr(example, "_fields"):
+        if type(example) is not tuple and not is_plain_named_tuple(type(example)):
             return self._unsupported(name, f"of type {type(example).__name__}")
         imported = tuple.__new__(type(example), self.items(name, example))
         self._seen.setdefault(id(imported), (name, imported, imported))  # keeps its id from being reused
@@ -334,6 +334,12 @@ DESCRIPTORS: tuple[Any, ...] = (
     types.GetSetDescriptorType,
     type(functools._CacheInfo.hits),
 )
+
+
+def is_plain_named_tuple(cls: type) -> bool:
+    """Whether its instances act as sequences just as tuples do."""
+    protocol = ("__getitem__", "__len__", "__iter__", "__contains__")
+    return hasattr(cls, "_fields") and all(getattr(cls, name) is getattr(tuple, name) for name in protocol)
 
 
 def _read_member(member: Any, instance: Any) -> Any:

@@ -163,6 +163,8 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
     if node.exc is None and not frame.handling:
         raise refusal("A bare `raise` outside an `except` block cannot be compiled.")
     value = expressions.evaluate(frame, node.exc) if node.exc else frame.handling[-1]()
+    if node.cause:
+        expressions.evaluate(frame, node.cause)
     locate(frame, node)
     split(throw, value)
 

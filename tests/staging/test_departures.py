@@ -157,6 +157,102 @@ def annotates_a_nested_function(x):
     return helper(x)
 
 
+class Lenient:
+    def __init__(self, level):
+        self.level = level
+
+    @property
+    def broken(self):
+        raise AttributeError
+
+    @property
+    def high(self):
+        if self.level < 2:
+            raise AttributeError
+        return True
+
+    def __getattr__(self, name):
+        return 5
+
+    def __add__(self, other):
+        return NotImplemented if self.level > 2 else 1
+
+
+class Right:
+    def __radd__(self, other):
+        return 3
+
+
+def falls_from_a_property_to_getattr(x):
+    return Lenient(x[0]).broken
+
+
+def falls_from_a_property_to_getattr_on_data(x):
+    return Lenient(x[0]).high
+
+
+def declines_an_operator_on_data(x):
+    return Lenient(x[0]) + Right()
+
+
+def compares_appended_arrays_by_identity(x):
+    first, second = [], []
+    for index in range(40):
+        first.append(scaled := x * index)
+        second.append(scaled)
+    return first[-1] is second[-1]
+
+
+def grows_a_dictionary_under_its_loop(x):
+    table = {1: 1}
+    for key in table:
+        table[key + 1] = 2
+
+
+def grows_a_built_list_under_its_loop(x):
+    work = [x[0] + index for index in range(40)]
+    for count, item in enumerate(work):
+        if count < 2:
+            work.append(item)
+    return count
+
+
+def changes_a_list_under_a_reversed_loop(x):
+    items = [1, 2, 3]
+    for item in reversed(items):
+        items[0] += item
+    return items
+
+
+def sets_an_attribute_that_it_looked_for(x):
+    made = Right()
+    made.first = hasattr(made, "second")
+    made.second = made.third = made.fourth = hasattr(made, "fourth") or hasattr(made, "third")
+    return list(vars(made))
+
+
+def searches_an_iterator(x):
+    items = iter([1.0, 2.0, 3.0])
+    return x[0] in items, list(items)
+
+
+def zips_a_longer_map(x):
+    seen = []
+    list(zip(map(seen.append, x), range(2), strict=False))
+    return seen
+
+
+def names_no_class_in_a_handler(x):
+    try:
+        return x[0]
+    except NotImported:  # noqa: F821
+        return None
+
+
+def enumerates_from_a_float(x):
+    return list(enumerate(x, x[0]))
+
+
 CASES = [
     value
     for value in list(globals().values())
