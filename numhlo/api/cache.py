@@ -31,7 +31,7 @@ class Cache:
         self.lock = threading.RLock()
         self.calls = self.compilations = self.fallbacks = 0
         self.causes: collections.deque[str] = collections.deque(maxlen=HISTORY)  # of the latest compilations
-        self.has_loops = False
+        self.has_loops = self.loops_call_python = False
         self.warned: set[Any] = set()
         self.fallback: Any = None
         self._experience: dict[Any, Experience] = {}
@@ -79,6 +79,7 @@ class Cache:
             self.put_first(made.launcher())
             self.compilations, self._refusals = self.compilations + 1, 0
             self.has_loops |= made.has_loops()
+            self.loops_call_python |= made.innermost_loop_calls_python()
             self.causes.append(cause)
             return
         guards, reason = traced.staging.guards, detached(made)

@@ -33,6 +33,7 @@ class Fallback:
         self.caches: dict[Any, Cache] = {}
         self.inner_sites: dict[Any, CallSite] = {}
         self.compiled_runs = 0
+        self.traces = 0  # by any site; a time measured across one says nothing about the code
 
     def native(self, function: Any) -> Any:
         """`function`, or a twin of it with the same behaviour."""
@@ -102,7 +103,7 @@ class Site:
         self.compiling = self.running = 0.0
         self.compiled_times: list[float] = []
         self.native_times: list[float] = []
-        self.has_loops = False
+        self.is_far_faster = False  # than Python can be expected to be, if it runs long
 
     def retire(self, verdict: str) -> None:
         self.verdict = self.verdict or verdict
@@ -113,10 +114,15 @@ class Site:
         times = self.compiled_times
         if len(self.native_times) >= min(len(times), TRIAL_RUNS):
             return False
-        return not self.has_loops or min(times) < TRIAL_SECONDS
+        return not self.is_far_faster or min(times) < TRIAL_SECONDS
 
-    def note_native(self, seconds: float) -> None:
-        self.native_times.append(seconds)
+    def start_native(self) -> tuple[float, int]:
+        return time.perf_counter(), self.fallback.traces
+
+    def note_native(self, started: float, traces: int) -> None:
+        if traces != self.fallback.traces or len(self.native_times) >= len(self.compiled_times):
+            return
+        self.native_times.append(time.perf_counter() - started)
         ours, theirs = sum(self.compiled_times), sum(self.native_times)
         if (
             len(self.native_times) == len(self.compiled_times) == TRIAL_RUNS
@@ -131,11 +137,12 @@ class Site:
         before = cache.compilations
         result = compiled._attempt(args, kwargs)
         seconds = time.perf_counter() - start
+        self.fallback.traces += isinstance(result, Declined) or cache.compilations != before
         if isinstance(result, Declined):
             return result
         self.runs += 1
         self.fallback.compiled_runs += 1
-        self.has_loops = cache.has_loops
+        self.is_far_faster = cache.has_loops and not cache.loops_call_python
         if cache.compilations == before:
             self.running += seconds
             self.compiled_times += [seconds][: len(self.compiled_times) < TRIAL_RUNS]
@@ -148,7 +155,7 @@ class Site:
 
 class LoopSite(Site):
     kind = "loop"
-    _started: float | None = None
+    _started: tuple[float, int] | None = None
     _outlined: tuple[Any, Any] = (None, None)
 
     def offer(self, original: types.FunctionType, variables: list[Any]) -> Any:
@@ -156,7 +163,7 @@ class LoopSite(Site):
         if self.verdict:
             return None
         if self.is_pythons_turn():
-            self._started = time.perf_counter()
+            self._started = self.start_native()
             return None
         owner, compiled = self._outlined
         if owner is not original:
@@ -172,7 +179,7 @@ class LoopSite(Site):
     def ran_natively(self) -> None:
         started, self._started = self._started, None
         if started is not None:
-            self.note_native(time.perf_counter() - started)
+            self.note_native(*started)
 
 
 class CallSite(Site):
@@ -207,9 +214,9 @@ class CallSite(Site):
 
     def _call(self, function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._refusal and self.is_pythons_turn():
-            start = time.perf_counter()
+            started = self.start_native()
             result = function(*args, **kwargs)
-            self.note_native(time.perf_counter() - start)
+            self.note_native(*started)
             return result
         if not self._refusal:
             callee, compiled = self._callee

@@ -99,6 +99,12 @@ class Program:
     def has_loops(self) -> bool:
         return any(node.op is while_ for node in self.graph.walk())
 
+    def innermost_loop_calls_python(self) -> bool:
+        """Such a loop may be slower than the plain one, as a call from XLA costs more than one from Python."""
+        bodies = [node.regions[1] for node in self.graph.walk() if node.op is while_]
+        innermost = [body for body in bodies if not any(node.op is while_ for node in body.walk())]
+        return any(node.effectful and not node.regions for body in innermost for node in body.nodes)
+
     def _choose_device(self, storages: list[StorageInput]) -> Device:
         found = {storage.device for storage in storages}
         if self.options.device is not None or not found:

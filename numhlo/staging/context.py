@@ -27,7 +27,7 @@ class Staging(Trace):
         self.trip_limits: list[Callable[[], int | None]] = []
         self.carried_before: dict[Any, list[Slot]] = {}
         self.must_unroll: dict[Any, TraceError] = {}
-        self.unrolled_nodes = 0
+        self.statements = self.unrolled_nodes = 0
         self.unrolled_copies = 1  # of the present line, by the loops being unrolled around it
         self.forms: list[Any] = []  # of the lists that grow
 
@@ -38,6 +38,10 @@ class Staging(Trace):
         self.derivative_order = 0  # how many derivatives enclose the code being traced
         self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
         self.mapped_depth = 0  # how many calls of `vmap` enclose it
+
+    def work(self) -> int:
+        """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
+        return self.emitted + len(self.guards.lines) + self.statements
 
     def store(self, slot: Slot, value: Any) -> None:
         if slot.visible:

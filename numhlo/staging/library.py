@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import Function
 from numhlo.staging.iteration import IteratorValue
 from numhlo.staging.objects import BoundCall, Mutable, Unsupported, models, own_model, raised, type_of
+from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, concrete
+
+ENDLESS = 2**60  # more trips than any program will make
 
 models(functools.partial)(BoundCall.of)
 models(typing.cast)(lambda _, value: value)
@@ -61,6 +65,47 @@ for _function in (itertools.chain, itertools.zip_longest):
     _rearranging(_function, None)
 for _function in (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations):
     _rearranging(_function, 1)
+
+
+@models(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> IteratorValue:
+    if type_of(start) is not int or type_of(step) is not int:
+        raise refusal("`itertools.count` compiles only with Python integers.")
+    step = concrete(step, "The step of a count")
+    if not step:
+        return _repeat(start)
+    return calls.call(
+        iter, calls.call(range, start, calls.call(operator.add, start, ENDLESS // abs(step) * step), step)
+    )
+
+
+@models(itertools.repeat)
+def _repeat(item: Any, times: Any = ENDLESS) -> IteratorValue:
+    return iteration.mapped(calls.call(range, times), lambda _: item)
+
+
+@models(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> IteratorValue:
+    step = functools.partial(calls.call, operator.add if func is None else func)
+    return IteratorValue(
+        itertools.accumulate(iteration.one_by_one(iteration.source_of(iterable)), step, initial=initial)
+    )
+
+
+def _getter(read: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    @own_model
+    def get(keys: tuple[Any, ...], value: Any) -> Any:
+        return read(value, keys[0]) if len(keys) == 1 else tuple(read(value, key) for key in keys)
+
+    return lambda key, *more: BoundCall.of(get, (key, *more))
+
+
+def _attribute_at(value: Any, path: str) -> Any:
+    return functools.reduce(attributes.get_attribute, path.split("."), value)
+
+
+models(operator.itemgetter)(_getter(functools.partial(calls.call, operator.getitem)))
+models(operator.attrgetter)(_getter(_attribute_at))
 
 
 def _copy(value: Any, deep: dict[int, Any] | None) -> Any:

@@ -264,6 +264,11 @@ def _index(sequence: Any, wanted: Any) -> Any:
     return search(0)
 
 
+@models(list.remove)
+def _remove(target: ListValue, unwanted: Any) -> None:
+    calls.call(list.pop, target, _index(target, unwanted))
+
+
 @models(list.count, tuple.count)
 def _count(sequence: Any, wanted: Any) -> Any:
     return calls.call(sum, tuple(operations.contains((item,), wanted) for item in fixed_items(sequence)))

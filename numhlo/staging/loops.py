@@ -42,12 +42,12 @@ def when_normal(status: Slot, run: Callable[[], Any]) -> None:
 def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError | None = None, total: int = 1) -> None:
     """`total` is the number of trips, if that is known. With it, a loop that is far too long is refused early."""
     staging = current_staging()
-    start, before, copies = staging.emitted - staging.unrolled_nodes, staging.emitted, staging.unrolled_copies
+    start, before, copies = staging.emitted - staging.unrolled_nodes, staging.work(), staging.unrolled_copies
     staging.unrolled_copies *= total
     try:
         for count, trip in enumerate(trips):
             staging.unrolled_nodes = staging.emitted - start
-            spent = staging.emitted - before
+            spent = staging.work() - before
             forecast = spent * total * copies // count if count >= SAMPLED_TRIPS and status.value is NORMAL else 0
             if count >= UNROLLED_TRIPS or max(staging.unrolled_nodes, forecast // FORECAST_MARGIN) > UNROLLED_NODES:
                 raise _too_long(reason)

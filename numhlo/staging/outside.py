@@ -154,7 +154,7 @@ class Outside:
             return self.read(f"{name}.{attribute}", getattr(example, attribute))
 
         if type(example) is set:
-            if not all(isinstance(item, (*BY_EQUALITY, int, float, type(None))) for item in example):
+            if not all(isinstance(item, (*BY_EQUALITY, *BY_IDENTITY, *NUMBERS, type)) for item in example):
                 return self._unsupported(name, "a set of objects")
             self.guards.require(f"list({name}) == {self.guards.constant(list(example))}")
             return example

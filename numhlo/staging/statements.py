@@ -11,6 +11,7 @@ from typing import Any
 from numhlo.errors import Location
 from numhlo.staging import attributes, builtins, calls, expressions, generators, handlers, loops, operations, patterns
 from numhlo.staging.branches import branch, split
+from numhlo.staging.context import current_staging
 from numhlo.staging.frames import BREAK, CONTINUE, NORMAL, RETURN, Frame
 from numhlo.staging.objects import MISSING, ExceptionValue, Raised, natively, raised
 from numhlo.tracer.state import current_trace, refusal
@@ -31,6 +32,7 @@ def run_block(frame: Frame, block: Sequence[ast.stmt]) -> None:
             loops.when_normal(frame.status, lambda: run_branch(frame, block[index:], block[-1]))  # noqa: B023
             return
         locate(frame, statement)
+        current_staging().statements += 1
         _run(frame, statement)
 
 

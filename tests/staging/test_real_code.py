@@ -1,6 +1,9 @@
 """Idioms of NumPy programs in the wild."""
 
 import copy
+import itertools
+import operator
+import time
 from collections import OrderedDict
 
 import numpy as np
@@ -8,8 +11,10 @@ import pytest
 from oracle import assert_matches
 
 import numhlo
+from numhlo.api import fallback
 from numhlo.staging.loops import UNROLLED_NODES
 
+FLOATS = {np.float32, np.float64}
 X, Y = np.array([3.0, -1.0, 2.0, 2.0, 7.0]), np.array([0.5, 4.0, 4.0, -2.0, 1.0])
 
 
@@ -162,3 +167,36 @@ def test_a_nest_too_long_to_unroll_is_refused_early(monkeypatch):
     with pytest.raises(numhlo.TraceError):
         numhlo.compile(f, strict=True)(X)
     assert stagings[-1].emitted < UNROLLED_NODES / 2
+
+
+def test_membership_in_a_global_set_of_classes():
+    assert_matches(lambda x: x * (x.dtype.type in FLOATS), (X,))
+
+
+def test_helpers_from_itertools_and_operator():
+    def f(x):
+        rows = [(x[0], 1), (x[1], 2), (x[2], 3)]
+        for steps in itertools.count(1):  # noqa: B007
+            if (x := x / 2).max() < 0.01:
+                break
+        for factor in itertools.repeat(1.5, 50):
+            x = x * factor
+        names = ["a", "b", "c"]
+        names.remove("b")
+        best = max(rows, key=operator.itemgetter(0))
+        return steps, names, best, list(itertools.accumulate(x)), operator.attrgetter("T.shape", "ndim")(x)
+
+    assert_matches(f, (X,), (Y,))
+
+
+def test_a_loop_of_draws_goes_back_to_python(monkeypatch):
+    def f(draw):
+        total = time.time() * 0
+        for _ in range(3000):
+            total += draw.random()
+        return total
+
+    monkeypatch.setattr(fallback, "TRIAL_SECONDS", 0)
+    with pytest.warns(numhlo.FallbackWarning):
+        compiled = assert_matches(f, *[(np.random.default_rng(0),)] * 8, strict=False)
+    assert "faster in Python" in compiled.explain(np.random.default_rng(0))
