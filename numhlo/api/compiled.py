@@ -96,13 +96,15 @@ class Compiled(Generic[P, R]):
     def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call, or a `Declined` in place of a fallback."""
         try:
-            return self._launch(args, kwargs)
+            launchers = self._cache.launchers
+            result = launchers[0](self._function, args, kwargs) if launchers else MISS
+            return self._launch(args, kwargs) if result is MISS else result
         except (ProgramError, Declined) as error:
             outcome = error
         if reason := _reason_to_fall_back(outcome):
             return Declined(reason)
         failure, location = _for_the_user(outcome)
-        raise failure.with_traceback(location.traceback() if location else None)
+        raise failure.with_traceback(location.traceback(failure.__traceback__) if location else None)
 
     def _build(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None

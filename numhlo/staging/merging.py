@@ -33,7 +33,6 @@ Kind = tuple[Any, ...]
 KIND_LIMIT = 64  # at one position
 NEVER = 2**63  # a time after which nothing is born
 VARYING = object()
-_SHARED = "This array and a view of it were both made under a branch or loop on data, so a write cannot be followed."
 
 
 class _Identity:
@@ -168,29 +167,53 @@ class Flat:
             elif each.born < self.since:
                 self._case(origin, ("same", _Identity(each)), when)
             else:
-                form = tuple((window.source, window.steps, window.shape) for window in each.path)
-                view = self._case(origin, ("view", each.cell, form, each.layout, each.writeable), when)
-                for index, window in enumerate(each.path):
-                    for axis, start in enumerate(window.starts):
-                        self._leaf((view, index, axis), start, Type((), INT64), when)
+                self._view(origin, each.cell, each, when)
+
+    def _view(self, origin: Position, memory: Cell | Position, array: TracedArray, when: Value) -> Position:
+        form = tuple((window.source, window.steps, window.shape) for window in array.path)
+        view = self._case(origin, ("view", memory, form, array.layout, array.writeable), when)
+        for index, window in enumerate(array.path):
+            for axis, start in enumerate(window.starts):
+                self._leaf((view, index, axis), start, Type((), INT64), when)
+        return view
 
     def _share_local_arrays(self) -> None:
-        """A local array belongs to the first position that holds it. Later ones refer to that position."""
+        """A local array belongs to the first position that holds it, and later ones refer to that position.
+
+        Where several arrays are views of one local cell, the cell likewise travels with the first of them.
+        """
         views: dict[Cell, set[int]] = {}
         for _, _, array in self._local:
             views.setdefault(array.cell, set()).add(id(array))
         owners: dict[int, list[tuple[Position, Value]]] = {}
         for origin, when, array in self._local:
-            earlier = owners.setdefault(id(array), [])
-            for owner, owns in earlier:
-                if owner[0] != origin[0] and ops.uniform(when & owns) is not False:
-                    self._case(origin, ("peer", owner), when & owns)
-                    when = when & ~owns
-            if ops.uniform(when) is not False:
-                frozen = array.cell.frozen or (_SHARED if len(views[array.cell]) > 1 else "")
+            cell, claims = array.cell, owners.setdefault(id(array), [])
+            taken, when = _defer_to(claims, when)
+            for owner, condition in taken:
+                self._case(origin, ("peer", owner), condition)
+            if ops.uniform(when) is False:
+                continue
+            if len(views[cell]) == 1 or type(cell) is not Cell:
                 layout = array.layout and layouts.significant(array.bounds, array.layout)
-                own = self._case(origin, ("own", layout, array.writeable, frozen), when)
-                earlier.append((own, when))
+                claims.append((self._case(origin, ("own", layout, array.writeable, cell.frozen), when), when))
+                continue
+            bearers, contents = owners.setdefault(id(cell), []), cell.slot.value
+            taken, first = _defer_to(bearers, when)
+            if ops.uniform(first) is not False:
+                bearers.append(((origin, contents.type, cell.frozen), first))
+                self._leaf(bearers[-1][0], contents, contents.type, first)
+                taken.append(bearers[-1])
+            claims += [(self._view(origin, memory, array, condition), condition) for memory, condition in taken]
+
+
+def _defer_to(claims: list[tuple[Position, Value]], when: Value) -> tuple[list[tuple[Position, Value]], Value]:
+    """Split `when` among earlier claims, and return also the part that none of them covers."""
+    taken = []
+    for owner, owns in claims:
+        if ops.uniform(when & owns) is not False:
+            taken.append((owner, when & owns))
+            when = when & ~owns
+    return taken, when
 
 
 def same_leaf(a: Any, b: Any) -> bool:
@@ -257,7 +280,8 @@ class Unpacker:
         self.layout = layout
         self.only = only
         self.leaves = layout.leaves | dict(zip(layout.varying(), values, strict=True))
-        self._own: dict[Position, TracedArray] = {}
+        self._arrays: dict[Position, TracedArray] = {}
+        self._cells: dict[Position, Cell] = {}
 
     def root(self, root: Any) -> Any:
         return self._value((root,))
@@ -325,19 +349,30 @@ class Unpacker:
                 return identity.value
             case ("peer", owner):
                 return self._origin(owner[0][0], owner)
-            case ("view", cell, form, layout, writeable):
-                path = tuple(
-                    Window(source, tuple(self.leaves[key, index, axis] for axis in range(len(source))), steps, shape)
-                    for index, (source, steps, shape) in enumerate(form)
-                )
-                return TracedArray(cell, path, layout, self._lengths(array), writeable)
-        if key not in self._own:
+        if key not in self._arrays:
+            self._arrays[key] = self._new_array(key, self._lengths(array), self.leaves[array, "contents"])
+        return self._arrays[key]
+
+    def _new_array(self, key: Position, lengths: tuple[Value | None, ...], contents: Value) -> TracedArray:
+        if key[1][0] == "own":
             _, layout, writeable, frozen = key[1]
-            self._own[key] = TracedArray(
-                Cell(self.leaves[array, "contents"]), (), layout, self._lengths(array), writeable
+            return TracedArray(_new_cell(contents, frozen), (), layout, lengths, writeable)
+        _, memory, form, layout, writeable = key[1]
+        if not isinstance(memory, Cell):
+            memory = self._cells.get(memory) or self._cells.setdefault(
+                memory, _new_cell(self.leaves[memory], memory[2])
             )
-            self._own[key].cell.frozen = frozen
-        return self._own[key]
+        path = tuple(
+            Window(source, tuple(self.leaves[key, index, axis] for axis in range(len(source))), steps, shape)
+            for index, (source, steps, shape) in enumerate(form)
+        )
+        return TracedArray(memory, path, layout, lengths, writeable)
+
+
+def _new_cell(contents: Value, frozen: str) -> Cell:
+    cell = Cell(contents)
+    cell.frozen = frozen
+    return cell
 
 
 def committed(value: Any, slot: Slot | None = None) -> Any:

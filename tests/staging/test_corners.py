@@ -76,6 +76,17 @@ def writes_to_a_row_chosen_in_a_loop(x):
     return table, chosen
 
 
+def keeps_a_view_of_an_array_made_in_a_loop(x):
+    whole, tail = x.copy(), None
+    for value in x:
+        if value > 0:
+            whole = whole + value
+        if value != 1:
+            tail = whole[::-1][:2]
+        tail[0] += 1
+    return whole, tail
+
+
 def shares_an_object_made_in_a_branch(x):
     if x[0] > 0:
         a = b = {"value": x * 2}

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from numhlo.api.array import Array
+from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
 from numhlo.api.eager import host
 from numhlo.api.program import Options
-from numhlo.errors import DonatedArrayError, TraceError
+from numhlo.errors import DonatedArrayError
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import dtypes
 
@@ -46,9 +47,10 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kwargs:
         kinds += [*kwargs, *map(_kind, kwargs.values())]
     try:
-        return _compiled(function, *kinds)(*args, **kwargs)
-    except TraceError as refusal:
-        cause = refusal.cause
+        result = _compiled(function, *kinds)._attempt(args, kwargs)
+        if type(result) is not Declined:
+            return result
+        cause = result.reason.cause
     except DonatedArrayError as error:  # it names a parameter of NumPy's, which the user never wrote
         raise DonatedArrayError(f"An operand was donated{str(error).partition(' was donated')[2]}") from None
     rest, values = host.mapped(_known_integer, (args[1:], tuple(kwargs.values())))
