@@ -22,7 +22,7 @@ from numhlo.staging.containers import Key
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, Unsupported
 from numhlo.staging.outside import BY_EQUALITY
 from numhlo.tracer import strides as layouts
-from numhlo.tracer.cells import Cell, MergedCell
+from numhlo.tracer.cells import Cell, DetachedCell, MergedCell
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
 from numhlo.tracer.state import DEAD, Pending, Slot
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_dtype
@@ -195,7 +195,13 @@ class Flat:
                 continue
             if len(views[cell]) == 1 or type(cell) is not Cell:
                 layout = array.layout and layouts.significant(array.bounds, array.layout)
-                claims.append((self._case(origin, ("own", layout, array.writeable, cell.frozen), when), when))
+                if any(each in views for each in cell.behind):
+                    raise Unsettled(
+                        "An array and a converted or reshaped view of it both leave a branch or loop on data."
+                    )
+                behind = tuple(each for each in cell.behind if each.born < self.since)
+                frozen = "" if cell.behind and not behind else cell.frozen  # nothing else can reach its memory now
+                claims.append((self._case(origin, ("own", layout, array.writeable, frozen, behind), when), when))
                 continue
             bearers, contents = owners.setdefault(id(cell), []), cell.slot.value
             taken, first = _defer_to(bearers, when)
@@ -355,8 +361,10 @@ class Unpacker:
 
     def _new_array(self, key: Position, lengths: tuple[Value | None, ...], contents: Value) -> TracedArray:
         if key[1][0] == "own":
-            _, layout, writeable, frozen = key[1]
-            return TracedArray(_new_cell(contents, frozen), (), layout, lengths, writeable)
+            _, layout, writeable, frozen, behind = key[1]
+            what = "a converted or reshaped view made under a branch or loop on data"
+            cell = DetachedCell(contents, behind[0], what, *behind[1:]) if behind else _new_cell(contents, frozen)
+            return TracedArray(cell, (), layout, lengths, writeable)
         _, memory, form, layout, writeable = key[1]
         if not isinstance(memory, Cell):
             memory = self._cells.get(memory) or self._cells.setdefault(

@@ -78,7 +78,7 @@ class MergedCell(Cell):
         return type(array)(option.cell, extend(option.path, array.path), array.layout, array.lengths, writeable)
 
     def read(self, path: Path, lengths: Lengths) -> Value:
-        if self._versions == self.versions():
+        if self._versions == self.versions() and not any(option.cell.behind for _, option in self.options):
             return super().read(path, lengths)
         reads = [(when, x.cell.read(extend(x.path, path), lengths)) for when, x in self.options]
         result = reads[-1][1]
@@ -99,14 +99,17 @@ class MergedCell(Cell):
 class DetachedCell(Cell):
     """A copy of what is, or may be, a view in NumPy. It is right for as long as neither side is written to."""
 
-    def __init__(self, value: Value, original: Cell, what: str) -> None:
+    def __init__(self, value: Value, original: Cell, what: str, *others: Cell) -> None:
         super().__init__(value)
         self.frozen = f"A write to {what}, or to the array behind it, cannot be followed."
-        self._original, self._versions = original, original.versions()
-        self.behind = original.behind or original.sources
+        self.behind = (*(original.behind or original.sources), *others)
+        self._versions = self._originals()
+
+    def _originals(self) -> list[Value]:
+        return [version for cell in self.behind for version in cell.versions()]
 
     def read(self, path: Path, lengths: Lengths) -> Value:
-        if self._versions != self._original.versions():
+        if self._versions != self._originals():
             raise refusal(self.frozen, "Use an explicit `.copy()`.")
         return super().read(path, lengths)
 

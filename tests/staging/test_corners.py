@@ -199,3 +199,15 @@ def test_every_fresh_result_stays_on_the_device():
     results = numhlo.compile(f, strict=True)(numhlo.to_device(np.ones(2)))
     assert all(type(each) is numhlo.Array for each in (*results[:2], *results[2]))
     assert_close(f(np.ones(2)), numhlo.to_numpy(results))
+
+
+def test_a_converted_view_from_a_branch_is_never_stale():
+    def f(z, writes):
+        part = z.real if z[0].real > 0 else z.imag
+        if writes:
+            z *= 2
+        return part.sum()
+
+    assert_matches(f, (np.array([1 + 2j]), False), (np.array([-1 + 2j]), False))
+    with pytest.warns(numhlo.FallbackWarning):
+        assert_matches(f, (np.array([1 + 2j]), True), strict=False)
