@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -139,8 +139,7 @@ class Trace(Builder):
         slot.value = value
 
     @contextmanager
-    def tentatively(self) -> Iterator[dict[Slot, Any]]:
-        """Undo every write of the block. The dictionary then holds the values that were written."""
+    def _new_log(self, close: Callable[[dict[Slot, Any], Slot], Any]) -> Iterator[dict[Slot, Any]]:
         log: dict[Slot, Any] = {}
         self.logs.append(log)
         self._log_births.append(now())
@@ -149,22 +148,20 @@ class Trace(Builder):
         finally:
             self.logs.pop()
             self._log_births.pop()
-            for slot, old in log.items():
-                log[slot], slot.value = slot.value, old
+            for slot in log:
+                close(log, slot)
 
-    @contextmanager
-    def recording(self) -> Iterator[dict[Slot, Any]]:
+    def tentatively(self) -> AbstractContextManager[dict[Slot, Any]]:
+        """Undo every write of the block. The dictionary then holds the values that were written."""
+
+        def undo(log: dict[Slot, Any], slot: Slot) -> None:
+            log[slot], slot.value = slot.value, log[slot]
+
+        return self._new_log(undo)
+
+    def recording(self) -> AbstractContextManager[dict[Slot, Any]]:
         """Keep the writes of the block. The dictionary holds the values from before it."""
-        log: dict[Slot, Any] = {}
-        self.logs.append(log)
-        self._log_births.append(now())
-        try:
-            yield log
-        finally:
-            self.logs.pop()
-            self._log_births.pop()
-            for slot, old in log.items():
-                self.logs[-1].setdefault(slot, old)
+        return self._new_log(lambda log, slot: self.logs[-1].setdefault(slot, log[slot]))
 
     def is_newer_than_undo_log(self, born: int) -> bool:
         """Whether a thing born then is thrown away along with any work that is undone from here."""
