@@ -56,7 +56,8 @@ class _RuleCall:
 
         def pull(cotangents: Sequence[Value]) -> list[Value]:
             found = calls.call(backward, *self.constants, residuals, fill(template, cotangents, lambda _: None))
-            return matched(self.arguments.template, found, f"What the backward rule of `{self.name}` returns")
+            what = f"What the backward rule of `{self.name}` returns"
+            return matched(self.arguments.template, found, what, summed=True)
 
         rule = _as_region([output.type for output in outputs], [x.type for x in self.arguments.values], pull)
         return fill(template, custom.attach_rule(self.kind, self.name, nodes, self.arguments.values, outputs, rule))

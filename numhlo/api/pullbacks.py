@@ -99,7 +99,7 @@ def pull(saved: tuple[Any, ...], cotangent: Any) -> Any:
     copier.mapping.update(zip(graph.residuals, map(contents, residuals), strict=True))
     if graph.run_id is not None:
         copier.mapping[graph.run_id] = callbacks.run_id()
-    location, cotangents = staging.location, matched(result_template, cotangent, "The cotangent")
+    location, cotangents = staging.location, matched(result_template, cotangent, "The cotangent", summed=True)
     code, detail, *found = copier.inline(graph.region, [*current_status(), *cotangents])
     staging.location = location
     if graph.origin is not staging.graph and graph.sites:

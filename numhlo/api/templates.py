@@ -173,15 +173,22 @@ def leaves_of(template: Any) -> list[Leaf]:
     return [found[position] for position in sorted(found)]
 
 
-def matched(template: Any, tree: Any, what: str) -> list[Value]:
-    """The values that `tree` has for the leaves of `template`. None stands for zeros, at any depth."""
+def matched(template: Any, tree: Any, what: str, summed: bool = False) -> list[Value]:
+    """The values that `tree` has for the leaves of `template`. None stands for zeros, at any depth.
+
+    A leaf that is reached twice gets the first of its values or, if `summed`, their sum.
+    """
     found: dict[int, Value] = {}
     for leaf, item in _pair_up(template, tree, what, set()):
         if not is_numeric(item := settled(item)) or contents(item).shape != leaf.type.shape:
             given = contents(item).type if is_numeric(item) else type_of(item).__name__
             raise refusal(f"{what} has {given} where {leaf.type} is needed.", "Give it the shapes of its primal.")
         value, inside = ops.convert(contents(item), leaf.type.dtype), lanes(leaf.type.shape, leaf.lengths)
-        found.setdefault(leaf.position, value if inside is None else ops.select(inside, value, 0))
+        value = value if inside is None else ops.select(inside, value, 0)
+        if leaf.position not in found:
+            found[leaf.position] = value
+        elif summed:
+            found[leaf.position] += value
     return [found[leaf.position] if leaf.position in found else ops.zeros(leaf.type) for leaf in leaves_of(template)]
 
 
@@ -192,9 +199,8 @@ def _pair_up(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[tu
     if isinstance(template, Leaf):
         yield template, tree
     elif branches is not None:
-        seen.add(id(template))
         items = children(tree)
         if items is None or items.keys() != branches.keys():
             raise refusal(f"{what} does not have the structure of its primal.", "Use None for a part that is zero.")
         for key, branch in branches.items():
-            yield from _pair_up(branch, items[key], what, seen)
+            yield from _pair_up(branch, items[key], what, seen | {id(template)})

@@ -54,6 +54,11 @@ def test_pullback_in_a_loop_and_under_vmap():
     assert_close((np.tri(3) * 2 * X,) * 2, rows(X))
 
 
+def test_result_that_is_reached_twice_gets_both_cotangents():
+    _, pullback = vjp(lambda x: ([2 * x],) * 2, 1.0)
+    assert pullback(([1.0], [10.0])) == (22.0,)
+
+
 def test_jacobian_in_both_modes():
     assert_close({"a": (np.diag(2 * X), None)}, jacobian(lambda x, n: {"a": x * x}, argnums=(0, 1))(X, 1))
     assert_close(np.array([[-1.5, 0.5, 0], [0, 2, -1.5]]), jacobian(lambda x: x[1:] * x[:-1])(X))
