@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from npbench import load_kernel
-from npbench_gradients import as_tuple, is_float, written_positions
+from npbench_gradients import as_tuple, is_float, jittered, written_positions
 
 import numhlo
 
@@ -57,6 +57,7 @@ def compare(name, ours, theirs, inputs):
 
 def compare_kernel(suite, name):
     kernel, args = load_kernel(suite, name, "S")
+    args = jittered(args)
     port, written = load_kernel(suite, name, "S", "jax")[0], written_positions(kernel, args)
     positions = [position for position, arg in enumerate(args) if is_float(arg) and np.ndim(arg)]
     # The ports return what the originals write, and some return more. Only the outputs that both have count.

@@ -24,6 +24,15 @@ def as_tuple(result):
     return result if isinstance(result, tuple) else () if result is None else (result,)
 
 
+def jittered(args):
+    """The suite's input to heat_3d is a fixed point, at which the kernel would seem to do nothing."""
+    rng = np.random.default_rng(0)
+    return [
+        (arg * rng.uniform(1, 1.001, arg.shape)).astype(arg.dtype) if is_float(arg) and np.ndim(arg) else arg
+        for arg in args
+    ]
+
+
 def written_positions(kernel, args):
     after = copy.deepcopy(args)
     kernel(*after)
@@ -77,6 +86,7 @@ def main():
     names, agreed = options.only or kernel_names(options.suite), 0
     for name in names:
         kernel, args = load_kernel(options.suite, name, "S")
+        args = jittered(args) if name == "heat_3d" else args
         if not any(map(is_float, args)):
             print(f"{name}: no floating-point input", flush=True)
             continue

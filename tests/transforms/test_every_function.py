@@ -29,10 +29,10 @@ COMPILED = [next(case for case in SMOOTH if case.function is each) for each in (
 
 
 def weighted_sum(result):
-    """One number that every floating-point element of a result has its own weight in."""
+    """One number that every element of a result has its own weight in. Finite differences need double precision."""
     if isinstance(result, (tuple, list)):
         return sum([weighted_sum(item) * (1 + place / 7) for place, item in enumerate(result)], 0.0)
-    if result is None or isinstance(result, (str, np.dtype, type)) or np.asarray(result).dtype.kind not in "fc":
+    if result is None or isinstance(result, (str, np.dtype, type)) or np.asarray(result).dtype.char not in "dD":
         return 0.0
     array = np.asarray(result)
     array = array.real + 0.7 * array.imag if array.dtype.kind == "c" else array
