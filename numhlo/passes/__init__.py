@@ -3,6 +3,7 @@
 from numhlo.ir import Region
 from numhlo.passes import branches, cleanup, layouts, nan_extrema, products, scatters, true_lengths
 from numhlo.passes.dead_code import remove_dead_code
+from numhlo.passes.ordering import read_before_updating
 from numhlo.passes.rewriting import Rule, rewrite
 
 GENERAL_RULES: list[Rule] = [
@@ -31,4 +32,4 @@ def tune(graph: Region, platform: str) -> Region:
     graph = rewrite(graph, CPU_RULES if platform == "cpu" else GPU_RULES)
     if platform == "cpu" and nan_extrema.IS_NEEDED:  # last, so that it also sees what the other rules made
         graph = rewrite(graph, [nan_extrema.in_elementwise, nan_extrema.in_reduction])
-    return remove_dead_code(graph)
+    return remove_dead_code(read_before_updating(graph) if platform == "cpu" else graph)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.transforms.replay import Replay
-from numhlo.transforms.tapes import ReverseTrip, entry, new_tape, with_entry
+from numhlo.transforms.tapes import ReverseTrip, entry, new_tape, ready_for_tape, with_entry
 
 # With no bound on the trips, memory is set aside that may never be used, so these stay modest.
 UNBOUNDED_SEGMENT, UNBOUNDED_SLOTS, UNBOUNDED_BYTES = 32, 24, 1 << 14
@@ -66,7 +66,8 @@ def run_from_checkpoints(trip: ReverseTrip, cotangents: Sequence[Value]) -> Sequ
         return ops.while_(stack, lambda top, begins, *_: entry(begins, top) < segment, push)
 
     def record(index: Value, *carried: Value) -> list[Value]:
-        state, taped = replay.trip(carried[: len(initial)])
+        state, wanted = replay.trip(carried[: len(initial)])
+        taped = map(ready_for_tape, wanted)
         return [*state, *(with_entry(tape, index, x) for tape, x in zip(carried[len(initial) :], taped, strict=True))]
 
     def reverse_segment(done: Value, *carried: Value) -> list[Value]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from numhlo.ir import Node, Region, Type, Value, current_builder, ops
+from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
@@ -26,6 +26,11 @@ def with_entry(tape: Value, index: Value | int, value: Value) -> Value:
 def entry(tape: Value, index: Value) -> Value:
     shape = tape.shape[1:]
     return ops.reshape(ops.dynamic_slice(tape, [index] + [0] * len(shape), (1, *shape)), shape)
+
+
+def ready_for_tape(value: Value) -> Value:
+    node = value.node
+    return stored_read(value, node.inputs[0]) if node and node.op in READS else value
 
 
 def _stride(body: Region, position: int) -> Value | None:
@@ -109,7 +114,8 @@ class ReverseTrip(Residuals):
         contents = self.recover(write.after)
         for logged in log_overwritten(write):
             contents = logged.with_values([self._without_arrays(x) for x in logged.values()]).put_back(contents)
-        return ops.reshape(contents, array.shape)
+        # Otherwise XLA fuses the update into each read of it, which keeps the version before it alive.
+        return ops.emit(marks.barrier, ops.reshape(contents, array.shape))
 
     def _without_arrays(self, value: Value) -> Value:
         """An index may have been read from the very array that it helps to restore."""
@@ -138,7 +144,7 @@ class ReverseTrip(Residuals):
 
         def record(value: Value) -> Value:
             def write(tape: Value) -> Value:
-                return with_entry(tape, self.source.params[counter], value)
+                return with_entry(tape, self.source.params[counter], ready_for_tape(value))
 
             position = carry(loop, lambda: new_tape(value.type, max(most or 0, 1)), write)
             return loop.outputs[position]

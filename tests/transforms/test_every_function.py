@@ -36,6 +36,7 @@ def weighted_sum(result):
         return 0.0
     array = np.asarray(result)
     array = array.real + 0.7 * array.imag if array.dtype.kind == "c" else array
+    array = np.where(np.isfinite(array), array, 0)
     for size in array.shape[::-1]:
         array = np.sum(array * (1 + np.arange(size) / (array.ndim + 3)), axis=-1)
     return array + 0.0
