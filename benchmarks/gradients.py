@@ -56,14 +56,17 @@ def compare(name, ours, theirs, inputs):
 
 
 def compare_kernel(suite, name):
+    import jax.numpy as jnp
+
     kernel, args = load_kernel(suite, name, "S")
     args = jittered(args)
     port, written = load_kernel(suite, name, "S", "jax")[0], written_positions(kernel, args)
+    port = getattr(port, "__wrapped__", port)  # without its own jit, its sizes are constants, as reversing needs
     positions = [position for position, arg in enumerate(args) if is_float(arg) and np.ndim(arg)]
     # The ports return what the originals write, and some return more. Only the outputs that both have count.
     after = copy.deepcopy(args)
     outputs = [*as_tuple(kernel(*after)), *(after[position] for position in written)]
-    ported = as_tuple(port(*copy.deepcopy(args)))
+    ported = as_tuple(port(*[jnp.array(arg) if np.ndim(arg) else arg for arg in args]))
     distances = [[np.abs(a - b).max() if np.shape(a) == np.shape(b) else np.inf for b in ported] for a in outputs]
     shared = {
         own: int(np.argmin(row)) for own, row in enumerate(distances) if min(row) <= 1e-4 * np.abs(outputs[own]).max()

@@ -39,9 +39,9 @@ class _Orderer(Copier):
 
 
 def _zero_from(read: Value) -> Value:
-    """XLA keeps this dependence, and LLVM removes the arithmetic."""
+    """XLA would fold a product with zero. It keeps this, and LLVM removes it."""
     first = ops.slice_(read, [0] * read.ndim, [1] * read.ndim)
-    return ops.as_index(ops.reshape(first, ())) * 0
+    return ops.shr(ops.as_index(ops.reshape(first, ())) & 1, 1)
 
 
 def read_before_updating(graph: Region) -> Region:

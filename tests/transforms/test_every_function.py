@@ -22,7 +22,7 @@ from numhlo.ir.graph import PRIMITIVES
 from numhlo.transforms.partials import FLAT, PARTIALS
 from numhlo.transforms.rules import BATCHING, FORWARD
 
-STEP = 1e-4
+STEPS = (2e-4, 2e-6)  # the second is for points near a pole
 SMOOTH = [case for case in catalog.load() if case.smooth and case.shapes and np.float64 in case.dtypes]
 EVALUATED = SMOOTH if os.environ.get("NUMHLO_ALL_DERIVATIVES") else random.Random(0).sample(SMOOTH, 40)
 COMPILED = [next(case for case in SMOOTH if case.function is each) for each in (np.arctan2, np.cumprod, np.linalg.det)]
@@ -75,9 +75,10 @@ def check(case, run):
 
     with np.errstate(all="ignore"):
         value, other = loss(args), loss(moved(0.01))
-        slopes = (4 * differences(STEP) - differences(2 * STEP)) / 3
+        estimates = [np.tile(4 * differences(step) - differences(2 * step), 2) / 3 for step in STEPS]
     found = run(case.call, args, direction, tuple(map(np.stack, zip(args, moved(0.01), strict=True))))
-    np.testing.assert_allclose(found[:4], [*slopes, *slopes], rtol=1e-5, atol=1e-6 * (1 + abs(value)))
+    rounding = 1e-6 * (1 + abs(value) + abs(estimates[0][0]))
+    assert any(np.allclose(found[:4], slopes, rtol=1e-5, atol=rounding) for slopes in estimates), (found, estimates)
     np.testing.assert_allclose(found[4:], [value, other], rtol=1e-9, atol=1e-9)
 
 

@@ -1,5 +1,6 @@
 """Derivatives through branches and loops, against finite differences of the plain function."""
 
+import jaxlib
 import numpy as np
 import pytest
 from oracle import assert_close
@@ -129,6 +130,19 @@ def test_only_what_is_overwritten_is_saved():
     size = 200
     loops = loops_of(grad(lambda a: factorise(a).sum()), np.eye(size))
     assert max(value.size for loop in loops for value in loop.outputs) <= size * size
+
+
+def test_reverse_loop_works_in_place():
+    def f(a):
+        for j in range(1, len(a)):
+            a[j, j] -= a[j, :j] @ a[:j, j]
+        return a.sum()
+
+    computations = grad(f).lower(np.eye(60)).optimized_hlo.split("\n\n")
+    bodies = [text for text in computations if text.lstrip().startswith(("%region", "%wide.region"))]
+    copies = [line for body in bodies for line in body.splitlines() if "f64[60,60]{1,0} copy(" in line]
+    assert bodies
+    assert not copies or jaxlib.__version__.startswith("0.10")  # which fuses across barriers
 
 
 def test_memory_is_bounded():
