@@ -10,7 +10,7 @@ from typing import Any
 from numhlo.api.program import MISS, Launcher, Program, make_launcher
 from numhlo.api.tracing import Traced
 from numhlo.errors import TraceError
-from numhlo.tracer.state import Experience
+from numhlo.tracer.state import UNROLLED_NODES, Experience
 
 VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
 BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
@@ -26,7 +26,8 @@ class Declined(Exception):
 
 
 class Cache:
-    def __init__(self) -> None:
+    def __init__(self, unroll_limit: int = UNROLLED_NODES) -> None:
+        self.unroll_limit = unroll_limit
         self.launchers: list[Launcher] = []  # replaced, never changed, so that calls need no lock
         self.lock = threading.RLock()
         self.calls = self.compilations = self.fallbacks = 0
@@ -43,7 +44,7 @@ class Cache:
         if len(self._experience) > VARIANT_LIMIT:
             self._experience.clear()
         shapes = tuple(arg.shape for arg in args if hasattr(type(arg), "__array_function__"))
-        return self._experience.setdefault(shapes, Experience())
+        return self._experience.setdefault(shapes, Experience(unroll_limit=self.unroll_limit))
 
     def put_first(self, launcher: Launcher) -> None:
         self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][:VARIANT_LIMIT]

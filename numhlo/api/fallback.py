@@ -21,6 +21,7 @@ TRIAL_RUNS = 3  # each way
 TRIAL_SECONDS = 0.01  # a program with loops that takes longer is not tried against Python, which may take far longer
 COMPILATIONS = 4  # after which a site must have run for longer than it has compiled
 IDLE_RUNS = 8  # of a callee in Python with nothing compiled inside, after which its site is retired
+UNROLLED_IN_A_SITE = 320  # operations; more take seconds to compile, and the sites inside can serve instead
 _NOT_OURS = "It calls a library."
 
 
@@ -54,7 +55,7 @@ class Fallback:
 
     def compiled(self, function: Any, key: Any) -> Any:
         if key not in self.caches:
-            self.caches[key] = Cache()
+            self.caches[key] = Cache(UNROLLED_IN_A_SITE)
         return self.compiler(function, self.caches[key])
 
     def sites(self) -> list[Site]:

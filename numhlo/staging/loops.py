@@ -20,8 +20,9 @@ from numhlo.tracer.state import DEAD, Slot, now, refusal
 from numhlo.tracer.values import TracedScalar, concrete, host_result
 
 UNROLLED_TRIPS = 10_000  # of one loop
-UNROLLED_NODES = 20_000  # in one trace
+TOTAL_WORK = 50_000  # of one trace, with all that it has traced again
 SAMPLED_TRIPS = 8  # from which the size of an unrolled loop is forecast
+SAMPLED_WORK = 1000  # or fewer trips, if they come to this much
 FORECAST_MARGIN = 3  # later trips may be cheaper
 
 
@@ -44,12 +45,17 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
     staging = current_staging()
     start, before, copies = staging.emitted - staging.unrolled_nodes, staging.work(), staging.unrolled_copies
     staging.unrolled_copies *= total
+    limit = staging.experience.unroll_limit
     try:
         for count, trip in enumerate(trips):
             staging.unrolled_nodes = staging.emitted - start
             spent = staging.work() - before
-            forecast = spent * total * copies // count if count >= SAMPLED_TRIPS and status.value is NORMAL else 0
-            if count >= UNROLLED_TRIPS or max(staging.unrolled_nodes, forecast // FORECAST_MARGIN) > UNROLLED_NODES:
+            forecast = (
+                spent * total * copies // count if count >= SAMPLED_TRIPS or (count and spent > SAMPLED_WORK) else 0
+            )
+            if count >= UNROLLED_TRIPS or max(staging.unrolled_nodes, forecast // FORECAST_MARGIN) > limit:
+                raise _too_long(reason)
+            if staging.work() > TOTAL_WORK:
                 raise _too_long(reason)
             when_normal(status, trip)
             status.set(substitute(status.value, {CONTINUE: NORMAL}))
@@ -63,7 +69,7 @@ def _too_long(reason: TraceError | None) -> TraceError:
     """A plain refusal, since unrolling an enclosing loop too would only make more operations."""
     if reason is not None:
         return TraceError(reason.cause, reason.remedy, reason.stack)
-    limits = f"{UNROLLED_TRIPS} trips or {UNROLLED_NODES} operations"
+    limits = f"{UNROLLED_TRIPS} trips or {current_staging().experience.unroll_limit} operations"
     return refusal(f"This loop must be unrolled, and has more than {limits}.", "Loop over an array or a range.")
 
 

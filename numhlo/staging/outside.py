@@ -134,9 +134,10 @@ class Outside:
 
     def items(self, name: str, example: Any) -> tuple[Any, ...]:
         label = self.guards.labels[name]
-        if len(example) > CONTAINER_LIMIT:
-            self.guards.require(f"len({name}) > {CONTAINER_LIMIT}")
-            raise refusal(f"`{label}` has more than {CONTAINER_LIMIT} items.", "Pass it as an array.")
+        limit = min(CONTAINER_LIMIT, self.trace.experience.unroll_limit // 4)  # each item takes a few operations
+        if len(example) > limit:
+            self.guards.require(f"len({name}) > {limit}")
+            raise refusal(f"`{label}` has more than {limit} items.", "Pass it as an array.")
         self.guards.require(f"len({name}) == {len(example)}")
         return tuple(self.read(f"{name}[{i}]", item, f"{label}[{i}]") for i, item in enumerate(example))
 

@@ -178,6 +178,9 @@ class Loop:
         lists = [slot for slot in slots if isinstance(slot, ListSlot)]
         if grown := [slot for slot in lists if final.cases.get((slot,), {}).keys() - initial.cases[slot,].keys()]:
             raise _Grows(grown)
+        kinds = (kind for cases in final.cases.values() for kind in cases)
+        if any(kind[0] == "record" and kind[1] is growth.Appended and kind[2].since > self.since for kind in kinds):
+            raise Unsettled("This loop keeps a list that a loop inside it builds.", "Convert it with np.array.")
         if may_peel and _changes_type(initial, final):
             raise _Peel
         if self.control.reports_rotation and self.status not in slots:

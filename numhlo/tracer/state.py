@@ -14,6 +14,7 @@ from numhlo.ir.dtypes import INT32
 from numhlo.tracer.guards import Guards
 
 OUTSIDE = 0  # the birth time of everything that existed before the trace
+UNROLLED_NODES = 20_000  # in one trace
 _clock = itertools.count(1)
 
 
@@ -112,6 +113,7 @@ class Experience:
     integers: dict[str, int | None] = field(default_factory=dict)  # by path; None once one has changed
     slice_lengths: dict[Any, set[int]] = field(default_factory=dict)
     capacities: dict[Any, Capacity] = field(default_factory=dict)
+    unroll_limit: int = UNROLLED_NODES
 
 
 class Trace(Builder):

@@ -12,7 +12,7 @@ from oracle import assert_matches
 
 import numhlo
 from numhlo.api import fallback
-from numhlo.staging.loops import UNROLLED_NODES
+from numhlo.tracer.state import UNROLLED_NODES
 
 FLOATS = {np.float32, np.float64}
 X, Y = np.array([3.0, -1.0, 2.0, 2.0, 7.0]), np.array([0.5, 4.0, 4.0, -2.0, 1.0])
@@ -200,3 +200,15 @@ def test_a_loop_of_draws_goes_back_to_python(monkeypatch):
     with pytest.warns(numhlo.FallbackWarning):
         compiled = assert_matches(f, *[(np.random.default_rng(0),)] * 8, strict=False)
     assert "faster in Python" in compiled.explain(np.random.default_rng(0))
+
+
+def test_a_fallback_leaves_long_lists_to_python():
+    def mean_of(x, members):
+        return x[members].mean()
+
+    def f(x, members):
+        return mean_of(x, members) + time.time() * 0
+
+    with pytest.warns(numhlo.FallbackWarning):
+        compiled = assert_matches(f, (X, [0, 1, 2] * 100), strict=False)
+    assert compiled.cache_info().compilations == 0
