@@ -101,7 +101,7 @@ def grows(x):
 
 class Ticketed:
     def __init__(self):
-        self.tickets = itertools.count()
+        self.tickets = itertools.cycle(range(100))
 
     def __eq__(self, other):
         return next(self.tickets) == next(other.tickets)
