@@ -169,7 +169,11 @@ def find_attribute(value: Any, name: str) -> Any:
         (instance,) = value.parts
         owner = instance if isinstance(instance, type) else type_of(instance)
         return _bound(class_lookup(owner, name, value.tag), MISSING if owner is instance else instance, owner, name)
-    if isinstance(value, ExceptionValue) and name == "args" and not isinstance(cls.__init__, types.FunctionType):
+    if (
+        isinstance(value, ExceptionValue)
+        and name == "args"
+        and not inspect.isfunction(inspect.getattr_static(cls, "__init__"))
+    ):
         return value.parts
     if isinstance(value, (Mutable, Record)):
         if isinstance(value, (ListValue, DictValue)) and (not hasattr(cls, name) or getattr(cls, name) in MODELS):

@@ -71,7 +71,8 @@ def _class_of(value: Any) -> type:
 
 def _is_instance(value: Any, classes: Any) -> bool:
     if isinstance(classes, (tuple, types.UnionType)):
-        return any(_is_instance(value, each) for each in getattr(classes, "__args__", classes))
+        members = classes if isinstance(classes, tuple) else classes.__args__
+        return any(_is_instance(value, each) for each in members)
     if isinstance(value, (BoundCall, IteratorValue, dicts.View)) and classes in _DATA_CLASSES:
         return False
     check = inspect.getattr_static(type(classes), "__instancecheck__", None)
@@ -232,7 +233,7 @@ def _vary_with_the_data(keys: tuple[Any, ...]) -> bool:
 
 
 def _order(keys: TracedArray, reverse: bool) -> tuple[Any, ...]:
-    give_up_if(np.isnan(keys).value, ValueError, "a key to sort by is NaN")
+    give_up_if(as_array(np.isnan(keys)).value, ValueError, "a key to sort by is NaN")
     if reverse:  # equal keys stay in order
         return iteration.items_of(len(keys) - 1 - np.argsort(keys[::-1], kind="stable")[::-1])
     return iteration.items_of(np.argsort(keys, kind="stable"))

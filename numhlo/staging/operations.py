@@ -72,7 +72,7 @@ def identical(a: Any, b: Any) -> Any:
         return False
     if isinstance(a, TracedArray):
         pairs = [(p & q, x, y) for p, x in alternatives(a, OUTSIDE) for q, y in alternatives(b, OUTSIDE)]
-        if a is not b and all(any(growth.was_appended(pair[side]) for pair in pairs) for side in (1, 2)):
+        if a is not b and any(growth.was_appended(x) and growth.was_appended(y) for _, x, y in pairs):
             raise refusal("`is` between arrays that a compiled loop appended to a list cannot be compiled.")
         return boolean(functools.reduce(ops.or_, [when & _same_object(x, y) for when, x, y in pairs]))
     if isinstance(a, TracedScalar) or isinstance(b, TracedScalar):
