@@ -45,7 +45,9 @@ def compare(name, ours, theirs, inputs):
     import jax
 
     own_inputs, their_inputs = numhlo.to_device(inputs), jax.device_put(inputs)
-    forward, gradient, peer = numhlo.compile(ours, strict=True), numhlo.grad(ours), jax.jit(jax.grad(theirs))
+    # Compiled apart, since gradients of the same code would share what they have learnt about its integers.
+    forward, gradient = (numhlo.compile(f, strict=True) for f in (ours, numhlo.grad(ours)))
+    peer = jax.jit(jax.grad(theirs))
     for got, want in zip(gradient(own_inputs), peer(their_inputs), strict=True):
         if np.linalg.norm(np.ravel(np.asarray(got) - want)) > 1e-3 * np.linalg.norm(np.ravel(want)) + 1e-6:
             raise AssertionError(f"the gradients of {name} differ")

@@ -14,7 +14,7 @@ from numhlo.lowering import Target, lower
 from numhlo.passes.dead_code import find_live
 from numhlo.runtime.devices import resolve_device
 from numhlo.runtime.executables import Executable
-from numhlo.tracer.state import Experience
+from numhlo.tracer.state import DEAD, Experience
 
 
 def _pad(x, fill, low, high, interior):
@@ -103,6 +103,7 @@ def evaluate(function, *args):
     if traced.refusal:
         raise traced.refusal from traced.refusal.internal
     staging = traced.staging
+    assert traced.result is not DEAD, staging.sites[-1]
     with staging:
         wanted = [traced.result.value, staging.error.value]
     values = {cell.initial: cell.origin.example for cell in staging.outside.cells}

@@ -54,12 +54,12 @@ def _slice(node: Node, inputs: Values, batched: Flags) -> Values:
 
 @batching_rule(p.pad)
 def _pad(node: Node, inputs: Values, batched: Flags) -> Values:
-    widths = [(0, *node.params[key]) for key in ("low", "high", "interior")]
+    low, high, interior = ((0, *node.params[key]) for key in ("low", "high", "interior"))
     x, fill = all_batched(inputs, batched)[0], inputs[1]
     if not batched[1]:
-        return [ops.pad(x, *widths, fill)]
-    inside = ops.pad(ops.full(x.shape, True, bool), *widths)
-    return [ops.select(inside, ops.pad(x, *widths), spread(fill, inside.shape))]
+        return [ops.pad(x, low, high, interior, fill)]
+    inside = ops.pad(ops.full(x.shape, True, bool), low, high, interior)
+    return [ops.select(inside, ops.pad(x, low, high, interior), spread(fill, inside.shape))]
 
 
 def _window_indices(whole: Shape, window: Shape, starts: Values, batched: Flags) -> list[Value]:

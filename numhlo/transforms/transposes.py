@@ -130,8 +130,12 @@ def _cumulative(node: Node, g: Value, position: int) -> Value:
 
 
 @_transposes(p.dot)
-def _dot(node: Node, g: Value, position: int, other: Value | None = None) -> Value:
-    own, other = node.inputs[position], node.inputs[1 - position] if other is None else other
+def _dot(node: Node, g: Value, position: int) -> Value:
+    return _times_other(node, g, position, node.inputs[1 - position])
+
+
+def _times_other(node: Node, g: Value, position: int, other: Value) -> Value:
+    own = node.inputs[position]
     contract, batch = node.params["contract"], node.params["batch"]
     own_free = p.free_axes(own.ndim, contract[position], batch[position])
     other_free = p.free_axes(other.ndim, contract[1 - position], batch[1 - position])
@@ -158,7 +162,7 @@ def masked_dot(node: Node, g: Value, position: int) -> Value:
         axes = batch + free
         used = ops.transpose(used, sorted(range(len(axes)), key=axes.__getitem__))
         cleaned = ops.select(ops.broadcast(used, other.shape, sorted(axes)) | is_finite(other), other, 0)
-        return [_dot(node, g, position, cleaned)]
+        return [_times_other(node, g, position, cleaned)]
 
     if other.size <= max(own.size, CLEANED_IN_ADVANCE):
         return careful()[0]

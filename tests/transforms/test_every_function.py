@@ -12,6 +12,7 @@ import catalog
 import numpy as np
 import pytest
 from graph_evaluator import evaluate
+from oracle import outcome
 
 import numhlo
 from numhlo import lowering
@@ -44,7 +45,7 @@ def weighted_sum(result):
 
 def loss_of(call):
     def loss(args):
-        args = [arg.copy() for arg in args]
+        args = [np.array(arg) for arg in args]
         return weighted_sum(call(*args)) + weighted_sum(args[:1])
 
     return loss
@@ -84,6 +85,8 @@ def check(case, run):
 
 @pytest.mark.parametrize("case", EVALUATED, ids=lambda case: case.name)
 def test_second_order_and_vmap(case):
+    if "raised" in outcome(case.call, case.arguments(np.float64)):
+        pytest.skip("NumPy rejects float64 here")
     check(case, functools.partial(evaluate, measurements))
 
 
