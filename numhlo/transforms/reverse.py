@@ -115,7 +115,9 @@ class Sweep:
             self.cotangents.add_scattered(array, cotangent, node.inputs[1:])
         elif node.op is p.dynamic_slice:
             self.cotangents.add_window(array, cotangent, node.inputs[1:])
-        elif node.op is p.slice_ and is_narrow(cotangent, array) and set(node.params["steps"]) == {1}:
+        elif node.op is p.slice_ and set(node.params["steps"]) == {1}:
+            if array not in self.cotangents.sums and not is_narrow(cotangent, array):
+                return False
             self.cotangents.add_window(array, cotangent, node.params["starts"])
         else:
             return False
