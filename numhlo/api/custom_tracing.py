@@ -91,7 +91,8 @@ def _as_region(inputs: Sequence[Type], outputs: Sequence[Type], run: Callable[..
     if any(slot not in (*slots, staging.error_args) for slot in side.changed(since)):
         raise refusal("A backward rule writes to its residuals or to outside state.", "Have it make new values.")
     with staging.inside(region):
-        region.results = [*map(side.value_of, slots), *(map(ops.zeros, outputs) if side.raises else side.result)]
+        found: Any = map(ops.zeros, outputs) if side.raises else side.result
+        region.results = [*map(side.value_of, slots), *found]
     return region
 
 
