@@ -2,7 +2,7 @@ import pytest
 from random_programs import verdict
 
 from numhlo.staging import loops
-from numhlo.tracer import cells, state
+from numhlo.tracer import state, windows
 
 
 @pytest.mark.parametrize("first", range(0, 120, 20))
@@ -12,9 +12,14 @@ def test_compiled_programs_match_plain_ones(first):
     assert sum(kind == "refused" for kind, _ in verdicts) <= 2
 
 
+@pytest.mark.parametrize("seed", [1314, 4455, 17887, 19034])
+def test_programs_that_once_failed(seed):
+    assert verdict(seed) == ("same", "")
+
+
 PLANTED = {
     "writes after an error": (state.Trace, "ok", lambda self: state.ops.constant(True)),
-    "a merged array that keeps its writes": (cells.MergedCell, "write", cells.Cell.write),
+    "a strided write that is dropped": (windows._Box, "write", lambda self, source, update: source),
     "a jump that skips nothing": (loops, "when_normal", lambda status, run: status.set(loops.NORMAL) or run()),
 }
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numhlo.ir import Node, Region, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.runtime.jaxlib_adapter import func, mlir
+from numhlo.runtime.versions import jaxlib_is_before
 
 if TYPE_CHECKING:
     from numhlo.lowering.module import Lowerer
@@ -27,6 +28,8 @@ PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
 def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
     nodes = [node for region in regions for node in region.walk() if node.op is not p.constant]
+    if jaxlib_is_before(0, 12) and any(node.op is p.cond for node in nodes):
+        return False  # XLA would abort the process on some branches, for a buffer that its kernel does not know
     return all((node.op.elementwise or node.op in _KERNEL_PRIMITIVES) and _work(node) <= work_limit for node in nodes)
 
 

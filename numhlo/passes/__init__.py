@@ -5,6 +5,7 @@ from numhlo.passes import branches, cleanup, layouts, nan_extrema, products, sca
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.ordering import read_before_updating
 from numhlo.passes.rewriting import Rule, rewrite
+from numhlo.runtime.versions import jaxlib_is_before
 
 GENERAL_RULES: list[Rule] = [
     cleanup.drop_derivative_marks,
@@ -30,6 +31,6 @@ def simplify(graph: Region) -> Region:
 
 def tune(graph: Region, platform: str) -> Region:
     graph = rewrite(graph, CPU_RULES if platform == "cpu" else GPU_RULES)
-    if platform == "cpu" and nan_extrema.IS_NEEDED:  # last, so that it also sees what the other rules made
+    if platform == "cpu" and jaxlib_is_before(0, 12):  # last, so that it also sees what the other rules made
         graph = rewrite(graph, [nan_extrema.in_elementwise, nan_extrema.in_reduction])
     return remove_dead_code(read_before_updating(graph) if platform == "cpu" else graph)

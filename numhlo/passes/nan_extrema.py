@@ -1,13 +1,11 @@
 """Keeps NaN in maxima and minima. Before jaxlib 0.12, the CPU's library kernels for large reductions drop it."""
 
-import jaxlib.version
 import numpy as np
 
 from numhlo.ir import Node, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
 
-IS_NEEDED = jaxlib.version.__version_info__ < (0, 12)
 SMALLEST_AFFECTED = 1024  # elements
 
 

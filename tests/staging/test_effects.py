@@ -156,7 +156,15 @@ def test_an_exception_in_host_call_arrives_as_itself():
     assert_close(np.ones(2), numhlo.to_numpy(x))
 
 
-def test_an_interrupt_stops_a_loop_that_calls_python():
+@pytest.fixture
+def interrupts():
+    """A process that was started in the background ignores them."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_an_interrupt_stops_a_loop_that_calls_python(interrupts):
     @numhlo.compile(strict=True)
     def f(x, trips):
         for step in range(trips):
