@@ -147,7 +147,7 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if plain is operator.mod and kinds[0] is str:
         return text.operate(plain, *operands)
     if plain in (operator.eq, operator.ne) and str in kinds and any(isinstance(x, TracedScalar) for x in operands):
-        return plain is operator.ne
+        return plain(*(kind() if kind is str else kind(1) for kind in kinds))  # a bool, Python's or NumPy's
     if any(isinstance(x, ObjectValue) or (isinstance(x, tuple) and _overrides(x, plain)) for x in operands):
         return _by_methods(function, *operands)
     if all(map(native.is_constant, operands)) and not (function in IN_PLACE and isinstance(operands[0], set)):
