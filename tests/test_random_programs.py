@@ -12,7 +12,7 @@ def test_compiled_programs_match_plain_ones(first):
     assert sum(kind == "refused" for kind, _ in verdicts) <= 2
 
 
-@pytest.mark.parametrize("seed", [1314, 4455, 17887, 19034])
+@pytest.mark.parametrize("seed", [1314, 2870, 4455, 13155, 17887, 19034])
 def test_programs_that_once_failed(seed):
     assert verdict(seed) == ("same", "")
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numhlo.ir import Node, Region, Value, marks
+from numhlo.ir import Node, Region, Type, Value, marks
 from numhlo.ir import primitives as p
-from numhlo.runtime.jaxlib_adapter import func, mlir
+from numhlo.ir.dtypes import BOOL
+from numhlo.runtime.jaxlib_adapter import func, mlir, stablehlo
 from numhlo.runtime.versions import jaxlib_is_before
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
     nodes = [node for region in regions for node in region.walk() if node.op is not p.constant]
     if jaxlib_is_before(0, 12) and any(node.op is p.cond for node in nodes):
-        return False  # XLA would abort the process on some branches, for a buffer that its kernel does not know
+        return False  # a branch may leave its parameter unused, which `separate_call` cannot prevent
     return all((node.op.elementwise or node.op in _KERNEL_PRIMITIVES) and _work(node) <= work_limit for node in nodes)
 
 
@@ -53,9 +54,17 @@ def separate_call(
     lowerer.functions += 1
     name = f"kernel_{lowerer.functions}"
     outer, lowerer.in_kernel = lowerer.in_kernel, True
-    lowerer.function(name, operands, body, results)
+    # Older versions abort the process if a parameter ends up unused, so each one also feeds a result of its own.
+    probed = [value for value in operands if value.size and jaxlib_is_before(0, 12)]
+    results = [*results, *(Value(Type((1,) * value.ndim, BOOL), value.region) for value in probed)]
+    lowerer.function(name, operands, lambda: [*body(), *(_probe(lowerer, value) for value in probed)], results)
     lowerer.in_kernel = outer
     call = func.CallOp(lowerer.types(results), name, [lowerer.get(value) for value in operands])
     marks = {"xla_cpu_small_call": mlir.StringAttr.get("true"), "inlineable": mlir.StringAttr.get("false")}
     call.attributes["mhlo.frontend_attributes"] = mlir.DictAttr.get(marks)
-    return call.results
+    return list(call.results)[: len(results) - len(probed)]
+
+
+def _probe(lowerer: Lowerer, value: Value) -> Any:
+    first = stablehlo.slice(lowerer.get(value), [0] * value.ndim, [1] * value.ndim, [1] * value.ndim)
+    return stablehlo.compare(first, first, stablehlo.ComparisonDirectionAttr.get("EQ"))
