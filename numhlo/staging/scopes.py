@@ -124,11 +124,13 @@ class Scope:
     def _loop(self, node: ast.For | ast.While, live: Names, exits: _Exits) -> Names:
         counted = isinstance(node, ast.For)
         test = _reads(node.target if isinstance(node, ast.For) else node.test)
-        head = self._block(node.orelse, live, exits) | test | self.live_at_head.get(node, frozenset())
+        leaving = self._block(node.orelse, live, exits)
+        head = leaving | test | self.live_at_head.get(node, frozenset())
         while True:
             inside = self._block(node.body, head, replace(exits, on_break=live, on_continue=head))
             inside = inside - _assigned(node.target) if counted else inside  # type: ignore[union-attr]
             if inside <= head:
-                self.live_at_head[node] = head
+                # A `while` is tested at the end of each trip, so what only its test reads is not carried.
+                self.live_at_head[node] = head if counted else inside | leaving | exits.on_error
                 return head | _reads(getattr(node, "iter", None))
             head |= inside

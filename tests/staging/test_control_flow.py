@@ -305,3 +305,13 @@ def test_a_loop_too_long_to_unroll_is_refused_quickly():
 
     with pytest.raises(numhlo.TraceError, match="must be known when compiling"):
         numhlo.compile(f, strict=True)(np.ones(2))
+
+
+def test_what_only_a_while_test_reads_is_not_carried():
+    def f(x):
+        change = 1
+        while change > 1e-3:
+            x[:] = np.sin(x) / 2
+            change = x.max()
+
+    assert str(assert_matches(f, (np.ones(3),)).lower(np.ones(3)).graph).count("= sin") == 1
