@@ -1,5 +1,8 @@
 """Compile and differentiate ordinary NumPy code with XLA."""
 
+import importlib
+from types import ModuleType
+
 from numhlo import testing
 from numhlo.api.array import Array
 from numhlo.api.compiled import compile
@@ -40,3 +43,16 @@ __all__ = [
     "vmap",
     "wait",
 ]
+
+_SUBPACKAGES = ("array_api", "data", "debug", "distributed", "interop", "nn", "ops", "optim", "random", "sharding")
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Subpackages load on first use, which keeps `import numhlo` quick."""
+    if name not in _SUBPACKAGES:
+        raise AttributeError(f"module 'numhlo' has no attribute {name!r}")
+    return importlib.import_module(f"numhlo.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_SUBPACKAGES})
