@@ -1,5 +1,6 @@
-"""The driver that applies rewrite rules while it copies a graph."""
+"""Applies rewrite rules while it copies a graph."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from numhlo.ir import Node, Primitive, Region, Value, current_builder
@@ -18,6 +19,7 @@ class Rule:
     def __init__(self, primitives: Sequence[Primitive], apply: Callable[[Node], Replacement]) -> None:
         self.primitives = primitives
         self.apply = apply
+        self.name = apply.__name__
 
 
 def rule(*primitives: Primitive) -> Callable[[Callable[[Node], Replacement]], Rule]:
@@ -25,8 +27,9 @@ def rule(*primitives: Primitive) -> Callable[[Callable[[Node], Replacement]], Ru
 
 
 class _Rewriter(Copier):
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], fired: Counter[str]) -> None:
         super().__init__()
+        self.fired = fired
         self.rules: dict[Primitive, list[Rule]] = {}
         for each in rules:
             for primitive in each.primitives:
@@ -42,9 +45,11 @@ class _Rewriter(Copier):
         for each in self.rules[node.op]:
             replacement = each.apply(candidate)
             if replacement is not None:
+                self.fired[each.name] += 1
                 return [replacement] if isinstance(replacement, Value) else replacement
         return builder.emit(node.op, inputs, candidate.regions, **node.params)
 
 
-def rewrite(graph: Region, rules: Sequence[Rule]) -> Region:
-    return _Rewriter(rules).graph(graph)
+def rewrite(graph: Region, rules: Sequence[Rule], fired: Counter[str] | None = None) -> Region:
+    """`fired` counts the replacements that each rule makes."""
+    return _Rewriter(rules, Counter() if fired is None else fired).graph(graph)

@@ -1,0 +1,5 @@
+"""Turns loops into array operations."""
+
+from numhlo.passes.stages import Stage
+
+STAGES: list[Stage] = []
