@@ -1,10 +1,22 @@
-"""Compiles MLIR modules with the XLA options that keep NumPy's results."""
+"""Compiles MLIR modules with the XLA options that keep NumPy's results, or loads what an earlier process compiled."""
 
-from collections.abc import Sequence
+import contextlib
+import hashlib
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from numhlo.runtime import jaxlib_adapter
+import numpy as np
+
+from numhlo.runtime import blas, disk_cache, jaxlib_adapter, toolchain
 from numhlo.runtime.devices import Device
+from numhlo.runtime.jaxlib_adapter import XlaError, stored
+
+# By the start of their names: the custom calls that crash or fail unless something has been set up in this process.
+_LIBRARIES: dict[str, Callable[[], Any]] = {
+    "lapack_": lambda: jaxlib_adapter.lapack_target("getrf", np.dtype(float)),
+    "numhlo_": blas.register,
+}
 
 
 def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
@@ -30,8 +42,54 @@ class Executable:
         fast_math: bool = False,
         callbacks: Sequence[Any] = (),
     ) -> None:
-        self._loaded = jaxlib_adapter.compile_module(device.handle, module, xla_options(device, fast_math), callbacks)
+        """`module` is an MLIR module, or the bytes of an executable from the disk cache."""
+        if isinstance(module, bytes):
+            self._loaded = stored.deserialize(device.handle, module, callbacks)
+        else:
+            options = xla_options(device, fast_math)
+            self._loaded = jaxlib_adapter.compile_module(device.handle, module, options, callbacks)
         self.run = jaxlib_adapter.make_runner(self._loaded, device.handle, result_types)
 
     def optimized_text(self) -> str:
         return jaxlib_adapter.optimized_text(self._loaded)
+
+
+def load_or_compile(
+    fingerprint: tuple[bytes, Sequence[Any]] | None,
+    lower: Callable[[], tuple[Any, Sequence[Any]]],
+    result_types: Sequence[Any],
+    device: Device,
+    fast_math: bool,
+) -> Executable:
+    """An executable from the disk cache, or else a new one, which is stored there.
+
+    `lower` returns a module and its callbacks. `fingerprint` has a digest of all that the module depends on, and the
+    Python functions that those callbacks are among.
+    """
+    digest, functions = fingerprint or (None, ())
+    key = digest and _key(digest, device, fast_math)
+    if key and (entry := disk_cache.read(key)):
+        heading, _, contents = entry.partition(b"\n")
+        libraries, order = json.loads(heading)
+        for name in libraries:
+            _LIBRARIES[name]()
+        with contextlib.suppress(XlaError):
+            return Executable(contents, result_types, device, fast_math, [functions[index] for index in order])
+    module, callbacks = lower()
+    positions = {id(function): index for index, function in enumerate(functions)}
+    order = [positions.get(id(function)) for function in callbacks]
+    if not key or None in order or not disk_cache.is_writable():
+        return Executable(module, result_types, device, fast_math, callbacks)
+    names = stored.bytecode(module)
+    heading = json.dumps([[name for name in _LIBRARIES if name.encode() in names], order]).encode()
+    executable = Executable(module, result_types, device, fast_math, callbacks)
+    with contextlib.suppress(XlaError, MemoryError):  # not every executable can be serialised
+        disk_cache.write(key, b"\n".join([heading, stored.serialize(executable._loaded)]))
+    return executable
+
+
+def _key(digest: bytes, device: Device, fast_math: bool) -> bytes | None:
+    hardware = getattr(device, "cache_key", repr(device))
+    if disk_cache.folder() is None or hardware is None or (tools := toolchain.describe()) is None:
+        return None
+    return hashlib.sha256(digest + ascii((tools, hardware, xla_options(device, fast_math))).encode()).digest()
