@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.runtime import IMPORTED_AT
 from numhlo.runtime.disk_cache import FOLDER_VARIABLE, SIZE_VARIABLE
 
-_IMPORTED = time.time()  # `import numhlo` gets here
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _VARIABLES = ("NUMHLO_", "XLA_FLAGS", "NPROC", "PJRT_NPROC", "NVIDIA_TF32_OVERRIDE")
 # Lines of /proc/cpuinfo, for x86 and for ARM.
@@ -41,7 +41,7 @@ def _own_code() -> bytes | None:
         for path in sorted(paths):
             with open(path, "rb", buffering=0) as file:
                 digest.update(file.read())
-                if _IMPORTED < os.fstat(file.fileno()).st_mtime <= time.time():
+                if IMPORTED_AT < os.fstat(file.fileno()).st_mtime <= time.time():
                     return None  # this process runs older code than is on the disk
     except OSError:
         return None
