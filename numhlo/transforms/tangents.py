@@ -25,7 +25,7 @@ def _sum(node: Node, tangents: Changes) -> Changes:
 
 
 @forward_rule(p.dot)
-def _dot(node: Node, tangents: Changes) -> Changes:
+def bilinear(node: Node, tangents: Changes) -> Changes:
     (a, b), (left, right) = node.inputs, tangents
     return _total(
         None if left is None else apply_again(node, [left, b])[0],

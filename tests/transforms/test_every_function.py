@@ -20,6 +20,7 @@ from numhlo.ir import marks
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import callback
 from numhlo.ir.graph import PRIMITIVES
+from numhlo.ir.threefry import threefry
 from numhlo.transforms.partials import FLAT, PARTIALS
 from numhlo.transforms.rules import BATCHING, FORWARD
 
@@ -98,7 +99,7 @@ def test_compiled(case):
 # The transforms themselves know these. A callback is batched by a loop, and gets its derivative from the user.
 BUILT_IN = {p.cond, p.while_, callback, marks.checkpoint, *marks.CUSTOM}
 WITHOUT_INPUTS = {p.constant, p.iota}
-DISCRETE = {p.and_, p.or_, p.xor, p.not_, p.shl, p.shr, p.eq, p.ne, p.lt, p.le, p.argsort, p.bounded}
+DISCRETE = {p.and_, p.or_, p.xor, p.not_, p.shl, p.shr, p.eq, p.ne, p.lt, p.le, p.argsort, p.bounded, threefry}
 
 
 @pytest.mark.parametrize("primitive", PRIMITIVES.values(), ids=repr)
