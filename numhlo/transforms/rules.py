@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from numhlo.errors import TraceError
 from numhlo.ir import Node, Primitive, Value, current_builder, dtypes, ops
+from numhlo.ir.batching import BATCHING
 
 R = TypeVar("R", bound=Callable[..., Any])
 Changes = Sequence[Value | None]
@@ -19,9 +20,6 @@ FORWARD: dict[Primitive, Callable[[Node, Changes], Changes]] = {}
 # A primitive with no entry gets the transpose of its forward rule, so only those that forward rules apply to
 # tangents need one.
 REVERSE: dict[Primitive, Callable[[Node, Changes, Sequence[bool]], Changes]] = {}
-# (node, inputs, whether each is batched) -> the outputs, all batched. The batch is axis 0; the node has the types of
-# one example. At least one input is batched. Elementwise primitives need no entry.
-BATCHING: dict[Primitive, Callable[[Node, Sequence[Value], Sequence[bool]], Sequence[Value]]] = {}
 
 
 def _registrar(table: dict[Primitive, Any]) -> Callable[..., Callable[[R], R]]:
