@@ -31,7 +31,8 @@ def attributes(instance: Any) -> dict[str, Any]:
     return stored | getattr(instance, "__dict__", {})
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
+def children_of(tree: Any) -> dict[Any, Any] | None:
+    """The branches of a tree by position, key or name; None for a leaf."""
     if isinstance(tree, (tuple, list)):
         return dict(enumerate(tree))
     if isinstance(tree, dict):
@@ -42,7 +43,7 @@ def _children(tree: Any) -> dict[Any, Any] | None:
 def leaves(tree: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
     """Each leaf with its path. A branch that is reached twice is visited once."""
     seen = set() if seen is None else seen
-    children = _children(tree)
+    children = children_of(tree)
     if children is None:
         yield path, tree
     elif id(tree) not in seen:
@@ -59,7 +60,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     def visit(node: Any) -> Any:
         if id(node) in done:
             return done[id(node)]
-        children = _children(node)
+        children = children_of(node)
         if children is None or isinstance(node, tuple):
             made = function(node) if children is None else tuple.__new__(type(node), [visit(x) for x in node])
             return done.setdefault(id(node), made)
@@ -75,3 +76,57 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return made
 
     return visit(tree)
+
+
+def replace_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """As `map_leaves`, but in place. Only a tuple is made anew, if one of its items changes."""
+    done: dict[int, tuple[Any, Any]] = {}  # it holds each old node, so that no id is reused
+
+    def visit(node: Any) -> Any:
+        if id(node) in done:
+            return done[id(node)][1]
+        children = children_of(node)
+        done[id(node)] = node, function(node) if children is None else node
+        changed = {key: new for key, child in list((children or {}).items()) if (new := visit(child)) is not child}
+        if isinstance(node, tuple) and changed:
+            done[id(node)] = node, tuple.__new__(type(node), [changed.get(i, item) for i, item in enumerate(node)])
+        else:
+            for key, new in changed.items():
+                store(node, key, new)
+        return done[id(node)][1]
+
+    return visit(tree)
+
+
+def store(branch: Any, key: Any, value: Any) -> None:
+    """Set an item or an attribute, also of a frozen dataclass."""
+    if isinstance(branch, (list, dict)):
+        branch[key] = value
+    elif type(branch) is types.SimpleNamespace:
+        setattr(branch, key, value)
+    else:
+        object.__setattr__(branch, key, value)
+
+
+def walk(
+    tree: Any, children: Callable[[Any], dict[Any, Any] | None] = children_of
+) -> Iterator[tuple[str, Any, tuple[tuple[Any, Any], ...]]]:
+    """Each branch and leaf: a unique name such as `layers.0.weight`, itself, and the (branch, key) steps to it.
+
+    A branch that is reached twice is visited once.
+    """
+    seen: dict[int, Any] = {}
+    names: set[str] = set()
+    pending: list[tuple[str, Any, tuple[tuple[Any, Any], ...]]] = [("", tree, ())]
+    while pending:
+        name, node, steps = pending.pop()
+        if id(node) in seen:
+            continue
+        while name in names:  # as with the keys 1 and "1"
+            name += "'"
+        names.add(name)
+        yield name, node, steps
+        if branches := children(node):
+            seen[id(node)] = node
+            prefix = f"{name}." if steps else ""
+            pending += [(f"{prefix}{key}", x, (*steps, (node, key))) for key, x in reversed(branches.items())]
