@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from numhlo import trees
 from numhlo.api import templates
 from numhlo.api.array import Array
 from numhlo.api.results import is_written
+from numhlo.staging import calls
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import narrow
@@ -95,3 +97,6 @@ def _traced_memory(node: Any) -> tuple[Any, bool] | None:
 @models(places)
 def _traced_places(tree: Any) -> tuple[Place, ...]:
     return _places(narrow(tree), _traced_children, type_of, _traced_memory)
+
+
+models(trees.map_leaves)(lambda function, tree: templates.map_tree(functools.partial(calls.call, function), tree))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import random
 from numhlo.nn.initialisers import Initialiser, glorot_uniform, small_normal
 from numhlo.nn.layer import (
     Activation,
@@ -18,6 +19,7 @@ from numhlo.nn.layer import (
     finish,
     new_weight,
     option,
+    product,
     require_features,
     size,
 )
@@ -85,7 +87,7 @@ class Dense(Multiplying):
 
     def __call__(self, x: Any) -> Any:
         require_features(self, x, len(self.weight))
-        return finish(self._product(np.matmul, x, self.weight), self.bias, self.activation)
+        return finish(product(x, self.weight, self.product_dtype), self.bias, self.activation)
 
     def _describe(self) -> list[Any]:
         return [*self.weight.shape, self.activation, option("bias", self.bias is not None, True)]
@@ -107,7 +109,26 @@ class Embedding(Multiplying):
     def logits(self, x: Any) -> Any:
         """The product of `x` with every row: an output layer that is tied to this one."""
         require_features(self, x, self.weight.shape[1])
-        return self._product(np.matmul, x, self.weight.T)
+        return product(x, self.weight.T, self.product_dtype)
 
     def _describe(self) -> list[Any]:
         return list(self.weight.shape)
+
+
+class Dropout(Layer):
+    """In training, zeroes each element with probability `rate` and scales the others up. It draws on the device."""
+
+    def __init__(self, rate: float, *, rng: Any = None) -> None:
+        if not 0 <= rate < 1:
+            raise ValueError(f"rate must be at least 0 and less than 1, not {rate}")
+        self.rate = float(rate)
+        self.generator = random.Generator(int(np.random.default_rng(rng).integers(2**63)))
+        self.training = True
+
+    def __call__(self, x: Any) -> Any:
+        if not self.training:
+            return x
+        return np.where(self.generator.random(x.shape, np.float32) >= self.rate, x * (1 / (1 - self.rate)), 0)
+
+    def _describe(self) -> list[Any]:
+        return [self.rate]

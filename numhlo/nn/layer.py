@@ -61,11 +61,11 @@ class Multiplying(Layer):
 
     product_dtype: Any = None
 
-    def _product(self, multiply: Callable[..., Any], x: Any, weight: Any, *options: Any) -> Any:
-        dtype = self.product_dtype
-        if dtype is None:
-            return multiply(x, weight, *options)
-        return multiply(x.astype(dtype), weight.astype(dtype), *options).astype(weight.dtype)
+
+def product(x: Any, weight: Any, dtype: Any) -> Any:
+    if dtype is None:
+        return x @ weight
+    return np.dot(x.astype(dtype), weight.astype(dtype)).astype(weight.dtype)  # `@` would widen bfloat16 first
 
 
 def finish(y: Any, bias: Any, activation: Activation) -> Any:

@@ -1,0 +1,6 @@
+"""Batches of data, and their way to the device. See docs/training.md."""
+
+from numhlo.data.loader import Loader
+from numhlo.data.prefetching import prefetch
+
+__all__ = ["Loader", "prefetch"]

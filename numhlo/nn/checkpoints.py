@@ -1,0 +1,199 @@
+"""Checkpoints: the arrays, counters and random generators of any tree, in one safetensors file."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import numhlo
+from numhlo import trees
+from numhlo.api.places import places
+
+FORMAT, VERSION = "numhlo checkpoint", 1
+
+
+class CheckpointError(numhlo.NumhloError):
+    """A checkpoint is damaged, or does not suit what it is loaded into. Nothing has changed."""
+
+
+@dataclass
+class _Contents:
+    """What a tree has to save, by name."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    generators: dict[str, np.random.Generator] = field(default_factory=dict)
+    numbers: dict[str, tuple[Any, Any, Any]] = field(default_factory=dict)  # (branch, key, value)
+
+    @classmethod
+    def of(cls, tree: Any) -> _Contents:
+        found = cls({place.name: place.value for place in places(tree) if place.original == place.name})
+        for name, node, steps in trees.walk(tree):
+            branch, key = steps[-1] if steps else ((), None)
+            if isinstance(node, np.random.Generator):
+                found.generators[name] = node
+            elif _is_number(node) and not isinstance(branch, (tuple, list)) and not _is_built_in_layer(branch):
+                found.numbers[name] = branch, key, node
+        return found
+
+
+def _is_number(value: Any) -> bool:
+    is_scalar = isinstance(value, np.generic) or (isinstance(value, numhlo.Array) and not value.flags.writeable)
+    return type(value) in (int, float) or (is_scalar and not value.ndim and value.dtype.kind in "iuf")
+
+
+def _is_built_in_layer(branch: Any) -> bool:
+    """Such a layer's numbers say how it was built, not how far it has come."""
+    return any(cls.__module__.startswith("numhlo.nn.") for cls in type(branch).__mro__)
+
+
+def _to_stored(array: Any) -> np.ndarray:
+    """Safetensors takes little-endian arrays in C order. A complex one gets a last axis for its two parts."""
+    array = np.asarray(array)
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], -1)
+    return np.asarray(array, array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else array.dtype, order="C")
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
+
+
+def _kind_of(array: Any) -> str:
+    return f"{array.dtype.name}{list(array.shape)}"
+
+
+def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
+    """Save a model, a `TrainState`, or any tree that holds them. The file is replaced whole or not at all."""
+    from safetensors.numpy import save_file
+
+    contents = _Contents.of(tree)
+    if not contents.arrays:
+        raise ValueError(f"This {type(tree).__name__} holds no array to save")
+    for name, array in contents.arrays.items():
+        if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+            raise TypeError(f"`{name}` is an array of dtype {array.dtype}, which a checkpoint cannot hold")
+    stored = {name: _to_stored(array) for name, array in contents.arrays.items()}
+    manifest = json.dumps(
+        {
+            "arrays": {name: [_kind_of(contents.arrays[name]), _checksum(array)] for name, array in stored.items()},
+            "generators": {name: each.bit_generator.state for name, each in contents.generators.items()},
+            "numbers": {name: value for name, (_, _, value) in contents.numbers.items()},
+        },
+        default=lambda value: value.tolist(),
+    )
+    metadata = {"format": FORMAT, "version": str(VERSION), "manifest": manifest}
+    with _replacing(Path(path)) as temporary:
+        save_file(stored, temporary, metadata | {"checksum": str(zlib.crc32(manifest.encode()))})
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A place to write a file, which then takes the place of `path` once it is on the disk."""
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: there is no folder {target.parent}")
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", suffix=".partial", dir=target.parent) as folder:
+        temporary, blank = Path(folder, "new"), Path(folder, "blank")
+        yield temporary
+        blank.touch()  # it has the permissions that the user's new files get
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        shutil.copymode(target if target.is_file() else blank, temporary)
+        temporary.replace(target)
+
+
+def load_checkpoint(path: str | os.PathLike[str], tree: Any) -> Any:
+    """Restore `tree` in place, and return it. It must hold arrays of the same names, shapes and dtypes as were saved.
+
+    The whole file is checked first, so after a `CheckpointError` nothing has changed.
+    """
+    contents = _Contents.of(tree)
+    try:
+        arrays, manifest = _read(Path(path), contents)
+    except CheckpointError as error:
+        raise CheckpointError(f"Cannot load {path}: {error}.") from None
+    for name, target in contents.arrays.items():
+        _overwrite(target, arrays.pop(name))
+    for name, generator in contents.generators.items():
+        generator.bit_generator.state = manifest["generators"][name]
+    for name, (branch, key, old) in contents.numbers.items():
+        if (new := manifest["numbers"].get(name)) is not None:
+            new = new if type(old) in (int, float) else old.dtype.type(new)
+            trees.store(branch, key, numhlo.to_device(new, old.device) if isinstance(old, numhlo.Array) else new)
+    return tree
+
+
+def _overwrite(target: Any, stored: np.ndarray) -> None:
+    target[...] = stored.view(target.dtype.name)[..., 0] if target.dtype.kind == "c" else stored
+
+
+def _read(path: Path, contents: _Contents) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    from safetensors import SafetensorError, safe_open
+
+    path.open("rb").close()  # for the usual errors about a missing file or a folder
+    try:
+        with safe_open(path, "numpy") as file:
+            manifest = _manifest(file.metadata() or {})
+            _require_match(manifest, contents)
+            arrays = {name: file.get_tensor(name) for name in contents.arrays}
+    except SafetensorError as error:
+        raise CheckpointError(f"{_diagnosis(path)} ({error})") from None
+    for name, array in arrays.items():
+        target = contents.arrays[name]
+        expected = (target.shape + (2,) * (target.dtype.kind == "c"), np.zeros((), target.dtype).real.dtype.name)
+        if (array.shape, array.dtype.name) != expected or _checksum(array) != manifest["arrays"][name][1]:
+            raise CheckpointError(f"it is damaged: `{name}` does not match its checksum")
+    return arrays, manifest
+
+
+def _diagnosis(path: Path) -> str:
+    """Why safetensors may have rejected a file. It begins with the length of a JSON header, in 8 bytes."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start[8:] not in (b"", b"{"):
+        return "it is not a safetensors file"
+    return f"it is truncated or damaged, at {path.stat().st_size:,} bytes"
+
+
+def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
+    if metadata.get("format") != FORMAT:
+        raise CheckpointError("it is a safetensors file, but `save_checkpoint` did not write it")
+    if metadata.get("version") != str(VERSION):
+        raise CheckpointError(f"it has format version {metadata.get('version')}, and this numhlo reads only {VERSION}")
+    if metadata.get("checksum") != str(zlib.crc32(metadata.get("manifest", "").encode())):
+        raise CheckpointError("it is damaged: its list of contents does not match its checksum")
+    return json.loads(metadata["manifest"])
+
+
+def _require_match(manifest: dict[str, Any], contents: _Contents) -> None:
+    saved = {name: kind for name, (kind, _) in manifest["arrays"].items()}
+    saved |= {name: f"a {state['bit_generator']} generator" for name, state in manifest["generators"].items()}
+    wanted = {name: _kind_of(array) for name, array in contents.arrays.items()}
+    wanted |= {name: f"a {type(each.bit_generator).__name__} generator" for name, each in contents.generators.items()}
+    differences = [
+        f"`{name}` is {saved.get(name, 'absent')} in the file, but {wanted.get(name, 'absent')} here"
+        for name in wanted | saved
+        if saved.get(name) != wanted.get(name)
+    ]
+    if differences:
+        more = f"; and {len(differences) - 3} more differences" * (len(differences) > 3)
+        raise CheckpointError(f"it is for another model or optimiser: {'; '.join(differences[:3])}{more}")
+    for name, array in contents.arrays.items():
+        if not array.flags.writeable:
+            raise CheckpointError(f"`{name}` is read-only")
+    for name, generator in contents.generators.items():
+        try:
+            deepcopy(generator.bit_generator).state = manifest["generators"][name]
+        except (TypeError, ValueError, KeyError, OverflowError):
+            raise CheckpointError(f"this NumPy does not accept the state of the generator `{name}`") from None
