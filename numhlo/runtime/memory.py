@@ -48,6 +48,17 @@ def contents(buffer: Any, key: Key) -> np.ndarray:
     return Memory(buffer, buffer.unsafe_buffer_pointer(), key[1], key[2]).array(key[2])
 
 
+def _address_of_transferred(buffer: Any) -> int:
+    """For a buffer that no program made, `unsafe_buffer_pointer` imports all of jax."""
+    try:
+        return address(np.frombuffer(buffer, np.uint8))
+    except BufferError:  # bfloat16
+        from numhlo.runtime.jaxlib_adapter.standalone import import_jax
+
+        import_jax()
+        return buffer.unsafe_buffer_pointer()
+
+
 class _Pool:
     def __init__(self) -> None:
         self._idle: collections.OrderedDict[Key, list[Any]] = collections.OrderedDict()
@@ -106,7 +117,7 @@ def recycled_result(buffer: Any, key: Key) -> np.ndarray:
 def staged(array: np.ndarray, key: Key) -> Any:
     """A pooled buffer that holds a copy of `array`."""
     buffer = pool.take(key)
-    contents(buffer, key)[...] = array
+    Memory(buffer, _address_of_transferred(buffer), key[1], key[2]).array(key[2])[...] = array
     return buffer
 
 
@@ -136,7 +147,7 @@ class Parcel:
         self.slots = [self.vectors[i][start : start + int(np.prod(shape))].reshape(shape) for i, start, shape in places]
         if all(device.platform == "cpu" for device, _, _ in keys):
             self.buffers = [putter(*key, True)(vector) for key, vector in zip(keys, self.vectors, strict=True)]
-            shared = [buffer.unsafe_buffer_pointer() for buffer in self.buffers] == list(map(address, self.vectors))
+            shared = list(map(_address_of_transferred, self.buffers)) == list(map(address, self.vectors))
             assert shared, "XLA copied aligned memory"
 
     def transfer(self) -> list[Any]:

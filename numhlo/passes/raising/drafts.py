@@ -1,0 +1,40 @@
+"""Raised code is first drafted aside, and kept only if its temporaries are small enough."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from numhlo.ir import Node, Region, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
+from numhlo.passes import cleanup
+from numhlo.passes.raising import transposes
+from numhlo.passes.raising.contractions import sum_of_products
+from numhlo.passes.raising.lanes import StaysALoop
+from numhlo.passes.raising.regions import needed_for
+from numhlo.passes.rewriting import _Rewriter
+
+TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
+TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
+
+
+def _pruned(draft: Region) -> Region:
+    draft.nodes = needed_for(draft, draft.results)
+    return draft
+
+
+def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Value] | None:
+    """Emit what `build` does, tidied, unless it declines or needs too large a temporary."""
+    try:
+        draft = ops.build_region((), build)
+    except StaysALoop:
+        return None
+    draft = _pruned(
+        _Rewriter([sum_of_products, *transposes.RULES, cleanup.fold_transpose_into_dot], Counter()).region(
+            _pruned(draft)
+        )
+    )
+    stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
+    room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
+    if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
+        return None
+    return Copier().inline(draft)

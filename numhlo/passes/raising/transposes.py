@@ -1,0 +1,96 @@
+"""Moves transpositions towards the results, where most cancel. Raising makes one for every axis that it sweeps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numhlo.ir import Node, Shape, Value, current_builder, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.graph import PRIMITIVES
+from numhlo.passes.rewriting import rule
+
+
+def long_axes(x: Value) -> Shape:
+    return tuple(axis for axis, size in enumerate(x.shape) if size != 1)
+
+
+def squeezed(x: Value) -> Value:
+    return ops.reshape(x, [size for size in x.shape if size != 1])
+
+
+def transposed(x: Value, axes: Sequence[int]) -> Value:
+    """As `ops.transpose`, in a form that merges with its neighbours: on the long axes only, and under a broadcast."""
+    shape = [x.shape[axis] for axis in axes]
+    if (node := x.made_by(p.broadcast)) is not None:
+        places = [list(axes).index(axis) for axis in node.params["axes"]]
+        order = sorted(range(len(places)), key=places.__getitem__)
+        return ops.broadcast(transposed(node.inputs[0], order), shape, sorted(places))
+    long = long_axes(x)
+    return ops.reshape(ops.transpose(squeezed(x), [long.index(axis) for axis in axes if axis in long]), shape)
+
+
+def _memory_order(x: Value) -> list[int] | None:
+    """The axes of `x` in the order that they had before it was transposed, if it was."""
+    node = squeezed(x).made_by(p.transpose)
+    if node is None:
+        return None
+    long, order = long_axes(x), list(range(x.ndim))
+    for axis, source in zip(long, node.params["axes"], strict=True):
+        order[long[source]] = axis
+    return order
+
+
+def _restored(x: Value, order: Sequence[int]) -> Value:
+    """`x`, whose axes are those in `order`, with them sorted again."""
+    return transposed(x, sorted(range(len(order)), key=order.__getitem__))
+
+
+@rule(p.transpose)
+def merge_transposes(node: Node) -> Value:
+    return transposed(node.inputs[0], node.params["axes"])
+
+
+@rule(p.reshape)
+def reshape_under_broadcast(node: Node) -> Value:
+    broadcast, result = node.inputs[0].made_by(p.broadcast), node.output
+    before, after = long_axes(node.inputs[0]), long_axes(result)
+    if broadcast is None or [node.inputs[0].shape[axis] for axis in before] != [result.shape[axis] for axis in after]:
+        return ops.reshape(node.inputs[0], result.shape)
+    places = [after[before.index(axis)] for axis in broadcast.params["axes"] if axis in before]
+    return ops.broadcast(squeezed(broadcast.inputs[0]), result.shape, places)
+
+
+@rule(*(each for each in PRIMITIVES.values() if each.elementwise), p.concatenate)
+def transpose_after_combining(node: Node) -> Value | None:
+    orders = [_memory_order(x) for x in node.inputs if not x.made_by(p.broadcast)]
+    if not orders or (order := orders[0]) is None or any(other != order for other in orders):
+        return None
+    params = {"axis": order.index(node.params["axis"])} if node.op is p.concatenate else node.params
+    return _restored(ops.emit(node.op, *(transposed(x, order) for x in node.inputs), **params), order)
+
+
+@rule(p.slice_, p.pad, p.dynamic_slice)
+def transpose_after_cutting(node: Node) -> Value | None:
+    x, *rest = node.inputs
+    if (order := _memory_order(x)) is None:
+        return None
+    params: dict[str, Any] = {key: tuple(each[axis] for axis in order) for key, each in node.params.items()}
+    rest = [rest[axis] for axis in order] if node.op is p.dynamic_slice else rest
+    return _restored(current_builder().emit(node.op, [transposed(x, order), *rest], **params)[0], order)
+
+
+@rule(p.reduce)
+def transpose_after_reducing(node: Node) -> Value | None:
+    (x,), axes = node.inputs, node.params["axes"]
+    if (order := _memory_order(x)) is None:
+        return None
+    found = ops.reduce(transposed(x, order), node.params["combine"], [order.index(axis) for axis in axes])
+    return _restored(found, [axis for axis in order if axis not in axes])
+
+
+RULES = [
+    merge_transposes,
+    reshape_under_broadcast,
+    transpose_after_combining,
+    transpose_after_cutting,
+    transpose_after_reducing,
+]
