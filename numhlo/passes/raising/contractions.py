@@ -113,7 +113,7 @@ def sum_of_products(node: Node) -> Value | None:
 
 
 def _shifted_product(vector: Value, matrix: Value, summed: int) -> Value:
-    """The product of a vector and a matrix, with any masking, shifting and padding of the other axis done afterwards."""
+    """A vector times a matrix, with any masking, shifting and padding of the other axis done afterwards."""
     node, other = matrix.node, 1 - summed
 
     def with_zeros() -> Value:

@@ -51,9 +51,10 @@ def products_before_loop(node: Node) -> Sequence[Value] | None:
     tables = {}
     for product in products:
         shared = [factor for factor in product.inputs if factor not in loop.varying]
-        if product.output not in carried and len(shared) == 1 and shared[0].size >= SMALLEST_MATRIX:
-            if found := within_memory(node, functools.partial(_for_every_trip, loop, product)):
-                tables[product] = found[0]
+        if product.output in carried or len(shared) != 1 or shared[0].size < SMALLEST_MATRIX:
+            continue
+        if found := within_memory(node, functools.partial(_for_every_trip, loop, product)):
+            tables[product] = found[0]
     if not tables:
         return None
     regions = [node.regions[0], _Reader(loop, tables).region(loop.body)]

@@ -117,7 +117,7 @@ class Lanes(Copier):
         return BATCHING[node.op](node, inputs, batched)
 
     def _sweep(self, node: Node) -> tuple[int, int, list[Index]] | None:
-        """For a window that moves evenly along one axis: that axis, its step per lane, and the corner of all it covers."""
+        """For a window that moves evenly along one axis: that axis, the step per lane, and the corner of its range."""
         access = Access.of(node, self.loop)
         assert access is not None
         moving = access.moving_axes(self.loop)
