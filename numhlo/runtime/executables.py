@@ -1,22 +1,16 @@
 """Compiles MLIR modules with the XLA options that keep NumPy's results, or loads what an earlier process compiled."""
 
 import contextlib
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from numhlo.runtime import blas, disk_cache, jaxlib_adapter, toolchain
+from numhlo.errors import NumhloError
+from numhlo.runtime import disk_cache, forks, jaxlib_adapter, libraries, toolchain
 from numhlo.runtime.devices import Device
-from numhlo.runtime.jaxlib_adapter import XlaError, stored
-
-# By the start of their names: the custom calls that crash or fail unless something has been set up in this process.
-_LIBRARIES: dict[str, Callable[[], Any]] = {
-    "lapack_": lambda: jaxlib_adapter.lapack_target("getrf", np.dtype(float)),
-    "numhlo_": blas.register,
-}
+from numhlo.runtime.jaxlib_adapter import XlaError, renewal, stored
 
 
 def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
@@ -43,15 +37,42 @@ class Executable:
         callbacks: Sequence[Any] = (),
     ) -> None:
         """`module` is an MLIR module, or the bytes of an executable from the disk cache."""
+        handle = _usable_handle(device)
+        is_renewed = handle is not device.handle
+        if is_renewed and not isinstance(module, bytes):
+            from numhlo.runtime.compiler_process import compile_for_cpu
+
+            module = compile_for_cpu(module, xla_options(device, fast_math), len(callbacks))
         if isinstance(module, bytes):
-            self._loaded = stored.deserialize(device.handle, module, callbacks)
+            self._loaded = stored.deserialize(handle, module, callbacks)
+            self.serialize: Callable[[], bytes] = lambda: module  # XLA would leave the machine code out
         else:
-            options = xla_options(device, fast_math)
-            self._loaded = jaxlib_adapter.compile_module(device.handle, module, options, callbacks)
-        self.run = jaxlib_adapter.make_runner(self._loaded, device.handle, result_types)
+            self._loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, fast_math), callbacks)
+            self.serialize = functools.partial(stored.serialize, self._loaded)
+        run = jaxlib_adapter.make_runner(self._loaded, handle, result_types)
+        reload = functools.partial(_reloaded, self.serialize, result_types, device, callbacks)
+        self.run = forks.replaced_in_child(renewal.adopting(run, handle) if is_renewed else run, reload)
 
     def optimized_text(self) -> str:
         return jaxlib_adapter.optimized_text(self._loaded)
+
+
+def _usable_handle(device: Device) -> Any:
+    if forks.Inherited.xla and str(device) == "cpu:0":
+        return renewal.own_cpu()
+    if forks.Inherited.devices:
+        remedy = 'Start processes with `multiprocessing.get_context("spawn")`, or fork before the first compiled call.'
+        raise NumhloError(
+            f"This process was forked from one that had started XLA, so it cannot use {device}.\n{remedy}"
+        )
+    return device.handle
+
+
+def _reloaded(
+    serialize: Callable[[], bytes], result_types: Sequence[Any], device: Device, callbacks: Sequence[Any]
+) -> Any:
+    _usable_handle(device)  # before touching a GPU's executable
+    return Executable(serialize(), result_types, device, callbacks=callbacks).run
 
 
 def load_or_compile(
@@ -70,9 +91,8 @@ def load_or_compile(
     key = digest and _key(digest, device, fast_math)
     if key and (entry := disk_cache.read(key)):
         heading, _, contents = entry.partition(b"\n")
-        libraries, order = json.loads(heading)
-        for name in libraries:
-            _LIBRARIES[name]()
+        needed, order = json.loads(heading)
+        libraries.load(needed)
         with contextlib.suppress(XlaError):
             return Executable(contents, result_types, device, fast_math, [functions[index] for index in order])
     module, callbacks = lower()
@@ -80,11 +100,10 @@ def load_or_compile(
     order = [positions.get(id(function)) for function in callbacks]
     if not key or None in order or not disk_cache.is_writable():
         return Executable(module, result_types, device, fast_math, callbacks)
-    names = stored.bytecode(module)
-    heading = json.dumps([[name for name in _LIBRARIES if name.encode() in names], order]).encode()
+    heading = json.dumps([libraries.named_in(stored.bytecode(module)), order]).encode()
     executable = Executable(module, result_types, device, fast_math, callbacks)
     with contextlib.suppress(XlaError, MemoryError):  # not every executable can be serialised
-        disk_cache.write(key, b"\n".join([heading, stored.serialize(executable._loaded)]))
+        disk_cache.write(key, b"\n".join([heading, executable.serialize()]))
     return executable
 
 
