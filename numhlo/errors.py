@@ -1,8 +1,13 @@
 """The exceptions and warnings that numhlo raises, and the source locations they point at."""
 
 import linecache
+import os
+import sys
+import warnings
 from types import TracebackType
 from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Location(NamedTuple):
@@ -33,7 +38,37 @@ class Location(NamedTuple):
         return None
 
 
+class DerivedLocation(Location):
+    """A line, as the origin of operations that compute its derivative. It equals the line's own `Location`."""
+
+    __slots__ = ()
+
+
 UNKNOWN_LOCATION = Location("<unknown>", 0, "<unknown>")
+
+
+def is_own_file(file: str) -> bool:
+    return file.startswith((_PACKAGE, "<numhlo "))
+
+
+def users_frames(frames: TracebackType | None) -> TracebackType | None:
+    """A traceback without the frames of numhlo itself."""
+    entries = []
+    while frames is not None:
+        entries.append(frames)
+        frames = frames.tb_next
+    for entry in reversed(entries):
+        if not is_own_file(entry.tb_frame.f_code.co_filename):
+            frames = TracebackType(frames, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return frames
+
+
+def warn_at_call(warning: Warning) -> None:
+    """Warn from the line that called into numhlo."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 class NumhloError(Exception):
@@ -61,3 +96,7 @@ class DonatedArrayError(NumhloError):
 
 class FallbackWarning(UserWarning):
     """Part of a compiled function runs in plain Python."""
+
+
+class RecompilationWarning(UserWarning):
+    """A function keeps being compiled again, for one cause."""

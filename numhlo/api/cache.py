@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import collections
 import threading
+import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from numhlo.api.causes import FIRST_CALL, Cause, cause_of_miss
 from numhlo.api.program import MISS, Launcher, Program, make_launcher
+from numhlo.api.refusals import RepeatedRefusal
 from numhlo.api.tracing import Traced
 from numhlo.errors import TraceError
 from numhlo.tracer.state import UNROLLED_NODES, Experience
 
 VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
 BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
-PATIENCE = 3  # refusals in a row, after which more and more calls go by before the next trace
 HISTORY = 50
+
+Build = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Traced, Program | TraceError]]
 
 
 class Declined(Exception):
@@ -25,19 +29,33 @@ class Declined(Exception):
         self.reason = reason
 
 
+class Compilation(NamedTuple):
+    cause: Cause
+    seconds: float
+
+
+def _miss(function: Any, args: Any, kwargs: Any) -> Any:
+    return MISS
+
+
 class Cache:
-    def __init__(self, unroll_limit: int = UNROLLED_NODES) -> None:
-        self.unroll_limit = unroll_limit
+    """Unless it is `direct`, `first` always misses, so that every call goes through `launch`."""
+
+    def __init__(self, unroll_limit: int = UNROLLED_NODES, direct: bool = True) -> None:
+        self.first: Launcher = _miss  # what a call tries before anything else
+        # With the GIL, no other thread runs in the middle of `+= 1` on an attribute.
+        self.calls = self.compilations = self.fallbacks = 0
+        self.unroll_limit, self._direct = unroll_limit, direct
         self.launchers: list[Launcher] = []  # replaced, never changed, so that calls need no lock
         self.lock = threading.RLock()
-        self.calls = self.compilations = self.fallbacks = 0
-        self.causes: collections.deque[str] = collections.deque(maxlen=HISTORY)  # of the latest compilations
+        self.history: collections.deque[Compilation] = collections.deque(maxlen=HISTORY)
         self.has_loops = self.loops_call_python = False
         self.warned: set[Any] = set()
         self.fallback: Any = None
+        self.relatives: dict[Any, Cache] = {}  # of the same function, as the debugging switches compile it
         self._experience: dict[Any, Experience] = {}
-        self._refusals = self._untraced_calls = 0
-        self._last_refusal: TraceError | None = None
+        self._refusals: dict[Any, RepeatedRefusal] = {}  # by line; replaced like `launchers`
+        self._last_search = 0  # the value of `calls` when `first` last missed
 
     def experience(self, args: Sequence[Any]) -> Experience:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
@@ -48,61 +66,61 @@ class Cache:
 
     def put_first(self, launcher: Launcher) -> None:
         self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][:VARIANT_LIMIT]
+        if self._direct:
+            self.first = launcher
 
     def launch(
         self,
         function: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        build: Callable[[tuple[Any, ...], dict[str, Any]], tuple[Traced, Program | TraceError]],
+        build: Build,
         may_skip_tracing: bool,
+        missed: Launcher | None = None,
+        on_compiled: Callable[[], None] | None = None,
     ) -> Any:
-        tried: set[Launcher] = set()
-        built = 0
+        """Run a call that the launcher `missed` does not serve. `on_compiled` comes before a new program runs."""
+        tried, built = {missed}, 0
+        missed_twice, self._last_search = self.calls == self._last_search + 1, self.calls
         while built < BUILD_LIMIT:
             for position, launcher in enumerate(self.launchers):
                 if launcher not in tried and (result := launcher(function, args, kwargs)) is not MISS:
-                    if position > 1:
+                    # Two kinds of call that alternate are not worth reordering.
+                    if position > 1 or (position and missed_twice):
                         self.put_first(launcher)
                     return result
                 tried.add(launcher)
-            if may_skip_tracing and self._untraced_calls > 0 and self._last_refusal:
-                self._untraced_calls -= 1
-                raise Declined(self._last_refusal)
+            call = {"function": function, "args": args, "kwargs": kwargs}
+            for refusal in self._refusals.values() if may_skip_tracing else ():
+                if refusal.skips(call):
+                    raise Declined(refusal.reason)
             with self.lock:
                 if tried.issuperset(self.launchers):  # and no other thread has just built what this call needs
-                    self._add(*build(args, kwargs), self._cause(function, args, kwargs))
+                    if self._add(call, build) and on_compiled:
+                        on_compiled()
                     built += 1
         raise Declined(TraceError("The function's inputs change while it is being compiled."))
 
-    def _add(self, traced: Traced, made: Program | TraceError, cause: str) -> None:
+    def _add(self, call: dict[str, Any], build: Build) -> bool:
+        """Add a launcher. Returns whether it is a program's, and not a refusal's."""
+        start = time.perf_counter()
+        traced, made = build(call["args"], call["kwargs"])
         if isinstance(made, Program):
+            cause = cause_of_miss(self.launchers[0], call) if self.launchers else FIRST_CALL
             self.put_first(made.launcher())
-            self.compilations, self._refusals = self.compilations + 1, 0
+            self.compilations += 1
             self.has_loops |= made.has_loops()
             self.loops_call_python |= made.innermost_loop_calls_python()
-            self.causes.append(cause)
-            return
-        guards, reason = traced.staging.guards, detached(made)
+            self.history.append(Compilation(cause, time.perf_counter() - start))
+            self._refusals = {line: each for line, each in self._refusals.items() if not each.covers(call)}
+            return True
+        guards, reason, line = traced.staging.guards, detached(made), made.stack[-1:]
         self.put_first(make_launcher(guards, [f"raise {guards.constant(Declined)}({guards.constant(reason)})"]))
-        self._refusals, self._last_refusal = self._refusals + 1, reason
-        self._untraced_calls = 0 if self._refusals < PATIENCE else 8 ** (self._refusals - PATIENCE + 1)
-
-    def _cause(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        """The first check of the latest launcher that this call fails."""
-        if not self.launchers:
-            return "the first call"
-        lines, describe = self.launchers[0].checks  # type: ignore[attr-defined]
-        names = {**self.launchers[0].__globals__, "function": function, "args": args, "kwargs": kwargs}  # type: ignore[attr-defined]
-        for name, code in lines:
-            try:
-                names[name or "holds"] = eval(code, names)
-                if name or names["holds"]:
-                    continue
-            except Exception:
-                pass
-            return f"`{describe(code.split(' or ')[0])}` no longer held"
-        return "a size outgrew its room"
+        if line in self._refusals:
+            self._refusals[line].add(call, reason)
+        else:
+            self._refusals = {**self._refusals, line: RepeatedRefusal(guards, reason)}
+        return False
 
 
 def detached(reason: TraceError) -> TraceError:

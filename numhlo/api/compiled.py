@@ -5,35 +5,70 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
+import sys
 import types
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
+from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.donation import Donation
 from numhlo.api.fallback import Fallback
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
-from numhlo.api.program import MISS, Options, Program, ProgramError
-from numhlo.api.tracing import Traced, floating_errors_raise, trace_call
-from numhlo.errors import FallbackWarning, Location, NumhloError, TraceError
+from numhlo.api.notices import LongCompilation
+from numhlo.api.program import MISS, Launcher, Options, Program, ProgramError
+from numhlo.api.switches import OPEN
+from numhlo.api.tracing import Traced, argument_labels, floating_errors_raise, trace_call
+from numhlo.errors import (
+    FallbackWarning,
+    Location,
+    NumhloError,
+    RecompilationWarning,
+    TraceError,
+    is_own_file,
+    users_frames,
+    warn_at_call,
+)
 from numhlo.runtime.devices import Device
 from numhlo.staging import attributes, calls
 from numhlo.staging.objects import BoundCall, models, own_model
+from numhlo.staging.outside import Outside
 from numhlo.tracer.state import Experience
+from numhlo.tracer.values import TracedArray, TracedScalar, escaped
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
+
+RECOMPILATIONS = 7  # for one cause, at which a function warns
+_IN_NUMPY = TraceError("`numhlo.debug.plain` is on.")
 
 
 class Compiled(Generic[P, R]):
     """A function that runs as XLA programs, one for each kind of call that it has seen."""
 
+    __name__: str
+    __wrapped__: Callable[P, R]
+    _has_plain_form = False  # those that numhlo makes for itself, such as gradients, can only be traced
+
     def __init__(self, function: Callable[P, R], options: Options, cache: Cache | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._options = options
-        self._cache = cache or Cache()
+        self._cache = cache or Cache(direct=not options.donate)
         self._name = getattr(function, "__name__", type(function).__name__)
         self._donation = Donation(function, self._name, options.donate) if options.donate else None
 
@@ -41,28 +76,61 @@ class Compiled(Generic[P, R]):
         cache = self._cache
         cache.calls += 1
         try:
-            if cache.launchers and self._donation is None:
-                result = cache.launchers[0](self._function, args, kwargs)
-                if result is not MISS:
-                    return result
-            return self._dispatch(args, kwargs)
+            if OPEN and (switch := switches.current()):
+                return switch.run(self, args, kwargs)
+            first = cache.first
+            result = first(self._function, args, kwargs)
+            if result is not MISS:
+                return result
+            if self._donation is None:
+                return self._launch(args, kwargs, first)
+            return self._donation.around(self._launch, args, kwargs)
         except (ProgramError, Declined, NumhloError) as error:
             outcome = error
         if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
-            return self._fall_back(reason)(*args, **kwargs)
+            if self._donation is None or switches.current():
+                return self._fall_back(reason)(*args, **kwargs)
+            return self._donate_in_python(self._donation, self._fall_back(reason), args, kwargs)
         failure, location = _for_the_user(outcome)
-        inner = failure.__traceback__ if isinstance(outcome, ProgramError) else None  # of a callback
+        inner = users_frames(failure.__traceback__)  # of a callback, or of code that a switch ran
         try:
             raise failure
         except BaseException:
-            failure.__traceback__ = location.traceback(inner) if location else None
+            failure.__traceback__ = location.traceback(inner) if location else inner
             raise  # unlike `raise failure`, this adds no frame of ours
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Method[Q, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None or not hasattr(type(self._function), "__get__") else _Method(self, instance)
+        return self if instance is None or not hasattr(type(self._function), "__get__") else Method(self, instance)
 
     def __repr__(self) -> str:
         return f"<compiled {self._function!r}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if a module has it under its own, as a decorator leaves it. Programs are never pickled."""
+        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = inspect.getattr_static(found, part, None)
+        if found is self or getattr(found, "__func__", None) is self:
+            return name
+        if not self._has_plain_form and (code := getattr(self._function, "__code__", None)) and code.co_freevars:
+            # A closure that `grad` or one of its kin made, over just the arguments that it was given.
+            maker = self._function.__globals__[code.co_qualname.partition(".")[0]]
+            return functools.partial(maker, **inspect.getclosurevars(self._function).nonlocals), ()
+        return functools.partial(compile, **vars(self._options)), (self._function,)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Compiled[P, R]:
+        """A function is its own copy. A callable object is copied, with the state that it holds."""
+        function = copy.deepcopy(self._function, memo)
+        return self if function is self._function else compile(function, **vars(self._options))
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
         """Trace a call without running it or changing anything."""
@@ -81,24 +149,27 @@ class Compiled(Generic[P, R]):
         return explanation(self._name, self._rehearse(args, kwargs), self._cache, self.cache_info())
 
     def cache_info(self) -> CacheInfo:
+        """How many calls there have been, how many programs were built, and how many calls ran partly in Python."""
         cache = self._cache
         inner = sum(each.compilations for each in list(cache.fallback.caches.values())) if cache.fallback else 0
         return CacheInfo(cache.calls, cache.compilations + inner, cache.fallbacks)
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._donation is None:
-            return self._launch(args, kwargs)
-        return self._donation.around(self._launch, args, kwargs)
-
-    def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._cache.launch(self._function, args, kwargs, self._build, not self._options.strict)
+    def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Launcher | None = None) -> Any:
+        may_skip = not self._options.strict
+        return self._cache.launch(
+            self._function, args, kwargs, self._build, may_skip, missed, self._warn_if_recompiling
+        )
 
     def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call, or a `Declined` in place of a fallback."""
+        if OPEN and switches.is_plain():
+            return Declined(_IN_NUMPY)
         try:
-            launchers = self._cache.launchers
-            result = launchers[0](self._function, args, kwargs) if launchers else MISS
-            return self._launch(args, kwargs) if result is MISS else result
+            first = self._cache.first
+            result = first(self._function, args, kwargs)
+            if result is not MISS:
+                return result
+            return self._cache.launch(self._function, args, kwargs, self._build, not self._options.strict, first)
         except (ProgramError, Declined) as error:
             outcome = error
         if reason := _reason_to_fall_back(outcome):
@@ -109,15 +180,32 @@ class Compiled(Generic[P, R]):
     def _build(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None
     ) -> tuple[Traced, Program | TraceError]:
-        options, donated = self._options, self._donation.labels if self._donation else ()
-        traced = trace_call(self._function, args, kwargs, experience or self._cache.experience(args), options.checks)
-        try:
-            program = traced.refusal or Program(traced, self._name, options, donated)
-            if isinstance(program, Program) and experience is None:
-                program.compile()
-            return traced, program
-        except TraceError as reason:
-            return traced, reason
+        with LongCompilation(self._name) as compilation:
+            learnt = experience or self._cache.experience(args)
+            traced = trace_call(self._function, args, kwargs, learnt, self._options.checks)
+            try:
+                program = traced.refusal or self._program_of(traced)
+                if isinstance(program, Program) and experience is None:
+                    compilation.graph = program.graph
+                    program.compile()
+                return traced, program
+            except TraceError as reason:
+                return traced, reason
+
+    def _program_of(self, traced: Traced) -> Program:
+        return Program(traced, self._name, self._options, self._donation.labels if self._donation else ())
+
+    def _warn_if_recompiling(self) -> None:
+        cache, latest = self._cache, self._cache.history[-1].cause
+        repeats = sum(each.cause.subject == latest.subject for each in cache.history) if latest.subject else 0
+        if repeats >= RECOMPILATIONS and RecompilationWarning not in cache.warned and not _is_own(self):
+            cache.warned.add(RecompilationWarning)
+            message = (
+                f"`{self._name}` has been compiled {cache.compilations} times, because `{latest.subject}` keeps "
+                f"changing. This time, {latest.text}.\n"
+            )
+            remedy = f"{latest.remedy} `.explain(...)` gives the cause of each compilation."
+            warn_at_call(RecompilationWarning(message + remedy.lstrip()))
 
     def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | TraceError:
         with self._cache.lock:
@@ -128,13 +216,40 @@ class Compiled(Generic[P, R]):
         cache.fallbacks += 1
         if (reason.cause, reason.stack[-1:]) not in cache.warned:
             cache.warned.add((reason.cause, reason.stack[-1:]))
-            warnings.warn(FallbackWarning(f"Part of `{self._name}` runs in Python. {reason}"), stacklevel=3)
+            warn_at_call(FallbackWarning(f"Part of `{self._name}` runs in Python. {reason}"))
         if floating_errors_raise():
             return self._function
         if cache.fallback is None:
             options = dataclasses.replace(self._options, donate=())
             cache.fallback = Fallback(lambda function, shared: Compiled(function, options, shared))
         return cache.fallback.native(self._function)
+
+    def _donate_in_python(
+        self, donation: Donation, native: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Python code keeps the very handles that it was given, so those that it stored anywhere are spared."""
+
+        def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            named = [*zip(argument_labels(self._function, len(args)), args, strict=True), *kwargs.items()]
+            others = [value for label, value in named if label not in donation.labels]
+            return native(*args, **kwargs), others, _surroundings(self._function)
+
+        return donation.around(run, args, kwargs)[0]
+
+
+def _surroundings(function: Any) -> Any:
+    """What a callable holds, and the closure variables and globals that it names."""
+    if isinstance(function, types.MethodType):
+        return function.__self__, _surroundings(function.__func__)
+    if not isinstance(function, types.FunctionType):
+        return function
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
+
+
+def _is_own(compiled: Compiled[..., Any]) -> bool:
+    """Whether it is one of numhlo's own operations, which are meant to meet many shapes."""
+    return is_own_file(getattr(getattr(inspect.unwrap(compiled), "__code__", None), "co_filename", ""))
 
 
 def _reason_to_fall_back(outcome: Exception) -> TraceError | None:
@@ -154,29 +269,55 @@ def _for_the_user(outcome: Exception) -> tuple[BaseException, Location | None]:
     return outcome.exception, outcome.site.location if outcome.site.location.line else None
 
 
-class _Method:
-    """A compiled function, bound to an instance."""
+class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
+    # A compiled function, bound to an instance. As a `partial`, it is made and called with no Python frame.
 
-    def __init__(self, compiled: Compiled[..., Any], instance: Any) -> None:
-        self.__func__, self.__self__ = compiled, instance
+    if TYPE_CHECKING:
+        func: Compiled[..., R]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        return self.__func__.lower(self.__self__, *args, **kwargs)
+    __func__ = property(lambda self: self.func)
+    __self__ = property(lambda self: self.args[0])
+    __name__ = property(lambda self: self.func._name)
+    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
+    __signature__ = property(lambda self: inspect.signature(types.MethodType(self.func, self.__self__)))
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        return self.__func__.explain(self.__self__, *args, **kwargs)
+    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+        return self  # it is bound already; and with this, `help` takes it for a function
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Method) and self.func is other.func and self.__self__ is other.__self__
+
+    def __hash__(self) -> int:
+        return hash((self.func, id(self.__self__)))
+
+    def __repr__(self) -> str:
+        return f"<compiled method {self.__name__} of {self.__self__!r}>"
+
+    def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
+        return self.func.lower(self.__self__, *args, **kwargs)
+
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        return self.func.explain(self.__self__, *args, **kwargs)
 
     def cache_info(self) -> CacheInfo:
-        return self.__func__.cache_info()
+        return self.func.cache_info()
+
+
+class _Keywords(TypedDict, total=False):
+    strict: bool
+    donate: int | str | Sequence[int | str]
+    device: Device | str | None
+    precision: Literal["highest", "high", "default"]
+    checks: bool
+    fast_math: bool
 
 
 @overload
-def compile(f: Callable[P, R], **options: Any) -> Compiled[P, R]: ...
+def compile(f: Callable[P, R], **options: Unpack[_Keywords]) -> Compiled[P, R]: ...
 @overload
-def compile(f: None = None, **options: Any) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def compile(f: None = None, **options: Unpack[_Keywords]) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(  # type: ignore[misc]
     f: Any = None,
     *,
@@ -203,8 +344,13 @@ def compile(  # type: ignore[misc]
     if f is None:
         return functools.partial(compile, **vars(options))
     if not callable(f):
-        raise TypeError(f"compile needs a function, not {type(f).__name__}; its options are keywords")
-    return Compiled(f, options)
+        raise TypeError(
+            f"compile needs a function, not {type(f).__name__}. Write `compile(f)(x)`, not `compile(f(x))`;"
+            " options are keywords."
+        )
+    compiled = Compiled(f, options)
+    compiled._has_plain_form = True
+    return compiled
 
 
 # Inside another compiled function, a compiled one is simply traced.
@@ -225,3 +371,16 @@ def _bind(self: Any, instance: Any, owner: Any) -> Any:
         attributes.get_attribute(attributes.get_attribute(self, "_function"), "__class__") is types.FunctionType
     )
     return BoundCall.of(self, instance) if instance is not None and is_function else self
+
+
+def _import_method(outside: Outside, name: str, example: Method[..., Any]) -> Any:
+    return BoundCall.of(
+        outside.read(f"{name}.func", example.func), outside.read(f"{name}.args[0]", example.__self__, "self")
+    )
+
+
+def _refuse_tracer(outside: Outside, name: str, example: Any) -> Any:
+    raise escaped(example)
+
+
+Outside.importers |= {Method: _import_method, TracedArray: _refuse_tracer, TracedScalar: _refuse_tracer}

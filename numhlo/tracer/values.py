@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Value, dtypes, ops
+from numhlo.errors import TraceError
+from numhlo.ir import IRError, Value, current_builder, dtypes, ops
 from numhlo.ir.bounds import contains
 from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
@@ -27,7 +28,12 @@ _CANNOT_RAISE = (operator.add, operator.sub, operator.mul, operator.neg, operato
 
 class Tracer(NumpyOperators):
     __slots__ = ()
-    _apply = staticmethod(table.apply)
+
+    @staticmethod
+    def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not _is_tracing():
+            raise escaped((args, tuple(kwargs.values())))
+        return table.apply(function, *args, **kwargs)
 
     def __bool__(self) -> bool:
         return bool(concrete(self, "A condition"))
@@ -217,6 +223,27 @@ class TracedArray(Tracer):
         return f"TracedArray({ops.Type(self.bounds, self.dtype)})"
 
 
+def _is_tracing() -> bool:
+    try:
+        current_builder()
+    except IRError:
+        return False
+    return True
+
+
+def escaped(values: Any) -> TraceError:
+    """The error for using the first tracer among `values` after its trace has ended."""
+    while not isinstance(values, Tracer):
+        values = next(filter(has_tracers, values))
+    value = values.cell.slot.value if isinstance(values, TracedArray) else values._value
+    cause = "A traced value was used outside the call that made it."
+    remedy = "It has no contents. Return it from the compiled function, or read it there with `host_call`."
+    if value is not None and value.node is not None:
+        return TraceError(f"{cause} It was made here:", remedy, (value.node.location,))
+    name = values.host.label if value is None else value.name
+    return TraceError(f"{cause} It stood for {f'`{name}`' if name else 'a variable of a loop'}.", remedy)
+
+
 def new_array(value: Value, lengths: Lengths = (), layout: Shape | None = None) -> TracedArray:
     return TracedArray(Cell(value), (), layouts.dense(value.shape) if layout is None else layout, lengths)
 
@@ -228,6 +255,8 @@ def new_result(value: Value, lengths: Lengths = (), layout: Shape | None = None)
 
 def concrete(x: Any, purpose: str = "This value") -> Any:
     """`x` with tracers, also in tuples and lists, replaced by what they stand for."""
+    if isinstance(x, Tracer) and not _is_tracing():
+        raise escaped(x)
     if isinstance(x, TracedScalar):
         if x.host is not None:
             return current_trace().guards.pin(x.host)

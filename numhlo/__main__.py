@@ -1,0 +1,5 @@
+"""`python -m numhlo`."""
+
+from numhlo.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,113 @@
+"""`lowered.report()`: what a program computes, keeps in memory and calls."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from collections.abc import Iterator, Sequence
+
+from numhlo.api.inspection.costs import Callback, Costs, Loop
+from numhlo.api.program import Program
+from numhlo.errors import Location
+
+_SHOWN = 5  # of the dearest lines, and twice as many in other lists
+
+
+class Report(str):
+    """Text to read, with its figures as attributes."""
+
+    flops: int
+    flops_by_line: dict[Location, int]
+    input_bytes: int
+    output_bytes: int
+    temporary_bytes: int | None  # None where XLA does not say
+    updated: list[str]  # `Array`s that are written in their own buffers
+    copied_back: list[str]  # ndarrays that are written
+    donated: list[str]
+    loops: list[Loop]
+    callbacks: list[Callback]
+
+    @classmethod
+    def of(cls, program: Program) -> Report:
+        from numhlo.runtime.jaxlib_adapter.statistics import temporary_bytes
+
+        graph, costs = program.graph, Costs(program.graph)
+        inputs = list(zip((param.name for param in graph.params), program.inputs, strict=True))
+        figures = {
+            "flops": costs.flops_by_line.total(),
+            "flops_by_line": dict(costs.flops_by_line.most_common()),
+            "input_bytes": sum(param.type.nbytes for param in graph.params),
+            "output_bytes": sum(result.type.nbytes for result in graph.results),
+            "temporary_bytes": temporary_bytes(program.executable),
+            "updated": [name for name, x in inputs if x.result is not None and x.on_device],
+            "copied_back": [name for name, x in inputs if x.result is not None and not x.on_device],
+            "donated": [name for name, x in inputs if x.donated],
+            "loops": costs.loops,
+            "callbacks": costs.callbacks,
+        }
+        facts = cls()
+        vars(facts).update(figures)
+        heading = f"`{program.name}` on {program.device}: {costs.operations:,} operations"
+        sections = (facts._arithmetic(), facts._memory(), facts._donation(program), facts._loops(), facts._callbacks())
+        report = cls("\n".join([heading, *(line for section in sections for line in section)]))
+        vars(report).update(figures)
+        return report
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _arithmetic(self) -> Iterator[str]:
+        is_open = any(loop.trips is None for loop in self.loops)
+        yield f"FLOPs: {self.flops:,}" + ", with one trip of each loop that has no limit" * is_open
+        for location, flops in list(self.flops_by_line.items())[:_SHOWN]:
+            yield f"  {flops / self.flops:4.0%}  {_line(location)}"
+
+    def _memory(self) -> Iterator[str]:
+        sizes = {"inputs": self.input_bytes, "outputs": self.output_bytes, "temporaries": self.temporary_bytes}
+        yield "Memory: " + ", ".join(f"{format_bytes(n)} of {name}" for name, n in sizes.items() if n is not None)
+
+    def _donation(self, program: Program) -> Iterator[str]:
+        yield "Donation:" if self.donated or self.updated else "Donation: none"
+        if self.donated:
+            yield f"  given up: {_listed(self.donated)}"
+        elif program.options.donate and program.may_fail:
+            yield "  The call may raise, so `donate=` frees buffers only after it. `checks=False` may help."
+        elif program.options.donate:
+            yield "  `donate=` reuses no buffer here: it takes only `Array`s, which `to_device` makes."
+        if self.updated:
+            yield f"  updated in place: {_listed(self.updated)}"
+        if self.copied_back:
+            yield f"  copied in and back on each call, which `to_device` avoids: {_listed(self.copied_back)}"
+
+    def _loops(self) -> Iterator[str]:
+        yield f"Loops: {len(self.loops) or 'none'}"
+        rows = []
+        for location, trips, flops, depth in self.loops:
+            count = "as many trips as the data needs" if trips is None else f"at most {trips:,} trips"
+            rows.append(f"{'  ' * (depth + 1)}{_line(location)}  ({count}, {flops:,} FLOPs each)")
+        yield from _shortened(rows)
+
+    def _callbacks(self) -> Iterator[str]:
+        yield f"Callbacks to Python: {len(self.callbacks) or 'none'}"
+        warning = ", on each trip of a loop, which costs microseconds a time"
+        yield from _shortened([f"  {_line(x.location)}  (`{x.name}`{warning * x.in_loop})" for x in self.callbacks])
+
+
+def format_bytes(count: int) -> str:
+    power = min((max(count, 1).bit_length() - 1) // 10, 4)
+    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
+
+
+def _line(location: Location) -> str:
+    text = linecache.getline(location.file, location.line).strip()
+    return f"{os.path.basename(location.file)}:{location.line}  {text if len(text) <= 60 else text[:57] + '...'}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    rest = len(names) - 2 * _SHOWN
+    return ", ".join(f"`{name}`" for name in names[: 2 * _SHOWN]) + f" and {rest} more" * (rest > 0)
+
+
+def _shortened(rows: list[str]) -> list[str]:
+    rest = len(rows) - 2 * _SHOWN
+    return rows[: 2 * _SHOWN] + [f"  and {rest} more"] * (rest > 0)

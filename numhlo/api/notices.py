@@ -1,0 +1,41 @@
+"""Tells the user, while it is still going on, that a compilation is taking long, and which lines make it large."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import logging
+import threading
+from typing import Any
+
+from numhlo.ir import Region
+
+LONG_SECONDS = 20.0
+logger = logging.getLogger("numhlo")
+
+
+class LongCompilation:
+    """A block that compiles the function called `name`. Set `graph` when it is known."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.graph: Region | None = None
+        self._timer = threading.Timer(LONG_SECONDS, self._tell)
+        self._timer.daemon = True
+
+    def __enter__(self) -> LongCompilation:
+        with contextlib.suppress(RuntimeError):  # no thread can start, as when Python is shutting down
+            self._timer.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._timer.cancel()
+        del self._timer  # it refers back to this object, and so to the graph
+
+    def _tell(self) -> None:
+        lines = [f"numhlo is still compiling `{self.name}`, after {LONG_SECONDS:g} s."]
+        if self.graph is not None and (counts := collections.Counter(node.location for node in self.graph.walk())):
+            location, count = counts.most_common(1)[0]
+            lines += [f"XLA has {counts.total():,} operations to compile; {count:,} come from:", location.excerpt()]
+        lines.append("A loop over a list or tuple is unrolled; one over a range or an array is not.")
+        logger.warning("%s", "\n".join(lines))
