@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api import dlpack
+from numhlo.api import dlpack, resharding
 from numhlo.api.views import view_of
 from numhlo.errors import DonatedArrayError
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
 from numhlo.runtime.devices import Device, devices, resolve_device
+from numhlo.runtime.meshes import Sharding
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.operators import NumpyOperators
 from numhlo.tracer.windows import Path
@@ -53,9 +54,9 @@ class Storage:
 
 @functools.cache
 def _reader() -> Callable[[Any], np.ndarray]:
-    from numhlo.runtime.jaxlib_adapter import read_buffer
+    from numhlo.runtime.jaxlib_adapter import is_on_mesh, read_buffer
 
-    return read_buffer
+    return lambda buffer: resharding.read(buffer) if is_on_mesh(buffer) else read_buffer(buffer)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -149,7 +150,7 @@ class Array(NumpyOperators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         """A read-only snapshot."""
-        if copy is False and self.device.platform != "cpu":
+        if copy is False and (self.device.platform != "cpu" or self.device.mesh is not None):
             raise ValueError(f"An array on {self.device} cannot reach NumPy without a copy.")
         return np.array(view_of(self._storage.read(), self._path(), writeable=False), dtype, copy=copy)
 
@@ -159,14 +160,17 @@ class Array(NumpyOperators):
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[Any, int]:
-        return self._storage.live_buffer().__dlpack_device__()
+        buffer = self._storage.live_buffer()
+        if self.device.platform == "cpu" or self.device.mesh is not None:  # a sharded array is gathered on the host
+            return dlpack.CPU, 0
+        return buffer.__dlpack_device__()
 
     def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
         """This array if it is on `device`, and otherwise a copy there."""
         if stream is not None:
             raise ValueError("to_device takes no stream")
         target = resolve_device(device)
-        return self if target is self.device else from_numpy(np.asarray(self), target, self._form.is_scalar)
+        return self if target == self.device else copy_to(self, target)
 
     def setflags(self, write: bool | None = None) -> None:
         if write and not self._form.writeable:
@@ -202,12 +206,16 @@ class Array(NumpyOperators):
     def __repr__(self) -> str:
         if not hasattr(self._storage, "buffer"):
             return f"Array(donated {self._storage.donation})"
+        if (
+            isinstance(self.device, Sharding) and self.device.axes and self.device.spans_processes
+        ):  # none can read alone
+            return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
         text = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
         hides_shape = self.size > np.get_printoptions()["threshold"] or (not self.size and self.ndim > 1)
         return f"Array({text}, {f'shape={self.shape}, ' * hides_shape}dtype={self.dtype}, device={self.device})"
 
     def __copy__(self) -> Array:
-        return from_numpy(np.asarray(self), self.device, self._form.is_scalar)
+        return copy_to(self, self.device)
 
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
@@ -242,8 +250,17 @@ def _unpickle(contents: np.ndarray, device_name: str, is_scalar: bool) -> Array:
 
 
 def from_numpy(array: np.ndarray, device: Device, is_scalar: bool = False) -> Array:
-    type = Type(array.shape, dtypes.native(array.dtype))
+    type, device = Type(array.shape, dtypes.native(array.dtype)), device.fitted(array.shape)
     return Array(Storage(device.put(array)), whole_form(device, type, is_scalar))
+
+
+def copy_to(array: Array, device: Device) -> Array:
+    form = array._form
+    if device.mesh is None or device.mesh != form.device.mesh or form.path:
+        return from_numpy(np.asarray(array), device, form.is_scalar)
+    device = device.fitted(array.shape)
+    buffer = resharding.moved(array._storage.live_buffer(), form.device, device)
+    return Array(Storage(buffer), whole_form(device, form.stored, form.is_scalar))
 
 
 def view_form(base: Form, path: Path, layout: Shape | None, writeable: bool) -> tuple[Form, tuple[Shape, ...]]:

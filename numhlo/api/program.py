@@ -12,11 +12,15 @@ from numhlo import passes
 from numhlo.api import results
 from numhlo.api.convention import Convention, Input
 from numhlo.api.donation import require_unclaimed, shared_buffer
+from numhlo.api.partitioned import MeshConvention, partitioning_of
 from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
 from numhlo.errors import NumhloError, TraceError
 from numhlo.ir import Region, verify
+from numhlo.ir.fingerprint import fingerprint
 from numhlo.ir.primitives import while_
+from numhlo.passes import partitioning
+from numhlo.passes.stages import switched_off
 from numhlo.runtime.devices import Default, Device, resolve_device
 from numhlo.staging.callbacks import Run
 from numhlo.staging.outside import ArrayInput, Span
@@ -81,11 +85,12 @@ class Program:
             f"{self.guards.constant(require_unclaimed)}({name}, {self.guards.constant(self.guards.labels[name])})"
             for name in (cell.origin.name for cell in stored if donated and cell not in given)
         ]
+        self._places: dict[Value, Device] = {}  # of the parameters that are `Array`s
         with staging:
             self._finish(traced.result, self.device if stored else None)
         self._guard_aliasing(stored)
         verify(staging.graph)
-        self.graph: Region = passes.simplify(staging.graph)
+        self.graph: Region = passes.simplify(partitioning.settle_constraints(staging.graph, self.device.mesh))
         if self._has_effects() and (site := next((site for site in staging.sites if site.needs_retry), None)):
             cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
             remedy = "Give it a limit, as in `min(size, 1000)` or `for _ in range(1000)`."
@@ -109,6 +114,8 @@ class Program:
         found = {storage.device for storage in storages}
         if self.options.device is not None or not found:
             found.add(resolve_device(self.options.device))
+        # On a mesh, an `Array` that is on one device is sent for each call, as an ndarray is.
+        found = {device.mesh for device in found} - {None} or found
         if self.options.device is None and not storages:
             self.guards.require(f"{self.guards.constant(Default)}.device is {self.guards.constant(Default.device)}")
         if len(found) > 1:
@@ -166,6 +173,7 @@ class Program:
             )
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             source.donated = cell in self._released and not self.may_fail
+            self._places[cell.initial] = origin.device
         elif isinstance(origin, ArrayInput):
             contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
             source = Input(origin.name, contiguous=contiguous, write_back=f"{origin.name}[...] = {{}}")
@@ -217,20 +225,46 @@ class Program:
         guards.require(f"({own_memory} and {apart}) or {guards.constant(separate)}([{groups[0]}], [{groups[1]}])")
 
     @functools.cached_property
-    def _convention(self) -> Convention:
-        return Convention(self.graph, self.inputs, self.outputs, self.device, self.guards)
+    def _convention(self) -> Convention | MeshConvention:
+        if self.device.mesh is None:
+            return Convention(self.graph, self.inputs, self.outputs, self.device, self.guards)
+        return MeshConvention(self.graph, self.inputs, self.outputs, self.device.mesh, self.guards, self._placed())
+
+    def _placed(self) -> list[Device | None]:
+        return [self._places.get(param) for param in self.staging.graph.params]
+
+    def tuned_graph(self, observer: passes.Observer | None = None) -> Region:
+        """The graph that is lowered: in its calling convention, and suited to the device."""
+        if self.device.mesh is None:
+            return passes.tune(self._convention.graph, self.device.platform, observer)
+        return partitioning.tune(self._convention.graph, self.device.backend, observer)
 
     @functools.cached_property
     def executable(self) -> Any:
-        from numhlo.lowering import Target, lower
-        from numhlo.runtime.executables import Executable
+        from numhlo.runtime.executables import load_or_compile
 
-        convention, options = self._convention, self.options
-        graph = passes.tune(convention.graph, self.device.platform)
-        target = Target(self.device.platform, options.precision)
-        module = lower(graph, target, self.name, convention.aliases, convention.donors)
-        types = [result.type for result in graph.results]
-        return Executable(module, types, self.device, options.fast_math, target.callbacks)
+        convention, options, device = self._convention, self.options, self.device
+        divided = convention.partitioning if isinstance(convention, MeshConvention) else None
+
+        def lowered() -> tuple[Any, list[Any]]:
+            from numhlo.lowering import Target, lower
+
+            target = Target("mesh" if divided else device.platform, options.precision, [], device.backend, divided)
+            return lower(self.tuned_graph(), target, self.name, convention.aliases, convention.donors), target.callbacks
+
+        # All else that `lowered` depends on must be listed here, or the disk cache serves the wrong program.
+        recipe = self.name, options.precision, convention.aliases, convention.donors, sorted(switched_off()), divided
+        types = [result.type for result in convention.graph.results]
+        return load_or_compile(fingerprint(convention.graph, recipe), lowered, types, device, options.fast_math)
+
+    def _runner(self) -> Callable[..., Any]:
+        from numhlo.runtime.jaxlib_adapter import awaiting
+
+        if isinstance(self._convention, MeshConvention):
+            return self._convention.runner(self.executable)
+        # Callbacks must not outlive their call, and a GPU runs ahead of Python.
+        must_wait = self.device.platform != "cpu" and self.staging.run_id is not None
+        return awaiting(self.executable.run) if must_wait else self.executable.run
 
     def compile(self) -> None:
         """Build the executable now. What XLA rejects is refused, like anything else that cannot compile."""
@@ -246,16 +280,15 @@ class Program:
     def stablehlo(self) -> str:
         from numhlo.lowering import Target, lower, module_text
 
-        return module_text(lower(self.graph, Target(None, self.options.precision), self.name))
+        divided = self.device.mesh and partitioning_of(self.device.mesh, self._placed())
+        return module_text(lower(self.graph, Target(None, self.options.precision, partitioning=divided), self.name))
 
     def launcher(self) -> Launcher:
         convention, constant = self._convention, self.guards.constant
-        run, arguments = constant(self.executable.run), f"[{', '.join(convention.arguments)}]"
+        run, arguments = constant(self._runner()), f"[{', '.join(convention.arguments)}]"
         body = [*self._donation_checks, *convention.before]
         if self.staging.run_id is not None:
-            body.insert(
-                0, f"run = {constant(Run)}({constant(self.executable.run)}, {', '.join(self.staging.shared_objects)})"
-            )
+            body.insert(0, f"run = {constant(Run)}({run}, {', '.join(self.staging.shared_objects)})")
             run = "run.launch"
         if convention.rebind:  # an interrupt that arrives during the run must not lose the new buffers
             body += [

@@ -155,8 +155,12 @@ class Builder:
     def _fresh(self, value: Value, is_scalar: bool = False) -> str:
         if not self.device:
             return self.output(value, NDARRAY)
-        form = self.constant(whole_form(self.device, value.type, is_scalar))
-        return self._call(Array, self._call(Storage, self.output(value, BUFFER)), form)
+        buffer = self.output(value, BUFFER)
+        if self.device.mesh is not None:  # XLA has yet to choose how the result is divided
+            form = f"forms[{buffer!r}][{is_scalar}]"
+        else:
+            form = self.constant(whole_form(self.device, value.type, is_scalar))
+        return self._call(Array, self._call(Storage, buffer), form)
 
     def _is_seen_behind(self, cell: Cell) -> bool:
         """Whether the caller can reach the memory behind a converted view. An `Array` holds a copy of such a view."""

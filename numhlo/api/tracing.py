@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,8 +100,14 @@ def argument_labels(function: Any, count: int) -> list[str]:
 
 
 def trace_call(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], experience: Experience, checks: bool
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    experience: Experience,
+    checks: bool,
+    around: Callable[[Callable[[], Any]], Any] = lambda run: run(),
 ) -> Traced:
+    """`around(run)` gives the result. It may prepare the trace before `run()`, and add to it or refuse afterwards."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     spans: list[Span] = []
     cautious = False
@@ -108,7 +115,7 @@ def trace_call(
         traced = Traced(Staging(experience, checks, spans, cautious))
         with traced.staging:
             try:
-                traced.result = _run(traced.staging, function, args, kwargs)
+                traced.result = around(functools.partial(_run, traced.staging, function, args, kwargs))
                 if not (groups := _written_overlaps(traced.staging)):
                     return traced
                 spans = [Span(group) for group in groups]

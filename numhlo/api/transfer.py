@@ -6,7 +6,7 @@ import numpy as np
 
 from numhlo import trees
 from numhlo.api import eager, namespace  # noqa: F401  (they complete `Array` and the tracers)
-from numhlo.api.array import Array, from_numpy
+from numhlo.api.array import Array, copy_to, from_numpy
 from numhlo.ir import dtypes
 from numhlo.runtime.devices import Device, resolve_device
 
@@ -16,21 +16,25 @@ T = TypeVar("T")
 def to_device(tree: Any, device: Device | str | None = None) -> Any:
     """A copy of `tree` in which every array is a new `Array` on `device`. Other leaves stay as they are."""
     target = resolve_device(device)
+    return trees.map_leaves(lambda leaf: send(leaf, target), tree)
 
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, Array):
-            return from_numpy(np.asarray(leaf), target, leaf._form.is_scalar)
-        if isinstance(leaf, np.generic) and dtypes.is_supported(leaf.dtype):
-            return from_numpy(np.asarray(leaf), target, is_scalar=True)
-        if not isinstance(leaf, np.ndarray):
-            return leaf
-        if type(leaf) not in (np.ndarray, np.memmap) or not dtypes.is_supported(dtypes.native(leaf.dtype)):
-            raise TypeError(
-                f"a {type(leaf).__name__} of dtype {leaf.dtype} cannot go to a device; convert it to a numeric ndarray"
-            )
-        return from_numpy(leaf, target)
 
-    return trees.map_leaves(move, tree)
+def send(leaf: Any, device: Device) -> Any:
+    if isinstance(leaf, Array):
+        return copy_to(leaf, device)
+    if isinstance(leaf, np.generic) and dtypes.is_supported(leaf.dtype):
+        return from_numpy(np.asarray(leaf), device, is_scalar=True)
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    require_numeric(leaf)
+    return from_numpy(leaf, device)
+
+
+def require_numeric(array: np.ndarray) -> None:
+    if type(array) not in (np.ndarray, np.memmap) or not dtypes.is_supported(dtypes.native(array.dtype)):
+        raise TypeError(
+            f"a {type(array).__name__} of dtype {array.dtype} cannot go to a device; convert it to a numeric ndarray"
+        )
 
 
 def to_numpy(tree: Any) -> Any:
@@ -46,7 +50,9 @@ def to_numpy(tree: Any) -> Any:
 
 def wait(tree: T) -> T:
     """Return `tree` once all its arrays are computed. Only a GPU runs ahead of Python."""
+    from numhlo.runtime.jaxlib_adapter import wait_for
+
     for path, leaf in trees.leaves(tree, "tree"):
         if isinstance(leaf, Array):
-            leaf._storage.live_buffer(f"`{path}`").block_until_ready()
+            wait_for(leaf._storage.live_buffer(f"`{path}`"))
     return tree

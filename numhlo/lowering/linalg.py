@@ -1,27 +1,29 @@
-"""Lowering of linear algebra: LAPACK on the CPU, and elsewhere StableHLO's own operations where there are any."""
+"""Lowering of linear algebra: LAPACK on a CPU, cuSOLVER on a GPU, and elsewhere StableHLO's own operations."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numhlo.errors import TraceError
-from numhlo.ir import Builder, Node, Type, Value, linalg, matrices, ops
+from numhlo.ir import Node, Type, Value, linalg, matrices, ops
 from numhlo.ir.dtypes import INT32
+from numhlo.lowering import shardy
 from numhlo.lowering.module import Lowerer, lowers
-from numhlo.runtime.jaxlib_adapter import lapack_target, mlir, stablehlo
+from numhlo.runtime.jaxlib_adapter import lapack_target, mlir, plugins, stablehlo
+
+_GPU_PREFIXES: dict[str | None, str] = {"cuda": "cu", "rocm": "hip"}
+_JACOBI_LIMIT = 32  # cuSOLVER decomposes a whole stack of matrices at once only up to this size
 
 
-def _expand(lowerer: Lowerer, node: Node, build: Callable[..., Any], types: Sequence[Type], *inputs: Any) -> Any:
-    """Lower what `build` emits for graph values of these types, which stand for `inputs`."""
-    with Builder() as builder:
-        builder.location = node.location
-        params = [builder.graph.add_param(type) for type in types]
-        results = build(*params)
-    builder.graph.results = [results] if isinstance(results, Value) else list(results)
-    lowerer.values.update(zip(params, inputs, strict=True))
-    return lowerer.inline(builder.graph)
+def _on_gpu(lowerer: Lowerer) -> bool:
+    return lowerer.target.library in _GPU_PREFIXES
+
+
+def _has_routines(lowerer: Lowerer) -> bool:
+    return lowerer.target.library == "cpu" or _on_gpu(lowerer)
 
 
 def _layout(rank: int, stack: int) -> Any:
@@ -32,52 +34,69 @@ def _layout(rank: int, stack: int) -> Any:
     )
 
 
-def _lapack(
-    lowerer: Lowerer, node: Node, routine: str, inputs: Sequence[Any], results: Sequence[Type], **letters: str
+def _target(lowerer: Lowerer, node: Node, routine: str) -> str:
+    library = lowerer.target.library
+    if library in _GPU_PREFIXES:
+        return _GPU_PREFIXES[library] + (routine if routine.startswith("hybrid") else f"solver_{routine}_ffi")
+    if library not in ("cpu", None):
+        cause = f"The `{node.op.name}` decomposition needs LAPACK or cuSOLVER, and this device has neither."
+        raise TraceError(cause, 'Compile this function with `device="cpu"`.', (node.location,))
+    return lapack_target(routine, node.inputs[0].dtype)
+
+
+def _option(value: bool | int | str) -> Any:
+    """LAPACK's letters are bytes, as small numbers are."""
+    if isinstance(value, bool):
+        return mlir.BoolAttr.get(value)
+    if isinstance(value, str) and len(value) > 1:
+        return mlir.StringAttr.get(value)
+    return mlir.IntegerAttr.get(mlir.IntegerType.get_unsigned(8), ord(value) if isinstance(value, str) else value)
+
+
+def _routine(
+    lowerer: Lowerer, node: Node, routine: str, inputs: Sequence[Any], results: Sequence[Type], **options: Any
 ) -> list[Any]:
     """Call a routine. If its first result has the type of the operand that it works in, they share a buffer."""
-    if lowerer.target.platform not in ("cpu", None):
-        cause = f"The `{node.op.name}` decomposition needs LAPACK, so it cannot run on a {lowerer.target.platform}."
-        raise TraceError(cause, 'Compile this function with `device="cpu"`.', (node.location,))
-    stack, byte = node.inputs[0].ndim - 2, mlir.IntegerType.get_unsigned(8)
-    overwritten = int(routine == "trsm")
+    stack, overwritten = node.inputs[0].ndim - 2, int(routine == "trsm")
     aliases = []
     if lowerer.type(results[0]) == inputs[overwritten].type:
         place = [0] if len(results) > 1 else []
         aliases.append(stablehlo.OutputOperandAlias.get(place, overwritten, []))
-    options = {name: mlir.IntegerAttr.get(byte, ord(letter)) for name, letter in letters.items()}
     call = stablehlo.CustomCallOp(
         [lowerer.type(type) for type in results],
         list(inputs),
-        call_target_name=lapack_target(routine, node.inputs[0].dtype),
-        backend_config=mlir.DictAttr.get(options),
+        call_target_name=_target(lowerer, node, routine),
+        backend_config=mlir.DictAttr.get({name: _option(value) for name, value in options.items()}),
         api_version=mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), 4),
         operand_layouts=mlir.ArrayAttr.get([_layout(x.type.rank, stack) for x in inputs]),
         result_layouts=mlir.ArrayAttr.get([_layout(len(type.shape), stack) for type in results]),
         output_operand_aliases=mlir.ArrayAttr.get(aliases),
     )
+    if lowerer.target.partitioning and stack and all(type.shape for type in results):
+        shardy.mark_stacked(call, stack)
     return list(call.results)
 
 
-def _decompose(lowerer: Lowerer, node: Node, routine: str, a: Any, results: Sequence[Type], **letters: str) -> Any:
+def _decompose(lowerer: Lowerer, node: Node, routine: str, a: Any, results: Sequence[Type], **options: Any) -> Any:
     """The results of a routine that reports a status, then whether it failed."""
     status = Type(node.inputs[0].shape[:-2], INT32)
-    *values, code = _lapack(lowerer, node, routine, [a], [*results, status], **letters)
-    return [*values, *_expand(lowerer, node, lambda code: ops.ne(code, 0), [status], code)]
+    *values, code = _routine(lowerer, node, routine, [a], [*results, status], **options)
+    return [*values, *lowerer.expand(node, lambda code: ops.ne(code, 0), [status], code)]
 
 
 @lowers(linalg.CHOLESKY)
 def _cholesky(lowerer: Lowerer, node: Node, a: Any) -> Any:
     matrix = node.inputs[0].type
-    if lowerer.target.platform == "cpu":
-        return _decompose(lowerer, node, "potrf", a, [matrix], uplo="L")
+    if _has_routines(lowerer):
+        options: dict[str, Any] = {"lower": True} if _on_gpu(lowerer) else {"uplo": "L"}
+        return _decompose(lowerer, node, "potrf", a, [matrix], **options)
 
     def failed(given: Value, factor: Value) -> Value:
         broken = ops.reduce(~(ops.real(matrices.diagonal(factor)) > 0), "max", [factor.ndim - 2])
         return broken & matrices.all_finite(matrices.triangle(given, lower=True))
 
     factor = stablehlo.cholesky(a, lower=True)
-    return [factor, *_expand(lowerer, node, failed, [matrix, matrix], a, factor)]
+    return [factor, *lowerer.expand(node, failed, [matrix, matrix], a, factor)]
 
 
 def _eliminate(a: Value) -> Sequence[Value]:
@@ -111,17 +130,17 @@ def _eliminate(a: Value) -> Sequence[Value]:
 @lowers(linalg.LU)
 def _lu(lowerer: Lowerer, node: Node, a: Any) -> Any:
     types = [output.type for output in node.outputs]
-    if lowerer.target.platform != "cpu":
-        return _expand(lowerer, node, _eliminate, types[:1], a)
+    if not _has_routines(lowerer):
+        return lowerer.expand(node, _eliminate, types[:1], a)
     factors, pivots, _ = _decompose(lowerer, node, "getrf", a, types)
-    return [factors, *_expand(lowerer, node, lambda pivots: pivots - 1, types[1:], pivots)]
+    return [factors, *lowerer.expand(node, lambda pivots: pivots - 1, types[1:], pivots)]
 
 
 @lowers(linalg.QR)
 def _qr(lowerer: Lowerer, node: Node, a: Any) -> Any:
     matrix = node.inputs[0].type
     types: Any = linalg.QR.infer(matrix, mode="raw")
-    reflectors, scales = _lapack(lowerer, node, "geqrf", [a], types)
+    reflectors, scales = _routine(lowerer, node, "geqrf", [a], types)
     if node.params["mode"] == "raw":
         return [reflectors, scales]
     q, r = node.outputs
@@ -132,13 +151,47 @@ def _qr(lowerer: Lowerer, node: Node, a: Any) -> Any:
             matrices.triangle(matrices.corner(packed, *r.shape[-2:]), False),
         ]
 
-    reflectors, upper = _expand(lowerer, node, split, [matrix], reflectors)
-    routine = "ungqr" if matrix.dtype.kind == "c" else "orgqr"
-    return [*_lapack(lowerer, node, routine, [reflectors, scales], [q.type]), upper]
+    reflectors, upper = lowerer.expand(node, split, [matrix], reflectors)
+    routine = "ungqr" if matrix.dtype.kind == "c" and not _on_gpu(lowerer) else "orgqr"
+    return [*_routine(lowerer, node, routine, [reflectors, scales], [q.type]), upper]
+
+
+def _svd_of_small_stack(lowerer: Lowerer, node: Node, a: Any) -> Any:
+    """This routine gives complete bases, and V in place of its adjoint."""
+    matrix = node.inputs[0].type
+    types: Any = linalg.SVD.infer(matrix, mode="complete")
+    *factors, failed = _decompose(lowerer, node, "gesvdj", a, [matrix, *types[:3]], full_matrices=True, compute_uv=True)
+
+    def cut(values: Value, left: Value, right: Value) -> list[Value]:
+        pairs = zip((left, matrices.adjoint(right)), node.outputs[1:-1], strict=False)
+        return [values, *(matrices.corner(basis, *output.shape[-2:]) for basis, output in pairs)]
+
+    return [*lowerer.expand(node, cut, types[:3], *factors[1:]), failed]
+
+
+def _svd_on_gpu(lowerer: Lowerer, node: Node, a: Any) -> Any:
+    matrix, mode = node.inputs[0].type, node.params["mode"]
+    *stack, rows, columns = matrix.shape
+    if math.prod(stack) > 1 and max(rows, columns) <= _JACOBI_LIMIT:
+        return _svd_of_small_stack(lowerer, node, a)
+    if rows < columns:  # the routine takes only tall matrices
+        (a,) = lowerer.expand(node, matrices.transposed, [matrix], a)
+        matrix = Type((*stack, columns, rows), matrix.dtype)
+    types: Any = linalg.SVD.infer(matrix, mode=mode)
+    bases = [Type((), matrix.dtype)] * 2 if mode == "values" else types[1:3]
+    options = {"full_matrices": mode == "complete", "compute_uv": mode != "values", "transposed": False}
+    _, values, left, right, failed = _decompose(lowerer, node, "gesvd", a, [matrix, types[0], *bases], **options)
+    if mode == "values":
+        return [values, failed]
+    if rows < columns:
+        right, left = lowerer.expand(node, lambda *both: map(matrices.transposed, both), bases, left, right)
+    return [values, left, right, failed]
 
 
 @lowers(linalg.SVD)
 def _svd(lowerer: Lowerer, node: Node, a: Any) -> Any:
+    if _on_gpu(lowerer):
+        return _svd_on_gpu(lowerer, node, a)
     matrix, mode = node.inputs[0].type, node.params["mode"]
     types: Any = linalg.SVD.infer(matrix, mode="reduced" if mode == "values" else mode)
     letter = {"values": "N", "reduced": "S", "complete": "A"}[mode]
@@ -149,9 +202,13 @@ def _svd(lowerer: Lowerer, node: Node, a: Any) -> Any:
 @lowers(linalg.EIGH)
 def _eigh(lowerer: Lowerer, node: Node, a: Any) -> Any:
     matrix, wanted = node.inputs[0].type, node.params["vectors"]
-    routine = "heevd" if matrix.dtype.kind == "c" else "syevd"
-    letters = {"mode": "V" if wanted else "N", "uplo": "L" if node.params["lower"] else "U"}
-    vectors, values, failed = _decompose(lowerer, node, routine, a, [matrix, node.output.type], **letters)
+    options: dict[str, Any]
+    if _on_gpu(lowerer):
+        routine, options = "syevd", {"lower": bool(node.params["lower"]), "algorithm": 0}
+    else:
+        routine = "heevd" if matrix.dtype.kind == "c" else "syevd"
+        options = {"mode": "V" if wanted else "N", "uplo": "L" if node.params["lower"] else "U"}
+    vectors, values, failed = _decompose(lowerer, node, routine, a, [matrix, node.output.type], **options)
     return [values, *[vectors] * wanted, failed]
 
 
@@ -160,19 +217,25 @@ def _eig(lowerer: Lowerer, node: Node, a: Any) -> Any:
     matrix, wanted = node.inputs[0].type, node.params["vectors"]
     parts = [Type(matrix.shape[:-1], matrix.dtype)] * (1 if matrix.dtype.kind == "c" else 2)
     types = [*parts, *[Type(matrix.shape, node.output.dtype)] * 2]
-    letters = {"compute_left": "N", "compute_right": "V" if wanted else "N"}
-    *values, _, vectors, failed = _decompose(lowerer, node, "geev", a, types, **letters)
+    options: dict[str, Any]
+    if _on_gpu(lowerer):
+        plugins.prepare_gpu_eig()
+        routine = "hybrid_eig_comp" if matrix.dtype.kind == "c" else "hybrid_eig_real"
+        options = {"magma": "off", "left": False, "right": bool(wanted)}
+    else:
+        routine, options = "geev", {"compute_left": "N", "compute_right": "V" if wanted else "N"}
+    *values, _, vectors, failed = _decompose(lowerer, node, routine, a, types, **options)
     return [functools.reduce(stablehlo.complex, values), *[vectors] * wanted, failed]
 
 
 @lowers(linalg.TRIANGULAR_SOLVE)
 def _triangular_solve(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
     lower, transpose, unit = (node.params[key] for key in ("lower", "transpose", "unit"))
-    if lowerer.target.platform != "cpu":
+    if lowerer.target.library != "cpu":
         how = stablehlo.TransposeAttr.get("TRANSPOSE" if transpose else "NO_TRANSPOSE")
         return stablehlo.triangular_solve(a, b, True, lower, unit, how)
     letters = {"uplo": "L" if lower else "U", "trans_x": "T" if transpose else "N", "diag": "U" if unit else "N"}
-    return _lapack(lowerer, node, "trsm", [a, b], [node.output.type], side="L", **letters)
+    return _routine(lowerer, node, "trsm", [a, b], [node.output.type], side="L", **letters)
 
 
 @lowers(linalg.SOLVE)
@@ -180,7 +243,7 @@ def _solve(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
     def substitute(a: Value, b: Value, factors: Value, order: Value) -> Value:
         return linalg.lu_solve(factors, order, b, node.params["transpose"])
 
-    return _expand(lowerer, node, substitute, [x.type for x in node.inputs], *inputs)
+    return lowerer.expand(node, substitute, [x.type for x in node.inputs], *inputs)
 
 
 lowers(linalg.PSEUDOINVERSE)(lambda lowerer, node, a, inverse: inverse)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from numhlo.ir import Node, marks
+from numhlo.ir import Node, marks, sharding
+from numhlo.lowering import shardy
 from numhlo.lowering.module import RULES, Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
@@ -10,6 +11,11 @@ from numhlo.runtime.jaxlib_adapter import stablehlo
 @lowers(marks.barrier)
 def _barrier(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
     return stablehlo.OptimizationBarrierOp(list(inputs)).results
+
+
+@lowers(sharding.constraint)
+def _constraint(lowerer: Lowerer, node: Node, x: Any) -> Any:
+    return shardy.constrain(x, node.params["axes"]) if lowerer.target.partitioning else x
 
 
 def _leading(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import Location
-from numhlo.ir import Node, Primitive, Region, Type, Value, dtypes
+from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
-from numhlo.lowering import kernels
+from numhlo.ir.sharding import Partitioning
+from numhlo.lowering import kernels, shardy
 from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
 
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
@@ -29,11 +30,20 @@ def lowers(primitive: Primitive) -> Callable[[Rule], Rule]:
 
 @dataclass(frozen=True)
 class Target:
-    """What a module is for. With no platform it is portable StableHLO."""
+    """What a module is for. With no platform it is portable StableHLO.
+
+    The platform decides the tuning: it is a device's, or "mesh" for a program that is divided among several.
+    """
 
     platform: str | None = None
     precision: str = "highest"
     callbacks: list[Any] = field(default_factory=list)  # filled with the Python functions that the module calls
+    backend: str | None = None  # whose custom calls there are, if that is not the platform's usual one
+    partitioning: Partitioning | None = None
+
+    @property
+    def library(self) -> str | None:
+        return self.backend or ("cuda" if self.platform == "gpu" else self.platform)
 
 
 def lower(
@@ -50,6 +60,8 @@ def lower(
         lowerer = Lowerer(target)
         symbol = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)
         lowerer.module.operation.attributes["sym_name"] = mlir.StringAttr.get(symbol)
+        if target.partitioning:
+            shardy.declare_mesh(lowerer.module, target.partitioning)
         main = lowerer.function("main", graph.params, lambda: _body(lowerer, graph), graph.results)
         marks: list[dict[str, Any]] = [{} for _ in graph.params]
         for index in donors:
@@ -58,6 +70,8 @@ def lower(
             marks[index] = {"tf.aliasing_output": mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), result)}
         if any(marks):
             main.arg_attrs = mlir.ArrayAttr.get([mlir.DictAttr.get(mark) for mark in marks])
+        if target.partitioning:
+            shardy.annotate(main, graph, target.partitioning)
         lowerer.module.operation.verify()
         return lowerer.module
 
@@ -132,6 +146,16 @@ class Lowerer:
                     results = RULES[node.op](self, node, *map(self.get, node.inputs))
                 self.bind(node, results)
         return [self.get(result) for result in region.results]
+
+    def expand(self, node: Node, build: Callable[..., Any], types: Sequence[Type], *inputs: Any) -> list[Any]:
+        """Lower what `build` emits for graph values of these types, which stand for `inputs`."""
+        with Builder() as builder:
+            builder.location = node.location
+            params = [builder.graph.add_param(type) for type in types]
+            results = build(*params)
+        builder.graph.results = [results] if isinstance(results, Value) else list(results)
+        self.values.update(zip(params, inputs, strict=True))
+        return self.inline(builder.graph)
 
     def bind(self, node: Node, results: Any) -> None:
         self.values.update(zip(node.outputs, [results] if isinstance(results, mlir.Value) else results, strict=True))

@@ -1,27 +1,50 @@
 """The devices that programs run on. XLA is loaded when the first one is asked for."""
 
+from __future__ import annotations
+
 import functools
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from numhlo.errors import NumhloError
 
-_lock = threading.Lock()
-_found: dict[str, list["Device"]] = {}
+VARIABLE = "NUMHLO_DEVICE"
+_lock = threading.RLock()
+_found: dict[str, list[Device]] = {}  # by "cpu", "gpu" or the path of a plugin
 
 
 class Device:
-    """One CPU or GPU, as listed by `devices()`."""
+    """One CPU or GPU, as listed by `devices()`.
 
-    def __init__(self, platform: str, handle: Any) -> None:
+    `platform` is "cpu", "gpu" or "plugin". `backend` says whose custom calls it has: "cpu", "cuda", "rocm" or "plugin".
+    """
+
+    mesh: Any = None  # for a place that spans several devices
+
+    def __init__(self, platform: str, handle: Any, backend: str = "", name: str = "") -> None:
         self.platform = platform
         self.handle = handle
+        self.backend = backend or platform
+        self._name = name or f"{platform}:{handle.id}"
 
     def __repr__(self) -> str:
-        return f"{self.platform}:{self.handle.id}"
+        return self._name
+
+    def __deepcopy__(self, memo: Any) -> Device:
+        return self
+
+    @property
+    def cache_key(self) -> str | None:
+        """What an executable for this device depends on, or None if none may be kept."""
+        return f"{self.backend} {self.handle.client.platform_version} {self.handle.device_kind} {self.handle.id}"
+
+    def fitted(self, shape: tuple[int, ...]) -> Device:
+        """The nearest place that can hold an array of this shape."""
+        return self
 
     def put(self, array: np.ndarray) -> Any:
         """A new buffer that holds a copy of `array`."""
@@ -33,22 +56,56 @@ class Device:
 def putter(device: Device, shape: tuple[int, ...], dtype: np.dtype, share: bool) -> Callable[[np.ndarray], Any]:
     from numhlo.runtime import jaxlib_adapter
 
+    if device.mesh is not None:
+        return device.mesh.handle.make_putter(device.axes, shape, dtype)  # type: ignore[attr-defined]
     return jaxlib_adapter.make_putter(device.handle, shape, dtype, share)
 
 
-def _devices_of(platform: str) -> list[Device]:
+def devices_of(platform: str) -> list[Device]:
     with _lock:
-        if platform not in _found:
-            from numhlo.runtime import jaxlib_adapter
+        if platform == "cpu" and platform not in _found:
+            from numhlo.runtime.jaxlib_adapter import make_cpu_client
 
-            client = jaxlib_adapter.make_cpu_client() if platform == "cpu" else jaxlib_adapter.make_gpu_client()
-            _found[platform] = [Device(platform, handle) for handle in client.local_devices()] if client else []
+            _found[platform] = [Device(platform, handle) for handle in make_cpu_client().local_devices()]
+        elif platform not in _found:
+            open_gpus()
         return _found[platform]
 
 
+def open_gpus(coordination: Any = None, **options: Any) -> list[Device]:
+    """Make the one client for this process's GPUs. Returns those of every process that `coordination` joins."""
+    from numhlo.runtime.jaxlib_adapter import plugins
+
+    with _lock:
+        if _found.get("gpu"):
+            raise NumhloError("The GPUs are already in use. Call `initialize` before anything runs on a device.")
+        backend, client = plugins.make_gpu_client(coordination, options)
+        every = [Device("gpu", handle, backend) for handle in client.devices()] if client else []
+        _found["gpu"] = [device for device in every if device.handle in client.local_devices()]
+        return every
+
+
 def devices() -> list[Device]:
-    """The available devices, GPUs first."""
-    return [*_devices_of("gpu"), *_devices_of("cpu")]
+    """The available devices of this process: GPUs, then CPUs, then those of `load_plugin`."""
+    with _lock:
+        built_in = [*devices_of("gpu"), *devices_of("cpu")]
+        return built_in + [device for found in _found.values() for device in found if device not in built_in]
+
+
+def load_plugin(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> list[Device]:
+    """Load a PJRT plugin from a shared library, and return its devices. `options` go to its client."""
+    from numhlo.runtime.jaxlib_adapter import plugins
+
+    library = os.path.realpath(path)
+    if not os.path.isfile(library):
+        raise FileNotFoundError(f"there is no PJRT plugin at {os.fspath(path)!r}")
+    with _lock:
+        if library not in _found:
+            client = plugins.make_plugin_client(library, dict(options or {}))
+            _found[library] = [
+                Device("plugin", handle, name=f"{client.platform}:{handle.id}") for handle in client.local_devices()
+            ]
+        return list(_found[library])
 
 
 class Default:
@@ -58,7 +115,7 @@ class Default:
 
 
 def set_default_device(device: Device | str) -> None:
-    """Choose where calls with no `Array` among their inputs run: "cpu", "gpu", or one of `devices()`."""
+    """Choose where calls with no `Array` among their inputs run: "cpu", "gpu", "gpu:1", or one of `devices()`."""
     Default.device = resolve_device(device)
 
 
@@ -66,10 +123,16 @@ def resolve_device(device: Device | str | None) -> Device:
     if isinstance(device, Device):
         return device
     if device is None:
-        Default.device = Default.device or devices()[0]
+        if Default.device is None:
+            Default.device = resolve_device(os.environ.get(VARIABLE) or devices()[0])
         return Default.device
-    if device not in ("cpu", "gpu"):
-        raise ValueError(f'unknown device {device!r}: use "cpu", "gpu" or one of numhlo.devices()')
-    if not _devices_of(device):
-        raise NumhloError("no GPU was found: it needs a driver and jaxlib's plugin for it (pip install 'jax[cuda13]')")
-    return _devices_of(device)[0]
+    platform = device.partition(":")[0] if isinstance(device, str) else ""
+    found = devices_of(platform) if platform in ("cpu", "gpu") else devices()
+    if not found:
+        from numhlo.runtime.jaxlib_adapter import plugins
+
+        raise NumhloError(f"no GPU was found: {plugins.why_no_gpu()}")
+    for each in found:
+        if device in (str(each), str(each).partition(":")[0]):
+            return each
+    raise ValueError(f'unknown device {device!r}: use "cpu", "gpu" or one of numhlo.devices(), which are {devices()}')

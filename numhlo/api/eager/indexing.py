@@ -71,7 +71,7 @@ def get_item(array: Array, key: Any) -> Any:
     if _is_element(array, items):
         if array._form.is_scalar:
             return array
-        if array.device.platform == "cpu":
+        if array.device.platform == "cpu" and array.device.mesh is None:
             return from_numpy(np.asarray(array._on_host()[items]), array.device, is_scalar=True)
         array, items = _subscript(array, (*items, ...)), ()
     elif not _is_basic(items):

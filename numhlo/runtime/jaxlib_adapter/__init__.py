@@ -1,7 +1,7 @@
 """Every reach into the private names of jaxlib and jax. Importing this module loads XLA."""
 
 # ruff: noqa: E402
-import functools
+import importlib
 import itertools
 import operator
 import os
@@ -10,111 +10,160 @@ from typing import Any
 
 import numpy as np
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # read once, when XLA's library loads
-_random_state = np.random.get_state(legacy=False)
+# XLA reads this once, as it loads. The value is the one that importing jax would set, so jax sees no difference.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
-import jax.core
+from numhlo.runtime import failures
+from numhlo.runtime.jaxlib_adapter.standalone import (
+    BufferType,
+    import_jax,
+    load_lapack,
+    new_mlir_context,
+    read_one_device,
+    register_cpu_target,
+    single_device_sharding,
+)
+
+# isort: split
 from jaxlib import _jax, xla_client
-from jaxlib.mlir import ir as mlir
-from jaxlib.mlir.dialects import chlo, func, stablehlo
 
-np.random.set_state(_random_state)  # importing jax draws from the user's stream
-
-__all__ = ["chlo", "func", "mlir", "stablehlo"]
+__all__ = ["new_mlir_context", "register_cpu_target"]
 
 XlaError = _jax.JaxRuntimeError
-_single_device_sharding = (
-    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
-)
 _COPY_NOW = _jax.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 _SHARE = _jax.HostBufferSemantics.ZERO_COPY
+_MLIR = {"mlir": "ir", **{name: f"dialects.{name}" for name in ("chlo", "func", "sdy", "stablehlo")}}
 
 
-def new_mlir_context() -> Any:
-    from jax._src.interpreters.mlir import upstream_dialects
-
-    context = mlir.Context()
-    context.append_dialect_registry(upstream_dialects)
-    context.load_all_available_dialects()
-    context.enable_multithreading(False)
-    stablehlo.register_dialect(context)
-    chlo.register_dialect(context)
-    return context
+def __getattr__(name: str) -> Any:
+    """MLIR's bindings load on first use: a program from the disk cache needs none."""
+    if name not in _MLIR:
+        raise AttributeError(name)
+    return importlib.import_module(f"jaxlib.mlir.{_MLIR[name]}")
 
 
-def make_cpu_client() -> Any:
+def make_cpu_client(count: int | None = None, **options: Any) -> Any:
     """A client of our own that runs programs on the calling thread, which saves a hand-off per call."""
-    return xla_client.make_cpu_client(asynchronous=False)
+    return xla_client.make_cpu_client(**{"asynchronous": False, "num_devices": count, **options})
 
 
-def make_gpu_client() -> Any | None:
-    """The client of an installed GPU plugin, if there is one and it finds a device."""
-    from jax._src import xla_bridge
-
-    xla_bridge._discover_and_register_pjrt_plugins()
-    for platform in ("cuda", "rocm"):
-        if _jax.pjrt_plugin_loaded(platform):
-            try:
-                if not xla_client.pjrt_plugin_initialized(platform):
-                    xla_client.initialize_pjrt_plugin(platform)
-                return xla_client.make_c_api_client(platform, {"preallocate": False})
-            except XlaError:
-                continue
-    return None
+def _is_grid(handle: Any) -> bool:
+    """A handle is one of XLA's devices, or a `meshes.Grid` of them."""
+    return not isinstance(handle, _jax.Device)
 
 
-def compile_module(device: Any, module: Any, overrides: dict[str, Any], callbacks: Sequence[Any] = ()) -> Any:
-    options = xla_client.CompileOptions()
+def device_list(handle: Any) -> Any:
+    return xla_client.DeviceList(handle.devices if _is_grid(handle) else (handle,))
+
+
+def compile_options(handle: Any, overrides: dict[str, Any]) -> Any:
+    options, ids = xla_client.CompileOptions(), [device.id for device in device_list(handle)]
     options.env_option_overrides = list(overrides.items())
-    options.device_assignment = xla_client.DeviceAssignment.create(np.array([[device.id]]))
-    return device.client.compile_and_load(module, xla_client.DeviceList((device,)), options, list(callbacks))
+    options.num_partitions = len(ids)
+    options.device_assignment = xla_client.DeviceAssignment.create(np.array([ids]))
+    build = options.executable_build_options
+    if _is_grid(handle):
+        build.use_spmd_partitioning = build.use_shardy_partitioner = True
+        build.allow_spmd_sharding_propagation_to_parameters = build.allow_spmd_sharding_propagation_to_output = [True]
+    if handle.client.platform != "cpu" and (folder := import_jax()._src.lib.cuda_path):
+        build.debug_options.xla_gpu_cuda_data_dir = folder  # where NVIDIA's wheels put the assembler and libdevice
+    return options
+
+
+def compile_module(handle: Any, module: Any, overrides: dict[str, Any], callbacks: Sequence[Any] = ()) -> Any:
+    options = compile_options(handle, overrides)
+    return handle.client.compile_and_load(module, device_list(handle), options, list(callbacks))
 
 
 def make_putter(device: Any, shape: tuple[int, ...], dtype: np.dtype, share: bool) -> Callable[[np.ndarray], Any]:
     """A function from an ndarray of exactly this type to a buffer. With `share`, aligned memory is not copied."""
-    aval, sharding, devices = jax.core.ShapedArray(shape, dtype), _sharding(device), [device]
-    put, force_copy, semantics = _jax.batched_device_put, not share, _SHARE if share else _COPY_NOW
-    return lambda array: put(aval, sharding, [array], devices, True, force_copy, semantics, True)
+    aval, sharding, devices = BufferType(shape, dtype), single_device_sharding(device), [device]
+    device_put, force_copy, semantics = _jax.batched_device_put, not share, _SHARE if share else _COPY_NOW
+
+    def put(array: np.ndarray) -> Any:
+        try:
+            return device_put(aval, sharding, [array], devices, True, force_copy, semantics, True)
+        except XlaError as error:
+            raise failures.explain(error, device, array=array) from None
+
+    return put
 
 
-@functools.cache
-def _sharding(device: Any) -> Any:
-    return _single_device_sharding(device)
+def make_runner(executable: Any, handle: Any, types: Sequence[Any]) -> Callable[..., Any]:
+    """A function from argument buffers to result buffers, whose shapes and dtypes are `types`.
 
-
-def make_runner(executable: Any, device: Any, types: Sequence[Any]) -> Callable[..., Any]:
-    """A function from argument buffers to result buffers, whose shapes and dtypes are `types`."""
-    avals = [jax.core.ShapedArray(*type) for type in types]
+    Its attribute `explain` gives the exception to raise for one of XLA's.
+    """
+    if _is_grid(handle):
+        placed = handle.placed_results(executable, types)
+    else:
+        placed = [(BufferType(*type), single_device_sharding(handle)) for type in types]
     unchecked = {"_skip_checks": True} if "_skip_checks" in _jax.array_result_handler.__doc__ else {}  # jaxlib 0.10
-    handlers = [_jax.array_result_handler(aval, _sharding(device), committed=True, **unchecked) for aval in avals]
+    handlers = [_jax.array_result_handler(*each, committed=True, **unchecked) for each in placed]
     execute = executable.execute_sharded
     consume = operator.methodcaller("consume_with_handlers", handlers)
 
-    def run(buffers: list[Any], into: list[Any] | None = None) -> Any:
-        if into is None:
-            return consume(execute(buffers))
-        # One call with no Python inside, so the results are in `into` before a signal's handler can raise.
-        return into.extend(itertools.chain.from_iterable(map(consume, map(execute, (buffers,)))))
+    def explain(error: Exception) -> Exception:
+        return failures.explain(error, handle, needs=needs)
 
-    return run
+    def run(buffers: list[Any], into: list[Any] | None = None) -> Any:
+        try:
+            if into is None:
+                return consume(execute(buffers))
+            # One call with no Python inside, so the results are in `into` before a signal's handler can raise.
+            return into.extend(itertools.chain.from_iterable(map(consume, map(execute, (buffers,)))))
+        except XlaError as error:
+            raise explain(error) from None
+
+    def run_if_there_is_room(buffers: list[Any], into: list[Any] | None = None) -> Any:
+        failures.require_room(handle, needs)
+        return run(buffers, into)
+
+    needs = executable.get_compiled_memory_stats()
+    chosen: Any = run_if_there_is_room if failures.risks_arguments(needs) else run
+    chosen.explain = explain
+    return chosen
+
+
+def awaiting(run: Any) -> Callable[..., Any]:
+    """A runner like `run` that returns only when the program has ended, on a device that would run ahead."""
+
+    def run_and_wait(buffers: list[Any], into: list[Any] | None = None) -> Any:
+        results = [] if into is None else into
+        run(buffers, results)
+        try:
+            for result in results:
+                result.block_until_ready()
+        except XlaError as error:
+            raise run.explain(error) from None
+        return results
+
+    return run_and_wait
+
+
+def is_on_mesh(buffer: Any) -> bool:
+    return type(buffer.sharding) is _jax.NamedSharding
+
+
+def wait_for(buffer: Any) -> None:
+    try:
+        buffer.block_until_ready()
+    except XlaError as error:
+        raise failures.explain(error) from None
 
 
 def read_buffer(buffer: Any) -> np.ndarray:
     """A read-only ndarray of the buffer's contents, once they are ready. On the CPU it shares the memory."""
-    return buffer._single_device_array_to_np_array_did_copy()[0]
+    try:
+        return read_one_device(buffer)
+    except XlaError as error:
+        raise failures.explain(error) from None
 
 
 def optimized_text(executable: Any) -> str:
     return executable.hlo_modules()[0].to_string()
 
 
-def register_cpu_target(name: str, function_pointer: Any) -> None:
-    """Make a ctypes function with XLA's FFI calling convention available to custom calls."""
-    xla_client.register_custom_call_target(name, jax.ffi.pycapsule(function_pointer), "cpu", api_version=1)
-
-
 def lapack_target(routine: str, dtype: np.dtype) -> str:
     """The custom call of a LAPACK routine. This also loads LAPACK, without which running the call is a crash."""
-    from jaxlib import lapack
-
-    return lapack.prepare_lapack_call(f"{routine}_ffi", dtype)
+    return load_lapack().prepare_lapack_call(f"{routine}_ffi", dtype)

@@ -1,0 +1,118 @@
+"""Arrays that are divided among several devices. A compiled function that gets one runs on all of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+import numhlo.transforms.sharding  # noqa: F401  (it fills the tables of rules)
+from numhlo import trees
+from numhlo.api.array import Array
+from numhlo.api.transfer import send
+from numhlo.ir import Value, ops
+from numhlo.ir.primitives import variable
+from numhlo.ir.sharding import Axes, constraint
+from numhlo.runtime.meshes import Mesh, Sharding
+from numhlo.staging.branches import split
+from numhlo.staging.objects import Choice, models
+from numhlo.tracer.cells import Cell, ConvertedCell
+from numhlo.tracer.values import TracedArray, Tracer
+
+__all__ = ["Mesh", "axes_of", "constrain", "shard"]
+
+T = TypeVar("T")
+Axis = str | tuple[str, ...] | None  # the axis of a mesh that divides an axis of an array, or several, or none
+
+
+def shard(tree: Any, mesh: Mesh, *axes: Axis, rules: Mapping[str, Sequence[Axis]] | None = None) -> Any:
+    """A copy of `tree` in which every array is an `Array` on `mesh`, with its leading axes divided as `axes` say.
+
+    `shard(x, mesh, None, "model")` divides the columns; `shard(tree, mesh)` gives each device a copy. `rules` maps
+    patterns for paths, such as "layers[0].weight" or "*.bias", to other axes; the first that matches applies.
+    """
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"shard needs a Mesh after the arrays, not {type(mesh).__name__}")
+    patterns = {text: _pattern(text) for text in rules or ()}
+    arrays = [(path, leaf) for path, leaf in trees.leaves(tree) if isinstance(leaf, (np.ndarray, Array))]
+    paths = [path.removeprefix(".") for path, _ in arrays]
+    for text, pattern in patterns.items():
+        if not any(map(pattern.search, paths)):
+            raise ValueError(f"the rule {text!r} matches no array; the paths are {', '.join(paths[:12])}")
+    places: dict[int, Sharding] = {}
+    for path, (_, array) in zip(paths, arrays, strict=True):
+        chosen = next((rules[text] for text, pattern in patterns.items() if rules and pattern.search(path)), None)
+        if chosen is not None or id(array) not in places:  # an array with two paths follows the one with a rule
+            given = axes if chosen is None else [chosen] if isinstance(chosen, str) else chosen
+            places[id(array)] = placement(mesh, given if array.ndim else (), array.shape, path)
+    return trees.map_leaves(lambda leaf: send(leaf, places.get(id(leaf), mesh)), tree)
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    """It matches the end of a path, from the start of a step. Only `*` is special."""
+    return re.compile(r"(?:^|\.|(?=[.\[]))" + ".*".join(map(re.escape, text.split("*"))) + "$")
+
+
+def placement(mesh: Mesh, given: Sequence[Axis], shape: tuple[int, ...], path: str) -> Sharding:
+    what = f"`{path}`" if path else "the array"
+    axes = _checked(given, len(shape), what)
+    for axis, names in enumerate(axes):
+        if shape[axis] % (parts := mesh.parts(names)):
+            raise ValueError(
+                f"axis {axis} of {what} has length {shape[axis]}, which the {parts} devices along {'*'.join(names)!r} "
+                f"do not divide evenly; pad it to {shape[axis] + -shape[axis] % parts}, or leave it whole"
+            )
+    return mesh.divided(axes)
+
+
+def _checked(given: Sequence[Axis], rank: int, what: str) -> Axes:
+    axes = tuple(() if x is None else x if isinstance(x, tuple) else (x,) for x in given)
+    names = [name for each in axes for name in each]
+    if not all(isinstance(name, str) and name.isascii() and name.isidentifier() for name in names):
+        raise TypeError(f"an axis is divided by the name of a mesh's axis, a tuple of names, or None, not {given}")
+    if len(set(names)) < len(names):
+        raise ValueError(f"an axis of the mesh can divide only one axis of an array, but {given} repeats one")
+    if len(axes) > rank:
+        raise ValueError(f"{what} has {rank} axes, fewer than the {len(axes)} in {given}")
+    return axes + ((),) * (rank - len(axes))
+
+
+def axes_of(array: Any) -> tuple[Axis, ...]:
+    """How each axis of an array is divided, as `shard` would be told. For a view, those of the array behind it."""
+    if not isinstance(array, Array) or not isinstance(array.device, Sharding):
+        return (None,) * np.ndim(array)
+    axes = [names[0] if len(names) == 1 else names or None for names in array.device.axes]
+    return (*axes, *[None] * (len(array._form.stored.shape) - len(axes)))
+
+
+def constrain(x: T, *axes: Axis) -> T:
+    """Return `x`. In a program on a mesh, it is divided from here on as `axes` say, evenly or not."""
+    _checked(axes, np.ndim(x), "the array")  # type: ignore[arg-type]
+    return x
+
+
+@models(constrain)
+def _constrained(x: Any, *given: Axis) -> Any:
+    if type(x) is Choice:
+        return split(lambda each: _constrained(each, *given), x)
+    axes = _checked(given, x.ndim if isinstance(x, Tracer) else np.ndim(x), "the array")
+    if not isinstance(x, TracedArray):
+        return x
+
+    def divided(value: Value) -> Value:
+        return ops.emit(constraint, value, axes=axes)
+
+    cell = x.cell
+    if type(cell) is Cell and cell.origin is None and not x.path and _is_computed(cell.slot.value):
+        cell.slot.set(divided(x.padded))
+        return x
+    # To give this cell a new value would count as a write to the caller's array, so the result is a view of it.
+    view = ConvertedCell(x, divided, lambda old, new: new, lambda array: array)
+    return TracedArray(view, (), x.layout, x.lengths, x.writeable)
+
+
+def _is_computed(value: Value) -> bool:
+    """Whether this is no argument of a derivative, for which a new value would also count as a write."""
+    return not value.made_by(variable)
