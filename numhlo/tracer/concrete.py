@@ -47,6 +47,7 @@ def evaluate(value: Value, purpose: str) -> np.ndarray:
 
     from numhlo.lowering import Target, lower
     from numhlo.runtime.executables import Executable
+    from numhlo.runtime.jaxlib_adapter import read_buffer
 
     executable = Executable(lower(builder.graph, Target("cpu")), [result.type], resolve_device("cpu"))
-    return np.array(executable.run([])[0])
+    return read_buffer(executable.run([])[0]).copy()
