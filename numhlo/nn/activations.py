@@ -6,18 +6,38 @@ import numpy as np
 
 import numhlo
 
+# A derivative through `np.where` guards everything before it against NaN on the side that was not taken. These
+# functions hide no NaN, so they have rules of their own, which are also shorter.
+
+
+@numhlo.custom_vjp
+def _relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+def _relu_and_residual(x: Any) -> tuple[Any, Any]:
+    y = _relu(x)
+    return y, y
+
+
+def _relu_backward(y: Any, cotangent: Any) -> tuple[Any]:
+    return (np.where(y > 0, cotangent, 0),)
+
+
+_relu.defvjp(_relu_and_residual, _relu_backward)
+
 
 def relu(x: Any) -> Any:
-    return np.where(x <= 0, 0, x)  # unlike `np.maximum`, its derivative at zero is zero; NaN still gets through
+    """Its derivative at zero is zero."""
+    return _relu(x)
 
 
 def leaky_relu(x: Any, slope: float = 0.01) -> Any:
-    return np.where(x <= 0, slope * x, x)
+    return x * np.where(x > 0, np.ones((), x.dtype), slope)
 
 
 def elu(x: Any, alpha: float = 1.0) -> Any:
-    positive = x > 0
-    return np.where(positive, x, alpha * np.expm1(np.where(positive, 0, x)))
+    return relu(x) + alpha * np.expm1(np.where(x > 0, 0, x))
 
 
 def gelu(x: Any) -> Any:
@@ -25,19 +45,38 @@ def gelu(x: Any) -> Any:
     return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
 
 
+@numhlo.custom_jvp
+def _sigmoid(x: Any) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+@_sigmoid.defjvp
+def _sigmoid_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    y = _sigmoid(primals[0])
+    return y, tangents[0] * (y * (1 - y))
+
+
 def sigmoid(x: Any) -> Any:
-    negative = x < 0
-    small = np.exp(np.where(negative, x, -x))  # not `abs`, whose derivative at zero is zero
-    return np.where(negative, small, 1) / (1 + small)
+    return _sigmoid(x)
 
 
 def silu(x: Any) -> Any:
     return x * sigmoid(x)
 
 
+@numhlo.custom_jvp
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@_softplus.defjvp
+def _softplus_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    return _softplus(primals[0]), tangents[0] * _sigmoid(primals[0])
+
+
 def softplus(x: Any) -> Any:
-    negative = x < 0
-    return np.where(negative, 0, x) + np.log1p(np.exp(np.where(negative, x, -x)))
+    return _softplus(x)
 
 
 def tanh(x: Any) -> Any:

@@ -50,7 +50,7 @@ class MultiHeadAttention(Layer):
             earlier = np.arange(columns) <= np.arange(columns - rows, columns)[:, None]
             mask = earlier if mask is None else mask & earlier
         if mask is not None:  # not -inf, so that a query that sees nothing gives no NaN
-            scores = np.where(mask, scores, np.finfo(scores.dtype).min / 2)
+            scores = scores + np.where(mask, 0, np.finfo(scores.dtype).min / 2)
         weights = softmax(scores) if self.dropout is None else self.dropout(softmax(scores))
         mixed = (weights @ values).swapaxes(-2, -3)
         return self.output(mixed.reshape(*mixed.shape[:-2], query.shape[-1]))

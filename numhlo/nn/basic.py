@@ -128,7 +128,8 @@ class Dropout(Layer):
     def __call__(self, x: Any) -> Any:
         if not self.training:
             return x
-        return np.where(self.generator.random(x.shape, np.float32) >= self.rate, x * (1 / (1 - self.rate)), 0)
+        kept = self.generator.random(x.shape, np.float32) >= self.rate
+        return x * (kept.astype(x.dtype) * (1 / (1 - self.rate)))
 
     def _describe(self) -> list[Any]:
         return [self.rate]

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.nn.activations import log_softmax, softplus
+import numhlo
+from numhlo.nn.activations import softplus
 
 
 def _matched(prediction: Any, target: Any) -> Any:
@@ -41,17 +42,20 @@ def cross_entropy(logits: Any, target: Any, smoothing: float | None = None, igno
 
     `smoothing` moves that share of each target to all classes evenly. Labels equal to `ignore` do not count.
     """
-    logs = log_softmax(logits)
-    if target.shape == logits.shape:
-        chosen = (np.where(target == 0, 0, logs) * target.astype(logs.dtype)).sum(-1)  # a logit may be -inf
+    shifted = logits - numhlo.stop_gradient(logits).max(-1, keepdims=True)
+    is_soft = target.shape == logits.shape
+    if is_soft:
+        shares = target.astype(shifted.dtype)
+        chosen, mass = (np.where(target == 0, 0, shifted) * shares).sum(-1), shares.sum(-1)  # a logit may be -inf
     else:
-        chosen = np.where(_one_hot(logits, target, ignore), logs, 0).sum(-1)
+        chosen, mass = np.where(_one_hot(logits, target, ignore), shifted, 0).sum(-1), 1
     if smoothing is not None:
-        chosen = (1 - smoothing) * chosen + smoothing * logs.mean(-1)
-    if ignore is None or target.shape == logits.shape:
-        return -chosen.mean()
-    counted = target != ignore
-    return -np.where(counted, chosen, 0).sum() / np.maximum(counted.sum(), 1).astype(chosen.dtype)
+        chosen, mass = (1 - smoothing) * chosen + smoothing * shifted.mean(-1), (1 - smoothing) * mass + smoothing
+    losses = mass * np.log(np.exp(shifted).sum(-1)) - chosen
+    if ignore is None or is_soft:
+        return losses.mean()
+    counted = (target != ignore).astype(losses.dtype)
+    return (losses * counted).sum() / np.maximum(counted.sum(), 1)
 
 
 def _one_hot(logits: Any, labels: Any, ignore: int | None) -> Any:

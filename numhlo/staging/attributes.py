@@ -186,7 +186,7 @@ def find_attribute(value: Any, name: str) -> Any:
 
 def _module_member(module: types.ModuleType, name: str) -> Any:
     is_computed = "__getattr__" in vars(module) or hasattr(type(module), name) or type(module) is not types.ModuleType
-    if name not in vars(module) and source.is_library(module.__name__):
+    if name not in vars(module) and (source.is_library(module.__name__) or module.__name__ == "numhlo"):
         with warnings.catch_warnings(action="ignore"):
             found = getattr(module, name, MISSING)  # which loads a lazy submodule
         if name not in vars(module) and (found is MISSING or callable(found)):

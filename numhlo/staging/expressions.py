@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import builtins as python_builtins
 import operator
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numhlo.staging import attributes, builtins, calls, dicts, iteration, operations, statements, text
+from numhlo.staging import attributes, builtins, calls, dicts, iteration, operations, source, statements, text
 from numhlo.staging.branches import branch, split, substitute
 from numhlo.staging.containers import DictValue, ListValue
+from numhlo.staging.context import current_staging
 from numhlo.staging.frames import NORMAL, Frame, Function
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import MISSING, UNBOUND, Choice, raised
@@ -62,7 +65,9 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.Name():
             return read_name(frame, node.id)
         case ast.Attribute():
-            return attributes.get_attribute(evaluate(frame, node.value), node.attr)
+            owner = evaluate(frame, node.value)
+            found = _fixed(frame, vars(owner), node.attr) if type(owner) is types.ModuleType else MISSING
+            return attributes.get_attribute(owner, node.attr) if found is MISSING else found
         case ast.BinOp():
             return _binary(frame, node)
         case ast.UnaryOp():
@@ -121,6 +126,12 @@ def test(frame: Frame, node: ast.expr) -> Any:
     return operations.truth(evaluate(frame, node))
 
 
+def _fixed(frame: Frame, namespace: dict[str, Any], name: str) -> Any:
+    """The code that numhlo's own code calls needs no guards, which keeps a training step's launch short."""
+    is_own = source.is_own(frame.environment.globals.example.get("__name__"))
+    return current_staging().outside.fixed(namespace[name]) if is_own and name in namespace else MISSING
+
+
 def read_name(frame: Frame, name: str) -> Any:
     slot = frame.find(name)
 
@@ -132,6 +143,9 @@ def read_name(frame: Frame, name: str) -> Any:
         raise raised(NameError, f"name '{name}' is not defined")
 
     if slot is None:
+        names = frame.environment.globals.example
+        if (found := _fixed(frame, names if name in names else vars(python_builtins), name)) is not MISSING:
+            return found
         return attributes.or_else(frame.slot(name).get(), lambda: attributes.or_else(attributes.builtin(name), absent))
     value = narrow(slot.get())
     if value is DEAD:

@@ -82,6 +82,12 @@ class Outside:
         name, kind = self.guards.bind(expression, label), type(example)
         if isinstance(example, BY_IDENTITY + _CODE) or _is_modelled(example):
             return self.constant(name, example)
+        if _is_own_function(example):
+            return self.fixed(self.constant(name, example))
+        if kind is frozenset:  # comparing the items of a large one would be slow
+            same = f"(type({name}) is frozenset and {name} == {self.guards.constant(example)})"
+            self.guards.require(f"{name} is {self.guards.constant(example)} or {same}")
+            return example
         if isinstance(example, BY_EQUALITY) and (kind in BY_EQUALITY or isinstance(example, np.dtype)):
             return self.guards.pin(Host(name, (), example))
         if kind in (int, float, complex) or (isinstance(example, np.generic) and isinstance(example, NUMBERS)):
@@ -92,6 +98,16 @@ class Outside:
         if kind in (types.MethodType, types.BuiltinMethodType, functools.partial, set):
             return self._composite(name, example)
         return self.once(name, example, lambda: self._mutable(name, example))
+
+    def fixed(self, example: Any) -> Any:
+        """The value, with no guard, of a function, class or module that numhlo's own code names; or `MISSING`."""
+        if isinstance(example, _CODE + (np.ufunc,)) or _is_modelled(example):
+            return example
+        if not _is_own_function(example):
+            return MISSING
+        name = self.guards.constant(example)
+        self.guards.labels[name] = example.__name__
+        return self.once(name, example, lambda: self._function(name, example))
 
     def once(self, name: str, example: Any, load: Callable[[], Any]) -> Any:
         """What `load` gave for this object, under whichever name it was first met."""
@@ -214,15 +230,21 @@ class Outside:
 
     def namespace(self, example: dict[str, Any]) -> DictValue:
         """The globals of a module."""
-        name = self.guards.bind(self.guards.constant(example), "globals()")
+        name = self.guards.constant(example)
+        self.guards.labels[name] = "globals()"
         return self.once(name, example, lambda: self._dict(name, example, is_namespace=True))
 
     def class_attributes(self, cls: type) -> ObjectValue:
-        name = self.guards.bind(self.guards.constant(cls))
+        name = self.guards.constant(cls)
+        self.guards.labels[name] = cls.__name__
         return self.once(name, cls, lambda: ObjectValue(type(cls), name, cls, self._attribute_loader(name, cls)))
 
     def _attribute_loader(self, name: str, example: Any) -> Callable[[str], Any]:
         """Reads an object's own storage, and so never runs the user's code."""
+
+        own = vars(example) if type(example).__dictoffset__ else None
+        # A class's `__dict__` is a live view that is made anew for each read, so the guards keep one.
+        is_kept = isinstance(example, type) and name in self.guards.constants
 
         def load(key: str) -> Any:
             label, member = f"{self.guards.labels[name]}.{key}", getattr(type(example), key, None)
@@ -234,10 +256,10 @@ class Outside:
                     if value is MISSING
                     else self.read(reader, value, label)
                 )
-            if not type(example).__dictoffset__:
+            if own is None:
                 return MISSING
-            own = vars(example)
-            table_name = self.guards.bind(f"{name}.__dict__")
+            table_name = self.guards.constant(own) if is_kept else self.guards.bind(f"{name}.__dict__")
+            self.guards.labels.setdefault(table_name, f"{self.guards.labels[name]}.__dict__")
             if isinstance(example, type) and isinstance(own.get(key), DESCRIPTORS):
                 return self.constant(self.guards.bind(f"{table_name}[{self.guards.constant(key)}]", label), own[key])
             return self.entry(table_name, own, key, label)
@@ -247,8 +269,9 @@ class Outside:
     def _function(self, name: str, example: types.FunctionType) -> Function:
         code, constant = example.__code__, self.guards.constant
         self.guards.labels[name] = example.__name__
-        self.guards.require(f"{name}.__code__ is {constant(code)}")
-        self.guards.require(f"{name}.__globals__ is {constant(example.__globals__)}")
+        if not _is_own_function(example):
+            self.guards.require(f"{name}.__code__ is {constant(code)}")
+            self.guards.require(f"{name}.__globals__ is {constant(example.__globals__)}")
 
         @functools.cache
         def enclosing(variable: str) -> Slot | None:
@@ -348,6 +371,12 @@ def _read_member(member: Any, instance: Any) -> Any:
         return member.__get__(instance)
     except AttributeError:
         return MISSING
+
+
+def _is_own_function(value: Any) -> bool:
+    """Whether `value` is one of numhlo's functions that exist only once."""
+    is_function = type(value) is types.FunctionType and "<locals>" not in value.__code__.co_qualname
+    return is_function and source.is_own(value.__globals__.get("__name__"))
 
 
 def _is_modelled(value: Any) -> bool:

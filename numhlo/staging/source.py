@@ -32,6 +32,11 @@ def is_library(module: Any) -> bool:
     return package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD_LIBRARY))
 
 
+def is_own(module: Any) -> bool:
+    """Whether a module is numhlo's. Like NumPy's inner workings, its code is taken not to change."""
+    return isinstance(module, str) and module.startswith("numhlo.")
+
+
 def declare(code: CodeType, node: FunctionNode) -> None:
     """Give the syntax of code that was compiled from a tree, and has no text."""
     _found[code] = code.co_filename, node
