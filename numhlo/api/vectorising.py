@@ -156,7 +156,7 @@ class _Output:
 def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     staging, examples = current_staging(), _Examples(args, in_axes, kwargs)
     start, since, fails = Bookmark(), now(), False
-    staging.mapped_depth += 1
+    staging.mapped_since.append(since)
     with staging.recording() as log:
         try:
             result = calls.call(f, *examples.args, **dict(dicts.pairs(examples.kwargs)))
@@ -165,7 +165,7 @@ def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwarg
             record_error(error)
             fails = True
         finally:
-            staging.mapped_depth -= 1
+            staging.mapped_since.pop()
     changed = [slot for slot, old in log.items() if slot.born < since and slot.value is not old]
     written = [(each, each.example.value) for each in examples.written(changed)]
     errors = [slot for slot in (staging.error, staging.error_detail, staging.error_args) if slot in changed]

@@ -276,7 +276,7 @@ def call_back(
 
 
 def make_on_host(name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> HostObject:
-    if current_staging().mapped_depth:
+    if current_staging().mapped_since:
         raise refusal(f"Under `vmap`, `{name}` cannot make an object for each example.", "Make it outside.")
     made = HostObject(cls)
 

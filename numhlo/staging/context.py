@@ -37,7 +37,7 @@ class Staging(Trace):
 
         self.derivative_order = 0  # how many derivatives enclose the code being traced
         self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
-        self.mapped_depth = 0  # how many calls of `vmap` enclose it
+        self.mapped_since: list[int] = []  # when each call of `vmap` that encloses it began
 
     def work(self) -> int:
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
