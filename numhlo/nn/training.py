@@ -37,7 +37,8 @@ class TrainState:
         if not parameters(model):
             raise ValueError(f"This {type(model).__name__} holds no floating-point array that is not frozen")
         if device is None:
-            device = next((x.value.device for x in places(model) if isinstance(x.value, numhlo.Array)), None)
+            homes = (place.value.device for place in places(model) if isinstance(place.value, numhlo.Array))
+            device = next((home.mesh or home for home in homes), None)
         self.model = move_in_place(model, device)
         self.optimiser = optimiser
         trained = parameters(self.model)
