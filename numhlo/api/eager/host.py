@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.api import switches
 from numhlo.api.array import Array, Form, Storage, device_view, from_numpy
 from numhlo.api.views import view_of
 from numhlo.errors import FallbackWarning
@@ -72,7 +73,7 @@ def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caus
 
 
 def _warn(function: Any, cause: str) -> None:
-    if function in _warned:
+    if function in _warned or switches.is_plain():
         return
     modules = []
     frame: Any = sys._getframe()

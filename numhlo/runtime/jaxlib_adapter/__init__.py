@@ -142,7 +142,7 @@ def awaiting(run: Any) -> Callable[..., Any]:
 
 
 def is_on_mesh(buffer: Any) -> bool:
-    return type(buffer.sharding) is _jax.NamedSharding
+    return type(buffer._sharding) is _jax.NamedSharding
 
 
 def wait_for(buffer: Any) -> None:
