@@ -1,5 +1,6 @@
 """The exceptions and warnings that numhlo raises, and the source locations they point at."""
 
+import itertools
 import linecache
 import os
 import sys
@@ -8,6 +9,7 @@ from types import TracebackType
 from typing import NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_LONGEST_EXCERPT = 160
 
 
 class Location(NamedTuple):
@@ -23,6 +25,7 @@ class Location(NamedTuple):
     def excerpt(self) -> str:
         heading = f'  File "{self.file}", line {self.line}, in {self.function}'
         text = linecache.getline(self.file, self.line).strip()
+        text = text if len(text) <= _LONGEST_EXCERPT else text[: _LONGEST_EXCERPT - 3] + "..."
         return f"{heading}\n    {text}" if text else heading
 
     def traceback(self, inner: TracebackType | None = None) -> TracebackType | None:
@@ -85,8 +88,13 @@ class TraceError(NumhloError):
         self.stack = stack
         self.internal: BaseException | None = None  # our own exception behind it, for those who debug numhlo
 
+    def users_lines(self) -> list[Location]:
+        """The stack without repeats and, unless that leaves nothing, without numhlo's own lines."""
+        lines = [location for location, _ in itertools.groupby(self.stack)]
+        return [location for location in lines if not is_own_file(location.file)] or lines
+
     def __str__(self) -> str:
-        lines = [self.cause, *(location.excerpt() for location in self.stack[-4:]), self.remedy]
+        lines = [self.cause, *(location.excerpt() for location in self.users_lines()[-4:]), self.remedy]
         return "\n".join(lines)
 
 

@@ -263,7 +263,7 @@ def _reason_to_fall_back(outcome: Exception) -> TraceError | None:
 def _for_the_user(outcome: Exception) -> tuple[BaseException, Location | None]:
     """The exception behind one of ours, and the line to show it at."""
     if isinstance(outcome, Declined):
-        return detached(outcome.reason), outcome.reason.stack[-1] if outcome.reason.stack else None
+        return detached(outcome.reason), next(reversed(outcome.reason.users_lines()), None)
     if not isinstance(outcome, ProgramError):
         return outcome, None
     return outcome.exception, outcome.site.location if outcome.site.location.line else None
@@ -380,7 +380,7 @@ def _import_method(outside: Outside, name: str, example: Method[..., Any]) -> An
 
 
 def _refuse_tracer(outside: Outside, name: str, example: Any) -> Any:
-    raise escaped(example)
+    raise escaped(outside.constant(name, example))
 
 
 Outside.importers |= {Method: _import_method, TracedArray: _refuse_tracer, TracedScalar: _refuse_tracer}

@@ -35,6 +35,10 @@ class Tracer(NumpyOperators):
             raise escaped((args, tuple(kwargs.values())))
         return table.apply(function, *args, **kwargs)
 
+    def _tidy(self, error: Exception) -> None:
+        if not _is_tracing():
+            error.__traceback__ = None
+
     def __bool__(self) -> bool:
         return bool(concrete(self, "A condition"))
 

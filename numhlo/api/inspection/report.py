@@ -6,6 +6,7 @@ import linecache
 import os
 from collections.abc import Iterator, Sequence
 
+from numhlo.api.inspection import certain_error
 from numhlo.api.inspection.costs import Callback, Costs, Loop
 from numhlo.api.program import Program
 from numhlo.errors import Location
@@ -49,7 +50,8 @@ class Report(str):
         vars(facts).update(figures)
         heading = f"`{program.name}` on {program.device}: {costs.operations:,} operations"
         sections = (facts._arithmetic(), facts._memory(), facts._donation(program), facts._loops(), facts._callbacks())
-        report = cls("\n".join([heading, *(line for section in sections for line in section)]))
+        opening = filter(None, [heading, certain_error(program)])
+        report = cls("\n".join([*opening, *(line for section in sections for line in section)]))
         vars(report).update(figures)
         return report
 
