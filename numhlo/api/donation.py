@@ -1,5 +1,6 @@
 """`donate=`: which buffers a call gives up, and whether it may."""
 
+import contextlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
@@ -40,8 +41,10 @@ class Donation:
             result = launch(args, kwargs)
             spared = {leaf._storage for _, leaf in trees.leaves(result) if isinstance(leaf, Array)}
             return result
-        except BaseException:
-            spared = {storage for storage in claimed if not storage.buffer.is_deleted()}  # all, but for an interrupt
+        except BaseException as error:
+            spared = {storage for storage in claimed if hasattr(storage, "buffer") and not storage.buffer.is_deleted()}
+            if lost := [f"`{path}`" for storage, path in claimed.items() if storage not in spared]:  # on an interrupt
+                error.add_note(f"`{self.name}` had already taken {_listed(lost)}, and its result is lost.")
             raise
         finally:
             self._settle(claimed, spared)
@@ -67,10 +70,17 @@ class Donation:
             caller = caller.f_back
         call = f"`{self.name}`, called at {caller.f_code.co_filename}:{caller.f_lineno}"
         for storage, path in claimed.items():
+            if not hasattr(storage, "buffer"):
+                continue  # a call inside this one has taken it
             if storage in spared:
-                del storage.donation
+                with contextlib.suppress(AttributeError):  # or has spared it
+                    del storage.donation
             else:
                 storage.give_up(f"as `{path}` to {call}")
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 def require_unclaimed(storage: Storage, label: str) -> None:

@@ -108,7 +108,7 @@ def load_or_compile(
 
 
 def _key(digest: bytes, device: Device, fast_math: bool) -> bytes | None:
-    hardware = getattr(device, "cache_key", repr(device))
+    hardware = device.cache_key
     if disk_cache.folder() is None or hardware is None or (tools := toolchain.describe()) is None:
         return None
     return hashlib.sha256(digest + ascii((tools, hardware, xla_options(device, fast_math))).encode()).digest()

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numhlo.runtime import blas
-from numhlo.runtime.jaxlib_adapter.standalone import load_lapack
+from numhlo.runtime.jaxlib_adapter import load_lapack, plugins
 
-_BY_PREFIX: dict[str, Callable[[], Any]] = {"lapack_": load_lapack, "numhlo_": blas.register}
+_BY_PREFIX: dict[str, Callable[[], Any]] = {
+    "lapack_": load_lapack,
+    "hybrid_eig_": plugins.prepare_gpu_eig,
+    "numhlo_": blas.register,
+}
 
 
 def named_in(bytecode: bytes) -> list[str]:

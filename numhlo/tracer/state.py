@@ -14,7 +14,10 @@ from numhlo.ir.dtypes import INT32
 from numhlo.tracer.guards import Guards
 
 OUTSIDE = 0  # the birth time of everything that existed before the trace
-UNROLLED_NODES = 20_000  # in one trace
+# Of one trace. Past these it is refused, since it would take minutes, or never end.
+UNROLLED_NODES = 20_000
+CALLS = 30_000
+ITEMS = 32_768  # read from the caller's lists, tuples and dictionaries
 _clock = itertools.count(1)
 
 
@@ -127,6 +130,7 @@ class Trace(Builder):
         self._log_births: list[int] = [OUTSIDE]
         self.has_swapped_input = False  # the graph holds such an array in native byte order
         self.sites: list[ErrorSite] = []
+        self._calls = self._items = 0
         self.attempts = 0  # how many `try` blocks are open
         with self:
             self.no_error = ops.constant(0, INT32)
@@ -182,6 +186,19 @@ class Trace(Builder):
         if detail is not None:
             self.error_detail.set(ops.select(ok, ops.as_index(detail), self.error_detail.value))
         self.error.set(ops.select(ok & failed, ops.constant(len(self.sites), INT32), self.error.value))
+
+    def count_call(self) -> None:
+        self._calls += 1
+        if self._calls > CALLS:
+            raise refusal(
+                f"More than {CALLS} calls are traced, as in a recursion that branches.", "Write it as a loop."
+            )
+
+    def count_items(self, count: int, label: str) -> None:
+        self._items += count
+        if self._items > ITEMS:
+            cause = f"With `{label[:60]}`, more than {ITEMS} items are read from lists, tuples and dictionaries."
+            raise refusal(cause, "Pass them as an array.")
 
     def call_stack(self) -> tuple[Location, ...]:
         return tuple(location for location in (*self.callers, self.location) if location.line)

@@ -6,9 +6,6 @@ A later `import jax` replaces what is set here.
 
 import ctypes
 import functools
-import gc
-import importlib.util
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +15,6 @@ cpu_feature_guard.check_cpu_features()  # an error that says so, in place of an 
 
 from jaxlib import _jax, xla_client  # noqa: E402
 
-gc.callbacks.append(lambda *_, collect=_jax.collect_garbage: collect())  # what XLA's threads have let go of
 if not hasattr(_jax.SingleDeviceSharding, "_to_xla_hlo_sharding"):  # jaxlib 0.10 calls it on every transfer
     _replicated = xla_client.HloSharding.replicate()
     _jax.SingleDeviceSharding._to_xla_hlo_sharding = lambda self, rank: _replicated
@@ -55,11 +51,6 @@ def read_one_device(buffer: Any) -> np.ndarray:
         import_jax()
         return buffer._single_device_array_to_np_array_did_copy()[0]
     return flat if len(shape) == 1 else flat.reshape(shape)
-
-
-def may_have_plugins() -> bool:
-    """Whether it is worth importing jax to look for a GPU. Its plugins install into one namespace package."""
-    return "PJRT_NAMES_AND_LIBRARY_PATHS" in os.environ or importlib.util.find_spec("jax_plugins") is not None
 
 
 def new_mlir_context() -> Any:
