@@ -49,6 +49,7 @@ class Guards:
         self.constants: dict[str, Any] = {}
         self.labels: dict[str, str] = {}
         self.scalar_inputs: dict[Value, Host] = {}
+        self.pinned: set[str] = set()  # the names whose values the program is specialised on
         self._inputs: dict[str, Value] = {}
         self._names: dict[str, str] = {}
         self._constant_names: dict[int, str] = {}
@@ -105,6 +106,7 @@ class Guards:
     def pin(self, host: Host) -> Any:
         """Specialise the program on a value."""
         name, example = self.name(host), host.example
+        self.pinned.add(name)
         self.require(f"type({name}) is {self.constant(type(example))}")
         if isinstance(example, (float, complex, np.inexact)):  # equality is blind to the sign of zero, and to NaN
             self.require(f"repr({name}) == {self.constant(repr(example))}")

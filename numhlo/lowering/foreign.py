@@ -1,0 +1,20 @@
+"""Lowering of foreign calls."""
+
+from typing import Any
+
+from numhlo.errors import TraceError
+from numhlo.ir import Node
+from numhlo.ir.foreign import foreign
+from numhlo.lowering.module import Lowerer, lowers
+from numhlo.runtime.jaxlib_adapter import modules
+
+
+@lowers(foreign)
+def _foreign(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
+    function, platform = node.params["function"], lowerer.target.platform
+    code = function.module(platform)
+    targets = modules.custom_call_targets(modules.parse(code))
+    if [target for target in targets if modules.prepare_lapack(target)] and platform not in ("cpu", None):
+        cause = f"{function.name} calls LAPACK, so it cannot run on a {platform}."
+        raise TraceError(cause, "Run it on the CPU.", (node.location,))
+    return modules.call_linked(code, lowerer.module, inputs)
