@@ -9,6 +9,7 @@ from numhlo.api.compiled import compile
 from numhlo.api.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from numhlo.api.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from numhlo.api.host_call import host_call
+from numhlo.api.places import places
 from numhlo.api.transfer import to_device, to_numpy, wait
 from numhlo.api.vectorising import vmap
 from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, TraceError
@@ -33,6 +34,7 @@ __all__ = [
     "host_call",
     "jacobian",
     "jvp",
+    "places",
     "set_default_device",
     "stop_gradient",
     "testing",

@@ -16,6 +16,9 @@ def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
         if copy is False and array._form.path:
             raise BufferError("This view cannot be exported without a copy.")
         whole = array if copy is False else array.copy()
+        from numhlo.runtime.jaxlib_adapter import import_jax
+
+        import_jax()  # which gives buffers this method
         return whole._storage.live_buffer().__dlpack__(stream=stream, dl_device=dl_device)
     if copy is False and not on_cpu:
         raise BufferError(f"An array on {array.device} cannot reach the host without a copy.")

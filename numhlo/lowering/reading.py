@@ -13,7 +13,20 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import UNKNOWN_LOCATION, Location
-from numhlo.ir import Builder, IRError, Primitive, Region, Type, Value, current_builder, dtypes, linalg, marks, matrices, ops
+from numhlo.ir import (
+    Builder,
+    IRError,
+    Primitive,
+    Region,
+    Type,
+    Value,
+    current_builder,
+    dtypes,
+    linalg,
+    marks,
+    matrices,
+    ops,
+)
 from numhlo.ir import primitives as p
 from numhlo.ir.foreign import Foreign, call
 from numhlo.ir.graph import PRIMITIVES
@@ -21,7 +34,10 @@ from numhlo.lowering.module import element_type
 from numhlo.runtime.jaxlib_adapter import func, mlir, modules, new_mlir_context, stablehlo
 
 _ELEMENTWISE: dict[str, Primitive] = {
-    **{name: PRIMITIVES[name] for name in ("add", "atan2", "abs", "floor", "ceil", "sqrt", "cbrt", "log", "tan", "tanh")},
+    **{
+        name: PRIMITIVES[name]
+        for name in ("add", "atan2", "abs", "floor", "ceil", "sqrt", "cbrt", "log", "tan", "tanh")
+    },
     **{name: PRIMITIVES[name] for name in ("and", "or", "xor", "not", "real", "imag", "complex")},
     **{"subtract": p.sub, "multiply": p.mul, "divide": p.div, "remainder": p.rem, "power": p.pow_, "negate": p.neg},
     **{"maximum": p.max_, "minimum": p.min_, "round_nearest_even": p.rint, "sine": p.sin, "cosine": p.cos},
@@ -84,7 +100,9 @@ def _location(location: Any) -> Location | None:
 
 class _Reader:
     def __init__(self, module: Any) -> None:
-        self.members = {x.attributes["sym_name"].value: x.operation for x in module.body.operations if "sym_name" in x.attributes}
+        self.members = {
+            x.attributes["sym_name"].value: x.operation for x in module.body.operations if "sym_name" in x.attributes
+        }
         self.values: dict[Any, Value] = {}
         self._dtypes = {element_type(dtype): dtype for dtype in dtypes.SHORT_NAMES}
         self._open: list[str] = []
@@ -92,7 +110,8 @@ class _Reader:
     def entry_point(self) -> Any:
         functions = {name: each for name, each in self.members.items() if each.name == "func.func"}
         public = [
-            each for each in functions.values()
+            each
+            for each in functions.values()
             if "sym_visibility" not in each.attributes or each.attributes["sym_visibility"].value == "public"
         ]
         if "main" not in functions and len(public) != 1:
@@ -101,7 +120,11 @@ class _Reader:
 
     def type_of(self, value: Any) -> Type:
         type = value.type
-        if not isinstance(type, mlir.RankedTensorType) or not type.has_static_shape or type.element_type not in self._dtypes:
+        if (
+            not isinstance(type, mlir.RankedTensorType)
+            or not type.has_static_shape
+            or type.element_type not in self._dtypes
+        ):
             raise ValueError(f"it has a value of type {type}, which is not an array of a fixed shape and a NumPy dtype")
         return Type(tuple(type.shape), self._dtypes[type.element_type])
 
@@ -258,7 +281,9 @@ def _iota(reader: _Reader, operation: Any) -> Value:
 
 @_reads("pad")
 def _pad(reader: _Reader, operation: Any, x: Value, fill: Value) -> Value:
-    low, high, interior = (_integers(operation, key) for key in ("edge_padding_low", "edge_padding_high", "interior_padding"))
+    low, high, interior = (
+        _integers(operation, key) for key in ("edge_padding_low", "edge_padding_high", "interior_padding")
+    )
     return ops.emit(p.pad, x, fill, low=low, high=high, interior=interior)
 
 

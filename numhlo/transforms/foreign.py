@@ -29,7 +29,9 @@ def _cotangents(node: Node, cotangents: Changes, wanted: Sequence[bool]) -> Chan
         function = node.params["function"].cotangent(tuple(wanted))
     except NotImplementedError as error:
         raise no_derivative(node, str(error)) from None
-    given = [or_zeros(*pair) for pair in chosen([*zip(cotangents, node.outputs, strict=True)], are_inexact(node.outputs))]
+    given = [
+        or_zeros(*pair) for pair in chosen([*zip(cotangents, node.outputs, strict=True)], are_inexact(node.outputs))
+    ]
     return scattered(call(function, [*node.inputs, *given]), wanted)
 
 

@@ -52,7 +52,6 @@ def custom_call_targets(module: Any) -> set[str]:
 def prepare_lapack(target: str) -> bool:
     """Whether a custom call is a routine of LAPACK. If so, this loads it, without which running the call is a crash."""
 
-
     letter, routine = target[7:8], target[8:].removesuffix("_ffi")
     if not target.startswith("lapack_") or letter not in _LAPACK_DTYPES:
         return False
