@@ -291,8 +291,7 @@ def is_written(target: Mutable) -> bool:
         )
     return any(
         slot.value is not UNREAD and slot.value is not getattr(slot, "initial", UNREAD)
-        for slot in target.slots()
-        if slot is not getattr(target, "added", None)
+        for slot in getattr(target, "entries", {}).values()
     )
 
 
