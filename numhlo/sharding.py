@@ -11,10 +11,11 @@ import numpy as np
 import numhlo.transforms.sharding  # noqa: F401  (it fills the tables of rules)
 from numhlo import trees
 from numhlo.api.array import Array
+from numhlo.api.placement import Axis, full_axes, placement
 from numhlo.api.transfer import send
 from numhlo.ir import Value, ops
 from numhlo.ir.primitives import variable
-from numhlo.ir.sharding import Axes, constraint
+from numhlo.ir.sharding import constraint
 from numhlo.runtime.meshes import Mesh, Sharding
 from numhlo.staging.branches import split
 from numhlo.staging.objects import Choice, models
@@ -24,7 +25,6 @@ from numhlo.tracer.values import TracedArray, Tracer
 __all__ = ["Mesh", "axes_of", "constrain", "shard"]
 
 T = TypeVar("T")
-Axis = str | tuple[str, ...] | None  # the axis of a mesh that divides an axis of an array, or several, or none
 
 
 def shard(tree: Any, mesh: Mesh, *axes: Axis, rules: Mapping[str, Sequence[Axis]] | None = None) -> Any:
@@ -55,30 +55,6 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(r"(?:^|\.|(?=[.\[]))" + ".*".join(map(re.escape, text.split("*"))) + "$")
 
 
-def placement(mesh: Mesh, given: Sequence[Axis], shape: tuple[int, ...], path: str) -> Sharding:
-    what = f"`{path}`" if path else "the array"
-    axes = _checked(given, len(shape), what)
-    for axis, names in enumerate(axes):
-        if shape[axis] % (parts := mesh.parts(names)):
-            raise ValueError(
-                f"axis {axis} of {what} has length {shape[axis]}, which the {parts} devices along {'*'.join(names)!r} "
-                f"do not divide evenly; pad it to {shape[axis] + -shape[axis] % parts}, or leave it whole"
-            )
-    return mesh.divided(axes)
-
-
-def _checked(given: Sequence[Axis], rank: int, what: str) -> Axes:
-    axes = tuple(() if x is None else x if isinstance(x, tuple) else (x,) for x in given)
-    names = [name for each in axes for name in each]
-    if not all(isinstance(name, str) and name.isascii() and name.isidentifier() for name in names):
-        raise TypeError(f"an axis is divided by the name of a mesh's axis, a tuple of names, or None, not {given}")
-    if len(set(names)) < len(names):
-        raise ValueError(f"an axis of the mesh can divide only one axis of an array, but {given} repeats one")
-    if len(axes) > rank:
-        raise ValueError(f"{what} has {rank} axes, fewer than the {len(axes)} in {given}")
-    return axes + ((),) * (rank - len(axes))
-
-
 def axes_of(array: Any) -> tuple[Axis, ...]:
     """How each axis of an array is divided, as `shard` would be told. For a view, those of the array behind it."""
     if not isinstance(array, Array) or not isinstance(array.device, Sharding):
@@ -89,7 +65,7 @@ def axes_of(array: Any) -> tuple[Axis, ...]:
 
 def constrain(x: T, *axes: Axis) -> T:
     """Return `x`. In a program on a mesh, it is divided from here on as `axes` say, evenly or not."""
-    _checked(axes, np.ndim(x), "the array")  # type: ignore[arg-type]
+    full_axes(axes, np.ndim(x))  # type: ignore[arg-type]
     return x
 
 
@@ -97,7 +73,7 @@ def constrain(x: T, *axes: Axis) -> T:
 def _constrained(x: Any, *given: Axis) -> Any:
     if type(x) is Choice:
         return split(lambda each: _constrained(each, *given), x)
-    axes = _checked(given, x.ndim if isinstance(x, Tracer) else np.ndim(x), "the array")
+    axes = full_axes(given, x.ndim if isinstance(x, Tracer) else np.ndim(x))
     if not isinstance(x, TracedArray):
         return x
 

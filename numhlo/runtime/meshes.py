@@ -7,22 +7,25 @@ import math
 import operator
 import queue
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from numhlo.runtime.devices import Device, devices_of, resolve_device
+
+if TYPE_CHECKING:
+    from numhlo.runtime.processes import Member
 
 Axes = tuple[tuple[str, ...], ...]  # for each leading axis of an array, the axes of the mesh that divide it
 MOST_CPU_DEVICES = 256  # each takes a thread
 
 
 class Job:
-    """What `distributed.initialize` leaves here: every process's devices, and how to run work that needs them."""
+    """What `distributed.initialize` leaves here."""
 
-    devices: dict[str, list[Device]] = {}  # noqa: RUF012
-    meshes: dict[Any, Mesh] = {}  # noqa: RUF012  (those that span processes, by XLA's description)
-    watched: Callable[[Callable[[], Any]], Any]
+    member: Member | None = None
+    devices: ClassVar[dict[str, list[Device]]] = {}  # of every process, by platform
+    meshes: ClassVar[dict[Any, Mesh]] = {}  # those that span processes, by XLA's description
 
 
 class Sharding(Device):
@@ -102,8 +105,10 @@ class Mesh(Sharding):
         """A runner like `run` that waits for its program, and gives up if a process that it needs has died."""
         from numhlo.runtime.jaxlib_adapter import awaiting
 
-        run = awaiting(run)
-        return (lambda *args: Job.watched(functools.partial(run, *args))) if self.spans_processes else run
+        if not (member := Job.member) or not self.spans_processes:
+            return awaiting(run)
+        patient = awaiting(run, polls=True)
+        return lambda *args: member.watched(functools.partial(patient, *args))
 
 
 def once_per_process(function: Callable[..., Any], local: Sequence[int]) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ import importlib
 import itertools
 import operator
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -125,14 +126,20 @@ def make_runner(executable: Any, handle: Any, types: Sequence[Any]) -> Callable[
     return chosen
 
 
-def awaiting(run: Any) -> Callable[..., Any]:
-    """A runner like `run` that returns only when the program has ended, on a device that would run ahead."""
+def awaiting(run: Any, polls: bool = False) -> Callable[..., Any]:
+    """A runner like `run` that returns only when the program has ended, on a device that would run ahead.
+
+    A thread that is left in XLA's own wait crashes Python's exit. One that `polls` may be abandoned.
+    """
 
     def run_and_wait(buffers: list[Any], into: list[Any] | None = None) -> Any:
         results = [] if into is None else into
         run(buffers, results)
         try:
+            started = time.monotonic()
             for result in results:
+                while polls and not result.is_ready():
+                    time.sleep(min((time.monotonic() - started) / 20, 0.01))
                 result.block_until_ready()
         except XlaError as error:
             raise run.explain(error) from None
