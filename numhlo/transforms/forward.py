@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from numhlo.errors import DerivedLocation
 from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.transforms.activity import find_active
@@ -33,7 +34,7 @@ class _Weaver:
     def weave(self, region: Region, nodes: Sequence[Node], outputs: Sequence[Value]) -> list[Value]:
         with replacing(region, nodes[0] if nodes else None) as originals:
             for node in originals:
-                current_builder().location = node.location
+                current_builder().location = DerivedLocation(*node.location)
                 active = [k for k, x in enumerate(node.outputs) if x in self.active and x not in self.tangents]
                 if active and node.op in (p.cond, p.while_):
                     found = self._branch(node, active) if node.op is p.cond else self._loop(node, active)

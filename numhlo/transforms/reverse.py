@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Sequence
 
-from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
+from numhlo.errors import DerivedLocation
+from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops, windows
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.transforms import reverse_control
@@ -31,6 +32,7 @@ _MAKES_ZEROS = {
     **dict.fromkeys((p.max_, p.min_), Zeros.UNUSED),
     **dict.fromkeys((p.select, p.cond), Zeros.DISCARDED),
 }
+_PRODUCTS = (p.dot, windows.convolution)
 
 
 def pull_back(
@@ -59,17 +61,29 @@ class Sweep:
 
     def notice(self, node: Node) -> None:
         if not self.active.isdisjoint(node.outputs):
-            picks = node.op is p.reduce and node.params["combine"] in ("max", "min")
+            picks = node.op in (p.reduce, windows.reduce_window) and node.params["combine"] in ("max", "min")
             self.zeros = max(self.zeros, Zeros.UNUSED if picks else _MAKES_ZEROS.get(node.op, Zeros.NOWHERE))
 
     def run(self, nodes: Sequence[Node]) -> None:
+        """`zeros` describes the cotangents that are given and, at the end, those that have left `nodes`."""
         builder, location = current_builder(), current_builder().location
+        zeros = dict.fromkeys(self.cotangents.sums, self.zeros)
         for node in nodes[::-1]:
+            arriving = [zeros.pop(output) for output in node.outputs if output in zeros]
             given = [self.cotangents.sums.get(output) for output in node.outputs]
+            self.zeros = max(arriving, default=Zeros.DISCARDED)
             if any(cotangent is not None for cotangent in given):
-                builder.location = node.location
+                builder.location = DerivedLocation(*node.location)
                 self._step(node, given)
                 self.notice(node)
+            elif not (arriving and node.op is p.reshape):  # `Cotangents` may have gone straight to its input
+                continue
+            if self.zeros is Zeros.UNUSED and node.op in _PRODUCTS and self.active.issuperset(node.inputs):
+                self.zeros = Zeros.NOWHERE  # an operand that is not finite has already spoilt the other's cotangent
+            for value in arguments_of(node, self.active) if node.op in marks.CUSTOM else node.operands():
+                if value in self.active:  # if one use needs all of its elements, none of them may hold just anything
+                    zeros[value] = min(zeros.get(value, self.zeros), self.zeros)
+        self.zeros = max(zeros.values(), default=Zeros.NOWHERE)
         builder.location = location
 
     def through_copy(
@@ -81,7 +95,7 @@ class Sweep:
         for output, cotangent in seeds:
             sweep.add(output, cotangent)
         sweep.run(nodes)
-        self.zeros = sweep.zeros
+        self.zeros = max(self.zeros, sweep.zeros)
         return [sweep.cotangents.total(value) for value in inputs]
 
     def transposed(
