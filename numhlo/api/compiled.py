@@ -10,7 +10,6 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -26,12 +25,13 @@ from typing import (
 from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.donation import Donation
-from numhlo.api.fallback import Fallback
+from numhlo.api.fallback import Fallback, run_donating
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
+from numhlo.api.methods import Method
 from numhlo.api.notices import LongCompilation
 from numhlo.api.program import MISS, Launcher, Options, Program, ProgramError
 from numhlo.api.switches import OPEN
-from numhlo.api.tracing import Traced, argument_labels, floating_errors_raise, trace_call
+from numhlo.api.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.errors import (
     FallbackWarning,
     Location,
@@ -90,7 +90,7 @@ class Compiled(Generic[P, R]):
         if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
             if self._donation is None or switches.current():
                 return self._fall_back(reason)(*args, **kwargs)
-            return self._donate_in_python(self._donation, self._fall_back(reason), args, kwargs)
+            return run_donating(self._donation, self._function, self._fall_back(reason), args, kwargs)
         failure, location = _for_the_user(outcome)
         inner = users_frames(failure.__traceback__)  # of a callback, or of code that a switch ran
         try:
@@ -224,28 +224,6 @@ class Compiled(Generic[P, R]):
             cache.fallback = Fallback(lambda function, shared: Compiled(function, options, shared))
         return cache.fallback.native(self._function)
 
-    def _donate_in_python(
-        self, donation: Donation, native: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """Python code keeps the very handles that it was given, so those that it stored anywhere are spared."""
-
-        def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            named = [*zip(argument_labels(self._function, len(args)), args, strict=True), *kwargs.items()]
-            others = [value for label, value in named if label not in donation.labels]
-            return native(*args, **kwargs), others, _surroundings(self._function)
-
-        return donation.around(run, args, kwargs)[0]
-
-
-def _surroundings(function: Any) -> Any:
-    """What a callable holds, and the closure variables and globals that it names."""
-    if isinstance(function, types.MethodType):
-        return function.__self__, _surroundings(function.__func__)
-    if not isinstance(function, types.FunctionType):
-        return function
-    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
-    return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
-
 
 def _is_own(compiled: Compiled[..., Any]) -> bool:
     """Whether it is one of numhlo's own operations, which are meant to meet many shapes."""
@@ -267,42 +245,6 @@ def _for_the_user(outcome: Exception) -> tuple[BaseException, Location | None]:
     if not isinstance(outcome, ProgramError):
         return outcome, None
     return outcome.exception, outcome.site.location if outcome.site.location.line else None
-
-
-class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
-    # A compiled function, bound to an instance. As a `partial`, it is made and called with no Python frame.
-
-    if TYPE_CHECKING:
-        func: Compiled[..., R]
-
-        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
-
-    __func__ = property(lambda self: self.func)
-    __self__ = property(lambda self: self.args[0])
-    __name__ = property(lambda self: self.func._name)
-    __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
-    __signature__ = property(lambda self: inspect.signature(types.MethodType(self.func, self.__self__)))
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Self:
-        return self  # it is bound already; and with this, `help` takes it for a function
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Method) and self.func is other.func and self.__self__ is other.__self__
-
-    def __hash__(self) -> int:
-        return hash((self.func, id(self.__self__)))
-
-    def __repr__(self) -> str:
-        return f"<compiled method {self.__name__} of {self.__self__!r}>"
-
-    def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
-        return self.func.lower(self.__self__, *args, **kwargs)
-
-    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        return self.func.explain(self.__self__, *args, **kwargs)
-
-    def cache_info(self) -> CacheInfo:
-        return self.func.cache_info()
 
 
 class _Keywords(TypedDict, total=False):
@@ -373,14 +315,8 @@ def _bind(self: Any, instance: Any, owner: Any) -> Any:
     return BoundCall.of(self, instance) if instance is not None and is_function else self
 
 
-def _import_method(outside: Outside, name: str, example: Method[..., Any]) -> Any:
-    return BoundCall.of(
-        outside.read(f"{name}.func", example.func), outside.read(f"{name}.args[0]", example.__self__, "self")
-    )
-
-
 def _refuse_tracer(outside: Outside, name: str, example: Any) -> Any:
     raise escaped(outside.constant(name, example))
 
 
-Outside.importers |= {Method: _import_method, TracedArray: _refuse_tracer, TracedScalar: _refuse_tracer}
+Outside.importers |= {TracedArray: _refuse_tracer, TracedScalar: _refuse_tracer}

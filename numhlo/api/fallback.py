@@ -14,6 +14,8 @@ from typing import Any
 
 from numhlo.api import twins
 from numhlo.api.cache import Cache, Declined
+from numhlo.api.donation import Donation
+from numhlo.api.tracing import argument_labels
 from numhlo.errors import Location, TraceError
 from numhlo.staging import source
 
@@ -61,6 +63,29 @@ class Fallback:
     def sites(self) -> list[Site]:
         sites = [*(site for body in self.bodies.values() if body for site in body.sites), *self.inner_sites.values()]
         return [site for site in sites if site.verdict != _NOT_OURS and (site.runs or site.verdict)]
+
+
+def run_donating(
+    donation: Donation, function: Any, native: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Python code keeps the very handles that it was given, so those that it has stored are spared."""
+
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        named = [*zip(argument_labels(function, len(args)), args, strict=True), *kwargs.items()]
+        others = [value for label, value in named if label not in donation.labels]
+        return native(*args, **kwargs), others, _surroundings(function)
+
+    return donation.around(run, args, kwargs)[0]
+
+
+def _surroundings(function: Any) -> Any:
+    """What a callable holds, and the closure variables and globals that it names."""
+    if isinstance(function, types.MethodType):
+        return function.__self__, _surroundings(function.__func__)
+    if not isinstance(function, types.FunctionType):
+        return function
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
 
 
 def _is_users(function: Any) -> bool:

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numhlo
-from numhlo.api.compiled import Compiled, Method
+from numhlo.api.compiled import Compiled
 from numhlo.api.inspection import Lowered, certain_error
 from numhlo.api.inspection.report import format_bytes
+from numhlo.api.methods import Method
 from numhlo.cli.targets import UsageError, load_function, parse_arguments
 from numhlo.runtime import disk_cache
 

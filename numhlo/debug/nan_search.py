@@ -12,9 +12,10 @@ from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
 from numhlo.api.program import Program
+from numhlo.api.pullbacks import ReverseGraph
 from numhlo.api.tracing import Traced, _definition_of
 from numhlo.debug.nan_origins import Origins, Site
-from numhlo.debug.plain_run import relative, run_program, silenced
+from numhlo.debug.plain_run import in_numpy, relative, run_program, silenced
 from numhlo.debug.snapshots import Snapshot
 from numhlo.errors import DerivedLocation, Location, NumhloError, is_own_file, warn_at_call
 from numhlo.ir import dtypes, ops
@@ -64,21 +65,41 @@ def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
             raise
         reason = declined.reason
     else:
-        after = Snapshot(function, args, kwargs, result)
+        after = Snapshot(function, args, kwargs, _without_residuals(result))
         if place := _new_nan(before, after):
             try:
-                before.restore()
                 with silenced():
-                    _, key, origins = run_program(relative(compiled, _Tracking), args, kwargs)
+                    sites = _search(compiled, args, kwargs, before)
             finally:
                 after.restore()
-            _report(compiled, before, place, *origins.read(key))
+            _report(compiled, before, place, *sites)
         return result
-    compiled._fall_back(reason)
+    compiled._fall_back(reason)  # to count and to warn; what cannot be compiled cannot safely run twice
     result, site = _watched(function, args, kwargs)
     if place := _new_nan(before, Snapshot(function, args, kwargs, result)):
         _report(compiled, before, place, site, None)
     return result
+
+
+def _without_residuals(result: Any) -> Any:
+    """What `vjp` saves for its pullback may hold NaNs that never reach a gradient."""
+    match result:
+        case (value, aux, (ReverseGraph(), *_)):
+            return value, aux
+    return result
+
+
+def _search(
+    compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], before: Snapshot
+) -> tuple[Site | None, Site | None]:
+    before.restore()
+    _, key, origins = run_program(relative(compiled, _Tracking), args, kwargs)
+    nan, infinity = origins.read(key)
+    if (nan and nan.location) or not compiled._has_plain_form or any(map(_count_nans, before.places.values())):
+        return nan, infinity
+    before.restore()  # arithmetic on the call's Python numbers is no part of the program
+    with in_numpy():
+        return _watched(compiled._function, args, kwargs)[1] or nan, None
 
 
 def _count_nans(value: Any) -> int:
@@ -93,7 +114,7 @@ def _new_nan(before: Snapshot, after: Snapshot) -> str | None:
 
 
 def _watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Site | None]:
-    """What cannot be compiled cannot safely run twice. NumPy's warnings tell where it first makes a NaN."""
+    """Run the plain function. NumPy's warnings tell where it first makes a NaN."""
     sites, show = [], warnings.showwarning
 
     def note(message: Any, *details: Any) -> None:

@@ -47,7 +47,7 @@ class _Printer:
         self.lines.append((f"{indent}  {'yield' if indent else 'return'} {self.use(region.results)}".rstrip(), None))
 
     def node(self, node: Node, indent: str) -> None:
-        params = " ".join(f"{key}={_abbreviate(value)}" for key, value in node.params.items())
+        params = " ".join(f"{key}={_abbreviate(value)}" for key, value in node.params.items() if key != "serial")
         text = " ".join(filter(None, [node.op.name, self.use(node.inputs), params]))
         self.lines.append((f"{indent}{self.define(node.outputs)} = {text}", node.location))
         titles = ("then", "else") if node.op is p.cond else ("test", "body")[-len(node.regions) :]

@@ -29,7 +29,7 @@ def größe(x, é):
 # Runs in the page, after its own script, and leaves what it saw in an attribute.
 PROBE = """<script>
 const texts = (selector) => [...document.querySelectorAll(selector)].map((each) => each.textContent);
-const row = (pane, text) => [...document.querySelectorAll(pane + " .pane div")].find((x) => x.textContent.includes(text));
+const row = (pane, text) => [...document.querySelectorAll(pane + " div div")].find((x) => x.textContent.includes(text));
 const chosen = () => ["#source", "#graph", "#stablehlo"].map((pane) => texts(pane + " .chosen"));
 const seen = { title: document.title, heading: texts("h1"), files: texts("h3"), elements: texts("img, script").length };
 row("#source", "np.tanh").click();
@@ -114,3 +114,8 @@ def test_a_file_name_with_a_newline_and_a_stray_byte(tmp_path):
     lowered = numhlo.compile(runpy.run_path(str(path))["f"]).lower(np.ones(2))
     assert len(str(lowered.graph).encode().splitlines()) == 3
     assert lowered.html().count('data-key="0"') == 3
+
+
+def test_long_graphs_are_compared_too(lowered, monkeypatch):
+    monkeypatch.setattr("numhlo.api.inspection.page._ALIGNED_LINES", 1)
+    assert re.search(r'class="old">[^<]*= cos', lowered.html())

@@ -1,5 +1,6 @@
 """`debug.compare`: silent where the two ways agree, with every effect made once; exact about where they do not."""
 
+import contextlib
 import copy
 import dataclasses
 import io
@@ -8,7 +9,8 @@ import random
 
 import numpy as np
 import pytest
-from oracle import assert_close
+import random_programs
+from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo import debug
@@ -181,3 +183,10 @@ def test_a_step_of_training():
     with debug.compare():
         step(params, x)
     assert_close(want, params)
+
+
+@pytest.mark.parametrize("seed", range(900, 906))
+def test_random_programs_agree_and_end_as_the_plain_ones_do(seed):
+    function, _, calls = random_programs.build(seed)
+    with debug.compare(), contextlib.suppress(numhlo.TraceError):
+        assert_matches(function, *calls)

@@ -166,3 +166,26 @@ def test_a_nan_that_was_given_is_only_a_warning():
         with pytest.raises(debug.NanError, match="`log` on this line") as caught:
             g(np.ones(2), np.array([-1, np.nan]))
     assert pickle.loads(pickle.dumps(caught.value)).location == caught.value.location
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_in_arithmetic_on_the_calls_numbers():
+    def f(a, b):
+        root = np.sqrt(a - b)  # here
+        return root + 1
+
+    blamed(numhlo.compile(f), 1.0, 2.0)
+
+
+def test_what_vjp_saves_is_not_a_result():
+    with debug.nans():
+        _, pullback = numhlo.vjp(lambda x: np.where(x > 0, np.sqrt(x), 0), X)
+        assert pullback(np.ones(4))[0].tolist() == [0.5, 0, 0, 0.25]
+
+
+def test_under_vmap_and_a_checkpoint():
+    def solved(x):
+        y = numhlo.checkpoint(helper)(x)
+        return np.linalg.solve(np.eye(2) + np.outer(y, y), y).sum()
+
+    blamed(numhlo.vmap(numhlo.grad(solved)), np.array([[1, 2.0], [-1, 2]]))

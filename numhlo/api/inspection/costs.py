@@ -52,7 +52,8 @@ class Costs:
             if node.op is p.while_:
                 flops.update(self._loop(node, depth))
             elif node.op is p.cond:
-                flops.update(max((self._region(side, depth) for side in node.regions), key=collections.Counter.total))
+                taken, otherwise = (self._region(side, depth) for side in node.regions)
+                flops.update(taken if taken.total() > otherwise.total() else otherwise)
             elif node.op is callback:
                 self.callbacks.append(Callback(node.location, node.params["name"], depth > 0))
             elif node.outputs and dtypes.is_inexact(node.output.dtype):

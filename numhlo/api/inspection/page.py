@@ -23,6 +23,7 @@ Place = tuple[str, int]  # a file and a line
 
 _CONTEXT = 3  # lines of source around those that made an operation
 _DIFF_LINES = 400  # of one pass
+_ALIGNED_LINES = 3000  # aligning two texts takes quadratic time, so longer ones are compared without their order
 _ALIAS = re.compile(r"#loc\d*")
 _FILE_AND_LINE = re.compile(r'"((?:[^"\\]|\\.)*)":(\d+):\d+')
 _TRAILING_LOCATION = re.compile(r" loc\((#loc\d*)\)$")
@@ -150,15 +151,19 @@ def _effect(name: str, fired: Mapping[str, int], before: Region, after: Region) 
 def _difference(before: Region, after: Region) -> Iterator[str]:
     """Values are numbered afresh in each graph, so lines are matched without those numbers."""
     old, new = ([text for text, _ in graph_lines(graph)] for graph in (before, after))
-    matcher = difflib.SequenceMatcher(None, *([_VALUE.sub("%", text) for text in side] for side in (old, new)))
+    old_forms, new_forms = ([_VALUE.sub("%", text) for text in side] for side in (old, new))
 
     def rows(kind: str, texts: Iterable[str]) -> list[str]:
         return [f'<div class="{kind}">{_text(text)}</div>' for text in texts]
 
     found: list[str] = []
-    for group in matcher.get_grouped_opcodes(1):
-        found += ["<hr>"] * bool(found)
-        for tag, a, b, c, d in group:
-            found += rows("same", new[c:d]) if tag == "equal" else rows("old", old[a:b]) + rows("new", new[c:d])
+    if len(old) > _ALIGNED_LINES:
+        olds, news = collections.Counter(old_forms), collections.Counter(new_forms)
+        found = rows("old", (olds - news).elements()) + rows("new", (news - olds).elements())
+    else:
+        for group in difflib.SequenceMatcher(None, old_forms, new_forms).get_grouped_opcodes(1):
+            found += ["<hr>"] * bool(found)
+            for tag, a, b, c, d in group:
+                found += rows("same", new[c:d]) if tag == "equal" else rows("old", old[a:b]) + rows("new", new[c:d])
     yield from found[:_DIFF_LINES]
     yield from rows("same", [f"and {len(found) - _DIFF_LINES} more lines"] * (len(found) > _DIFF_LINES))
