@@ -9,6 +9,7 @@ from typing import Any
 from numhlo.api.templates import Leaf, contents, fill, is_numeric, leaves_of, map_tree, matched, settled, take_apart
 from numhlo.api.transforming import clean_status, current_status, merge_status
 from numhlo.api.variables import Arguments
+from numhlo.errors import warn_at_call
 from numhlo.ir import Type, Value, dtypes, marks, ops
 from numhlo.staging import calls, dicts, iteration
 from numhlo.staging.branches import split
@@ -21,6 +22,11 @@ from numhlo.transforms.batching import Batcher, first_failure
 from numhlo.transforms.editing import Bookmark, inserting
 from numhlo.transforms.forward import push_forward
 from numhlo.transforms.reverse import pull_back
+
+_LOSS_REMEDIES = {
+    tuple: "To return more than the loss, return (loss, rest) and pass `has_aux=True`.",
+    type(None): "End the function with a `return` of the loss.",
+}
 
 
 class Call:
@@ -59,6 +65,8 @@ class Call:
 def value_and_gradient(f: Any, argnums: Any, has_aux: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     call = Call(args, argnums)
     result, aux = call.run(f, has_aux, kwargs)
+    if call.template is None:
+        warn_at_call(UserWarning("The gradient is None, since its argument is not floating point. Pass 3.0 for 3."))
     loss, status = contents(settled(split(_as_loss, result))), current_status()
     cotangents = pull_back(call.start.since(), call.inputs, [(loss, ops.constant(1, loss.dtype))], status)
     merge_status(status)
@@ -73,7 +81,7 @@ def _as_loss(value: Any) -> Any:
         found = contents(value).type if hasattr(value, "dtype") else type_of(value).__name__
         raise refusal(
             f"A gradient needs a function that returns a real scalar, but this one returns {found}.",
-            "Reduce the result, for example with `.sum()`.",
+            _LOSS_REMEDIES.get(type_of(value), "Reduce the result, for example with `.sum()`."),
         )
     return value
 

@@ -201,6 +201,9 @@ def _pair_up(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[tu
     elif branches is not None:
         items = children(tree)
         if items is None or items.keys() != branches.keys():
-            raise refusal(f"{what} does not have the structure of its primal.", "Use None for a part that is zero.")
+            remedy = (
+                "Give a tuple with an item for each argument, also for one alone, and None for a part that is zero."
+            )
+            raise refusal(f"{what} does not have the structure of its primal.", remedy)
         for key, branch in branches.items():
             yield from _pair_up(branch, items[key], what, seen | {id(template)})

@@ -40,7 +40,8 @@ def _along_axes(function: Callable[[Any, Any], Any], tree: Any, axes: Any, done:
     tree = narrow(tree)
     if (by_key := children(axes)) is not None:
         if (items := children(tree)) is None or items.keys() != by_key.keys():
-            raise raised(ValueError, "the axes of vmap do not have the structure of the values that they are for")
+            cause = "the axes of vmap do not have the structure of the values that they are for"
+            raise raised(ValueError, f"{cause}; give one axis, or None, for each positional argument")
         return rebuilt(tree, lambda key, item: _along_axes(function, item, by_key[key], done, mapped_only), done)
     if axes is not None and type_of(axes) is not int:
         raise raised(TypeError, f"an axis of vmap must be an int or None, not {type_of(axes).__name__}")
@@ -56,7 +57,8 @@ def _along_axes(function: Callable[[Any, Any], Any], tree: Any, axes: Any, done:
 def _order(axis: int, rank: int) -> list[int]:
     """The transposition that brings an axis to the front."""
     if not -rank <= axis < rank:
-        raise raised(ValueError, f"vmap cannot use axis {axis} of a value with {rank} dimensions")
+        remedy = "give a value that all examples share the axis None"
+        raise raised(ValueError, f"vmap cannot use axis {axis} of a value with {rank} dimensions; {remedy}")
     return [axis % rank, *(other for other in range(rank) if other != axis % rank)]
 
 
@@ -78,7 +80,8 @@ class _Examples:
         self.args, self.kwargs = _along_axes(self._example, (args, kwargs), (in_axes, 0), self._copies, True)
         sizes = sorted({each.batch.shape[0] for each in self.mapped})
         if len(sizes) != 1:
-            raise raised(ValueError, f"vmap needs mapped axes of one size, but their sizes are {sizes}")
+            remedy = "choose each argument's axis, or None, with `in_axes`"
+            raise raised(ValueError, f"vmap needs mapped axes of one size, but their sizes are {sizes}; {remedy}")
         self.size = sizes[0]
         self._reads = {slot: slot.reads for each in self.mapped for slot in slots_of(each.array)}
 

@@ -88,7 +88,8 @@ class Unsupported(Record):
     """A value that may be passed around but not looked at. The tag says why, and names it in the guard code."""
 
     def refusal(self) -> TraceError:
-        return refusal(self.tag[0]) if self.tag[1] else Unsettled(self.tag[0])
+        remedy = "Convert it to numeric ndarrays, numbers, lists or dictionaries before the call."
+        return refusal(self.tag[0], remedy) if self.tag[1] else Unsettled(self.tag[0])
 
 
 class Raised(Exception):

@@ -89,7 +89,7 @@ class Outside:
             self.guards.require(f"{name} is {self.guards.constant(example)} or {same}")
             return example
         if isinstance(example, BY_EQUALITY) and (kind in BY_EQUALITY or isinstance(example, np.dtype)):
-            return self.guards.pin(Host(name, (), example))
+            return self.guards.pin(Host(name, (), example, self.guards.labels[name]))
         if kind in (int, float, complex) or (isinstance(example, np.generic) and isinstance(example, NUMBERS)):
             return self._number(name, example)
         if isinstance(example, tuple):

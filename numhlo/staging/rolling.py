@@ -165,7 +165,10 @@ class Loop:
                 staging.carried_before[self.key] = cells
                 self._emit(layout, slots, initial, body, final)
                 return
-        raise Unsettled("The types or shapes of this loop's variables change on every trip.")
+        raise Unsettled(
+            "The types or shapes of this loop's variables change on every trip.",
+            "Make the whole array before the loop and fill it, or append to a list.",
+        )
 
     def _newly_changed(self, body: Side, slots: list[Slot]) -> list[Slot]:
         def is_changed(slot: Slot) -> bool:
