@@ -21,7 +21,8 @@ class ResidualBlock:
     def __init__(self, inputs, outputs, rng):
         stride = outputs // inputs
         self.body = nn.Sequential(
-            *conv_with_norm(inputs, outputs, 3, stride, nn.relu, rng), *conv_with_norm(outputs, outputs, 3, 1, None, rng)
+            *conv_with_norm(inputs, outputs, 3, stride, nn.relu, rng),
+            *conv_with_norm(outputs, outputs, 3, 1, None, rng),
         )
         self.shortcut = nn.Sequential(*conv_with_norm(inputs, outputs, 1, stride, None, rng)) if stride > 1 else None
 

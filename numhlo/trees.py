@@ -75,7 +75,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
                 object.__setattr__(made, key, visit(child))
         return made
 
-    return visit(tree)
+    try:
+        return visit(tree)
+    finally:
+        done.clear()  # `visit` is in a cycle, which would keep every array alive until the collector runs
 
 
 def replace_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -95,7 +98,10 @@ def replace_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
                 store(node, key, new)
         return done[id(node)][1]
 
-    return visit(tree)
+    try:
+        return visit(tree)
+    finally:
+        done.clear()  # `visit` is in a cycle, which would keep every array alive until the collector runs
 
 
 def store(branch: Any, key: Any, value: Any) -> None:

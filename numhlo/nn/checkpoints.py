@@ -18,7 +18,6 @@ import numpy as np
 
 import numhlo
 from numhlo import trees
-from numhlo.api.places import places
 
 FORMAT, VERSION = "numhlo checkpoint", 1
 
@@ -37,7 +36,7 @@ class _Contents:
 
     @classmethod
     def of(cls, tree: Any) -> _Contents:
-        found = cls({place.name: place.value for place in places(tree) if place.original == place.name})
+        found = cls({place.name: place.value for place in numhlo.places(tree) if place.original == place.name})
         for name, node, steps in trees.walk(tree):
             branch, key = steps[-1] if steps else ((), None)
             if isinstance(node, np.random.Generator):

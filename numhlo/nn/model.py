@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import ml_dtypes
 import numpy as np
 
-from numhlo.api.places import places
+import numhlo
 from numhlo.nn.layer import Multiplying
 
 Model = TypeVar("Model")
@@ -31,7 +31,7 @@ def parameters(model: Any) -> dict[str, Any]:
     An array that the model holds twice appears once, and not at all if it is excluded in either place.
     """
     found, excluded = {}, []
-    for place in places(model):
+    for place in numhlo.places(model):
         if place.original is None:
             continue
         if place.owner is not None and (_is_state(place) or _is_frozen(place)):
@@ -58,7 +58,7 @@ def unfreeze(model: Model, *attributes: str) -> Model:
 
 
 def _holders(model: Any, attributes: tuple[str, ...]) -> list[tuple[Any, Any]]:
-    found = [(place.owner, place.attribute) for place in places(model) if place.original is not None]
+    found = [(place.owner, place.attribute) for place in numhlo.places(model) if place.original is not None]
     if any(not hasattr(owner, "__dict__") for owner, _ in found):
         raise TypeError("Only an array that an object with a __dict__ holds can be frozen: write freeze(layer, 'bias')")
     for attribute in attributes:
@@ -69,7 +69,7 @@ def _holders(model: Any, attributes: tuple[str, ...]) -> list[tuple[Any, Any]]:
 
 def train_mode(model: Model, training: bool = True) -> Model:
     """Set `training` on every object in the model that has such an attribute. Layers begin in this mode."""
-    for place in places(model):
+    for place in numhlo.places(model):
         if place.original is None and isinstance(getattr(place.value, "training", None), bool):
             place.value.training = training
     return model
@@ -87,7 +87,7 @@ def mixed_precision(model: Model, dtype: Any = ml_dtypes.bfloat16) -> Model:
     """
     if dtype is not None and not _is_floating(np.zeros((), dtype)):
         raise TypeError(f"mixed_precision needs a floating-point dtype, not {np.dtype(dtype)}")
-    for place in places(model):
+    for place in numhlo.places(model):
         if isinstance(place.value, Multiplying):
             place.value.product_dtype = None if dtype is None else np.dtype(dtype)
     return model
@@ -95,7 +95,7 @@ def mixed_precision(model: Model, dtype: Any = ml_dtypes.bfloat16) -> Model:
 
 def summary(model: Any) -> str:
     """A table of the model's arrays, with their shapes, sizes and parts in training."""
-    trained, arrays = parameters(model), [place for place in places(model) if place.original is not None]
+    trained, arrays = parameters(model), [place for place in numhlo.places(model) if place.original is not None]
     rows = [("Array", "In", "Shape", "Dtype", "Size", "")]
     totals = {"trained": 0, "frozen": 0, "state": 0}
     for place in arrays:
@@ -110,5 +110,5 @@ def summary(model: Any) -> str:
         rows.append((place.name, owner, str(array.shape), str(array.dtype), f"{array.size:,}", role))
     widths = [max(len(row[column]) for row in rows) for column in range(5)]
     lines = ["  ".join([*map(str.ljust, row[:4], widths), row[4].rjust(widths[4]), row[5]]).rstrip() for row in rows]
-    megabytes = sum(place.value.nbytes for place in arrays if place.original == place.name) / 1e6
-    return "\n".join([*lines, f"{', '.join(f'{n:,} {role}' for role, n in totals.items())}; {megabytes:.3g} MB"])
+    memory = sum(place.value.nbytes for place in arrays if place.original == place.name)
+    return "\n".join([*lines, f"{', '.join(f'{n:,} {role}' for role, n in totals.items())}; {memory:,} bytes"])

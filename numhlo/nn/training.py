@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import numhlo
-from numhlo.api.places import places
 from numhlo.nn.model import parameters
 from numhlo.nn.placement import move_in_place
 from numhlo.optim import Rule
@@ -37,7 +36,7 @@ class TrainState:
         if not parameters(model):
             raise ValueError(f"This {type(model).__name__} holds no floating-point array that is not frozen")
         if device is None:
-            homes = (place.value.device for place in places(model) if isinstance(place.value, numhlo.Array))
+            homes = (place.value.device for place in numhlo.places(model) if isinstance(place.value, numhlo.Array))
             device = next((home.mesh or home for home in homes), None)
         self.model = move_in_place(model, device)
         self.optimiser = optimiser

@@ -14,7 +14,19 @@ Arrays = dict[str, Any]  # by the parameter's name
 Rate = float | Callable[[Any], Any]  # a number, or a schedule that maps the number of earlier updates to one
 
 
-class Rule:
+class Hyperparameters:
+    """Its attributes may change between steps. A float stays a float, so that `rate = 0` compiles nothing."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, (int, np.number)) and type(getattr(self, name, None)) is float:
+            value = float(value)
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+class Rule(Hyperparameters):
     """Turns gradients into the steps to subtract from the parameters. It holds only its hyperparameters.
 
     A subclass defines `transform`, and `init` if it remembers anything.
@@ -35,9 +47,6 @@ class Rule:
             for name, step in steps.items():
                 parameter = parameters[name]
                 parameter -= step
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
 class Chain(Rule):

@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.optim.rule import Rate, as_rate, number, rate_at
-
-
-class _Schedule:
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+from numhlo.optim.rule import Hyperparameters, Rate, as_rate, number, rate_at
 
 
 def _duration(steps: float) -> float:
@@ -21,7 +16,7 @@ def _duration(steps: float) -> float:
     return float(steps)
 
 
-class _Between(_Schedule):
+class _Between(Hyperparameters):
     def __init__(self, start: float, steps: float, end: float = 0.0) -> None:
         self.start, self.steps, self.end = number("start", start), _duration(steps), number("end", end)
 
@@ -40,7 +35,7 @@ class CosineDecay(_Between):
         return self.end + (self.start - self.end) * 0.5 * (1 + np.cos(np.pi * np.minimum(step / self.steps, 1)))
 
 
-class ExponentialDecay(_Schedule):
+class ExponentialDecay(Hyperparameters):
     """`start`, multiplied by `factor` in every `steps` updates: smoothly or, with `staircase`, at their end."""
 
     def __init__(self, start: float, steps: float, factor: float, staircase: bool = False) -> None:
@@ -52,7 +47,7 @@ class ExponentialDecay(_Schedule):
         return self.start * np.power(self.factor, np.floor(periods) if self.staircase else periods)
 
 
-class Piecewise(_Schedule):
+class Piecewise(Hyperparameters):
     """`start`, and from each step in `changes` on, the rate given for it."""
 
     def __init__(self, start: float, changes: Mapping[int, float]) -> None:
@@ -66,7 +61,7 @@ class Piecewise(_Schedule):
         return rate
 
 
-class Warmup(_Schedule):
+class Warmup(Hyperparameters):
     """From zero in a straight line over `steps` updates, and then the rate or schedule `then`, from its beginning."""
 
     def __init__(self, steps: float, then: Rate) -> None:

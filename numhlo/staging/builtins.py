@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.staging import arrays, attributes, calls, dicts, iteration, lists, loops, native, operations
+from numhlo.staging import arrays, attributes, calls, dicts, iteration, lists, loops, native, operations, source
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.frames import BREAK, NORMAL, Function
@@ -69,11 +69,16 @@ def _class_of(value: Any) -> type:
     return type_of(value)
 
 
+def _is_users(cls: Any) -> bool:
+    """Whether no object that Python itself makes can be an instance of `cls`."""
+    return type(cls) is type and not source.is_library(cls.__module__)
+
+
 def _is_instance(value: Any, classes: Any) -> bool:
     if isinstance(classes, (tuple, types.UnionType)):
         members = classes if isinstance(classes, tuple) else classes.__args__
         return any(_is_instance(value, each) for each in members)
-    if isinstance(value, (BoundCall, IteratorValue, dicts.View)) and classes in _DATA_CLASSES:
+    if isinstance(value, (BoundCall, IteratorValue, dicts.View)) and (classes in _DATA_CLASSES or _is_users(classes)):
         return False
     check = inspect.getattr_static(type(classes), "__instancecheck__", None)
     if isinstance(classes, type) and check not in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__):
