@@ -50,14 +50,14 @@ def in_turn(
     ]
 
 
-def reading(storage: Any, read: Callable[[], Any]) -> Any:
-    """`read()`, while no call writes to `storage`."""
+def reading(storage: Any, read: Callable[[Any], Any], what: str = "This array") -> Any:
+    """`read` of the storage's buffer, while no call writes to it."""
     turn, thread = object(), get_ident()
     try:
         USES[turn] = thread, (storage,), (), ()
         if len(USES) > 1:
             wait_for_turn(turn)
-        return read()
+        return read(storage.live_buffer(what))
     finally:
         del USES[turn]
 
