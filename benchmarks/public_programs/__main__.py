@@ -36,13 +36,13 @@ def run(call, timed):
     _, want = observe(call.function, call)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", numhlo.FallbackWarning)
-        fault = difference(want, observe(compiled, call)[1], call.clocks)
+        fault = difference(want, observe(compiled, call)[1], call)
     for warning in caught:
         if warning.category is numhlo.FallbackWarning:
             print(warning.message, file=sys.stderr)
     times = best_times((call.function, compiled), call) if timed else None
     # A warm call takes another route than the first.
-    fault = fault or difference(want, observe(compiled, call)[1], call.clocks)
+    fault = fault or difference(want, observe(compiled, call)[1], call)
     return "fell back" if compiled.cache_info().fallbacks else "whole", fault, times
 
 

@@ -20,8 +20,8 @@ def canny_edges(checkout):
 
 @program("alyssaq/hough_transform")
 def hough_transform(checkout):
-    """The demo's crosses, at 50 by 50."""
-    image = picture(checkout.root / "imgs/binary_crosses.png", "L", (50, 50))
+    """The demo's crosses, at 32 by 32."""
+    image = picture(checkout.root / "imgs/binary_crosses.png", "L", (32, 32))
     return Call(checkout.module("hough_transform").hough_line, (image,))
 
 

@@ -99,7 +99,8 @@ def pico_gpt(checkout):
         for _ in range(4)
     ]
     tokens = np.random.randint(words, size=32).tolist()
-    return Call(checkout.module("gpt2").gpt2, (tokens, weights(words, width), weights(1024, width), blocks, norm(), 4))
+    args = tokens, weights(words, width), weights(1024, width), blocks, norm(), 4
+    return Call(checkout.module("gpt2").gpt2, args, precision=np.float32)  # NumPy 2 widens it in the first attention
 
 
 @program("JustGlowing/minisom")

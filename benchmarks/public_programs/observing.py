@@ -34,16 +34,17 @@ def observe(function, call):
     return seconds, {"result": result, "args": args, "kwargs": kwargs, "printed": printed, "next draws": draws}
 
 
-def difference(want, got, clocks=()):
-    """A description of the first difference between two observations, or None."""
+def difference(want, got, call):
+    """A description of the first difference between two observations of a call, or None."""
     want, got = dict(trees.leaves(want)), dict(trees.leaves(got))
     if unmatched := want.keys() ^ got.keys():
         return f"only one run has {min(unmatched)}"
-    found = (_leaf_difference(path, want[path], got[path]) for path in want if not path.endswith(clocks))
+    paths = [path for path in want if not path.endswith(call.clocks)]
+    found = (_leaf_difference(path, want[path], got[path], call.precision) for path in paths)
     return next(filter(None, found), None)
 
 
-def _leaf_difference(path, want, got):
+def _leaf_difference(path, want, got, precision):
     if type(want) is not type(got):
         return f"{path} is a {type(got).__name__}, not a {type(want).__name__}"
     if isinstance(want, (np.random.RandomState, np.random.Generator)):
@@ -57,7 +58,7 @@ def _leaf_difference(path, want, got):
         return f"{path} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}"
     if want.dtype.kind in "fc":
         # Rounding errors build up over many steps, and are relative to an array's largest values.
-        tolerance = np.finfo(want.dtype).eps ** 0.5
+        tolerance = max(np.finfo(want.dtype).eps, np.finfo(precision).eps) ** 0.5
         scale = np.abs(want[np.isfinite(want)]).max(initial=tolerance**0.5)
         wrong = ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
     else:

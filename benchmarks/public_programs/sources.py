@@ -53,6 +53,7 @@ class Call:
     args: tuple
     kwargs: dict = field(default_factory=dict)
     clocks: tuple[str, ...] = ()  # attributes that hold the time, and so differ from run to run
+    precision: type = float  # the narrowest that the results have passed through, if narrower than their own
     prepare: Callable = lambda *args: None  # runs, untimed, on each copy of the arguments
 
 
