@@ -5,6 +5,7 @@ from numhlo.ir.dtypes import integer_range
 from numhlo.ir.graph import Node, Value
 
 Interval = tuple[int, int]
+LinearForm = dict[Value | None, int]  # the factor of each value; that of None is the constant term
 _MOVERS = {p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.gather, p.convert}
 _AFFINE_DEPTH = 8
 
@@ -37,6 +38,15 @@ def infer_bounds(node: Node) -> Interval | None:
     """Limits on the integer result of `node`, if any follow from its inputs and it cannot wrap."""
     found = _unwrapped_bounds(node)
     return found if found and contains(integer_range(node.output.dtype), found) else None
+
+
+def merged_bounds(node: Node, position: int) -> Interval | None:
+    """Limits on an integer result of a branch or loop."""
+    if node.op is p.cond:
+        return hull(*(bounds(side.results[position]) for side in node.regions))
+    if node.op is p.while_:
+        return hull(bounds(node.inputs[position]), bounds(node.regions[1].results[position]))
+    return None
 
 
 def _unwrapped_bounds(node: Node) -> Interval | None:
@@ -95,31 +105,39 @@ def decide_comparison(name: str, a: Value, b: Value) -> bool | None:
     return equal if name == "eq" or equal is None else not equal
 
 
+def linear_form(a: Value | int, b: Value | int = 0, exact: bool = False) -> LinearForm:
+    """`a - b`, for integer scalars. It holds in wrapping arithmetic, or if `exact` in unbounded integers."""
+    terms: LinearForm = {None: 0}
+    pending = [(b, -1, _AFFINE_DEPTH), (a, 1, _AFFINE_DEPTH)]
+    while pending:
+        value, scale, depth = pending.pop()
+        if not isinstance(value, Value):
+            terms[None] += scale * int(value)
+        elif value.known is not None:
+            terms[None] += scale * int(value.known)
+        elif depth and (value.bounds or not exact) and (parts := _summands(value)):
+            pending += [(part, scale * factor, depth - 1) for part, factor in reversed(parts)]
+        else:
+            terms[value] = terms.get(value, 0) + scale
+    return {value: scale for value, scale in terms.items() if scale or value is None}
+
+
+def _summands(value: Value) -> list[tuple[Value, int]]:
+    node = value.node
+    if node is None:
+        return []
+    if node.op in (p.add, p.sub):
+        return [(node.inputs[0], 1), (node.inputs[1], 1 if node.op is p.add else -1)]
+    if node.op in (p.neg, p.bounded):
+        return [(node.inputs[0], -1 if node.op is p.neg else 1)]
+    if node.op is p.mul:
+        for factor, other in (node.inputs, node.inputs[::-1]):
+            if factor.known is not None:
+                return [(other, int(factor.known))]
+    return []
+
+
 def constant_difference(a: Value | int, b: Value | int) -> int | None:
     """`a - b`, if the run-time parts of two integer scalars cancel."""
-    terms: dict[Value | None, int] = {}
-    _collect(a, 1, terms, _AFFINE_DEPTH)
-    _collect(b, -1, terms, _AFFINE_DEPTH)
-    offset = terms.pop(None, 0)
-    return None if any(terms.values()) else offset
-
-
-def _collect(value: Value | int, scale: int, terms: dict[Value | None, int], depth: int) -> None:
-    if not isinstance(value, Value) or value.known is not None:
-        terms[None] = terms.get(None, 0) + scale * int(value.known if isinstance(value, Value) else value)  # type: ignore[arg-type]
-        return
-    node = value.node
-    if node is not None and depth:
-        if node.op in (p.add, p.sub):
-            _collect(node.inputs[0], scale, terms, depth - 1)
-            _collect(node.inputs[1], scale if node.op is p.add else -scale, terms, depth - 1)
-            return
-        if node.op in (p.neg, p.bounded):
-            _collect(node.inputs[0], -scale if node.op is p.neg else scale, terms, depth - 1)
-            return
-        if node.op is p.mul:
-            for factor, other in (node.inputs, node.inputs[::-1]):
-                if factor.known is not None:
-                    _collect(other, scale * int(factor.known), terms, depth - 1)
-                    return
-    terms[value] = terms.get(value, 0) + scale
+    terms = linear_form(a, b)
+    return terms[None] if len(terms) == 1 else None

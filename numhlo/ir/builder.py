@@ -11,11 +11,12 @@ import numpy as np
 
 from numhlo.errors import UNKNOWN_LOCATION
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import infer_bounds
+from numhlo.ir.bounds import infer_bounds, merged_bounds
 from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
 
 FOLD_LIMIT = 1024  # elements
 _KEPT_WHEN_CONSTANT = (p.broadcast, p.iota)  # cheaper to compute than to load
+_COMMUTATIVE = frozenset((p.add, p.mul, p.and_, p.or_, p.xor, p.eq, p.ne))
 
 
 class _Active(threading.local):
@@ -119,9 +120,10 @@ class Builder:
                 raise IRError("a value is used outside the branch or loop that made it")
         key = None if regions or op.effectful else (op, *inputs, *params.items())
         if key:
+            swapped = (op, *inputs[::-1]) if op in _COMMUTATIVE else None
             for region in self.stack:
-                if key in region.interned:
-                    return region.interned[key].outputs
+                if equal := region.interned.get(key) or region.interned.get(swapped):
+                    return equal.outputs
         types = infer_types(op, inputs, regions, params)
         known = None
         if isinstance(types, Type):
@@ -132,15 +134,19 @@ class Builder:
                 return (self.constant(known),)
             types = [types]
         node = Node(op, inputs, params, regions, self.location)
-        node.outputs = tuple(Value(type, self.region, node) for type in types)
+        region = self.stack[-1]
+        node.outputs = tuple([Value(type, region, node) for type in types])
         if len(types) == 1 and not regions:
             node.output.known = known
             if types[0].dtype.kind in "iu":
                 node.output.bounds = infer_bounds(node)
-        self.region.nodes.append(node)
+        elif regions:
+            for position, output in enumerate(node.outputs):
+                output.bounds = merged_bounds(node, position) if output.dtype.kind in "iu" else None
+        region.nodes.append(node)
         self.emitted += 1
         if key:
-            self.region.interned[key] = node
+            region.interned[key] = node
         return node.outputs
 
 
@@ -155,7 +161,10 @@ def infer_types(
 
 
 def _fold(op: Primitive, inputs: Sequence[Value], params: dict[str, Any], type: Type) -> np.ndarray | None:
-    if op.fold is None or any(value.known is None for value in inputs) or type.size > FOLD_LIMIT:
+    for value in inputs:
+        if value.known is None:
+            return None
+    if op.fold is None or type.size > FOLD_LIMIT:
         return None
     with np.errstate(all="ignore"):
         return np.asarray(op.fold(*(value.known for value in inputs), **params), type.dtype)

@@ -14,12 +14,13 @@ class Copier:
         self.mapping: dict[Value, Value] = {}
 
     def get(self, value: Value) -> Value:
-        if value not in self.mapping and (node := value.made_by(p.constant)):
-            return current_builder().constant(node.params["value"])
-        return self.mapping.get(value, value)
+        if value in self.mapping:
+            return self.mapping[value]
+        node = value.made_by(p.constant)
+        return current_builder().constant(node.params["value"]) if node else value
 
-    def graph(self, graph: Region) -> Region:
-        with Builder() as builder:
+    def graph(self, graph: Region, builder: Builder | None = None) -> Region:
+        with builder or Builder() as builder:
             for param in graph.params:
                 builder.graph.add_param(param.type, param.name).bounds = param.bounds
             builder.graph.results = self.inline(graph, builder.graph.params)

@@ -74,11 +74,12 @@ class Value:
     Operators emit primitives with no promotion; `==` stays identity, so that values can be dictionary keys.
     """
 
-    __slots__ = ("bounds", "known", "name", "node", "region", "type")
+    __slots__ = ("bounds", "dtype", "known", "name", "node", "region", "shape", "type")
     __array_ufunc__ = None
 
     def __init__(self, type: Type, region: Region, node: Node | None = None, name: str = "") -> None:
         self.type = type
+        self.shape, self.dtype = type
         self.region = region
         self.node = node
         self.name = name
@@ -86,20 +87,12 @@ class Value:
         self.bounds: tuple[int, int] | None = None  # inclusive limits on every element of an integer value
 
     @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.type.dtype
-
-    @property
     def ndim(self) -> int:
         return len(self.type.shape)
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return math.prod(self.shape)
 
     def made_by(self, primitive: Primitive) -> Node | None:
         return self.node if self.node is not None and self.node.op is primitive else None
@@ -138,8 +131,9 @@ class Node:
         self.regions = tuple(regions)
         self.location = location
         self.outputs: tuple[Value, ...] = ()
-        running = regions if op.runs_regions else ()
-        self.effectful: bool = op.effectful or any(node.effectful for region in running for node in region.nodes)
+        self.effectful: bool = op.effectful
+        if regions and op.runs_regions:
+            self.effectful |= any(node.effectful for region in regions for node in region.nodes)
 
     @property
     def output(self) -> Value:

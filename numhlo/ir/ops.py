@@ -23,6 +23,8 @@ def emit(op: Primitive, *inputs: Value, **params: Any) -> Value:
 
 
 def constant(contents: Any, dtype: Any = None) -> Value:
+    if type(contents) is int and dtype is INT64:  # the commonest kind, which cannot warn
+        return current_builder().constant(np.array(contents, dtype))
     with np.errstate(all="ignore"):
         return current_builder().constant(np.array(contents, dtype, order="C"))
 
@@ -63,6 +65,8 @@ def uniform(x: Value) -> Any:
 
 def _align(*operands: Any) -> list[Value]:
     values = [x for x in operands if isinstance(x, Value)]
+    if len(values) == len(operands) == 2 and values[0].shape == values[1].shape:
+        return values
     shape = next((x.shape for x in values if x.shape), ())
     typed = [x if isinstance(x, Value) else constant(x, values[0].dtype) for x in operands]
     return [x if x.shape else broadcast(x, shape, ()) for x in typed]
@@ -303,14 +307,15 @@ def static_index(index: Index) -> Index:
     return int(index.known) if isinstance(index, Value) and index.known is not None else index
 
 
-def _window_starts(x: Value, starts: Sequence[Index], shape: Sequence[int]) -> list[Index]:
-    room = [whole - part for whole, part in zip(x.shape, shape, strict=True)]
+def window_starts(whole: Shape, starts: Sequence[Index], shape: Sequence[int]) -> list[Index]:
+    """The corner of a window, with constants as ints that keep it inside the array."""
+    room = [size - part for size, part in zip(whole, shape, strict=True)]
     known = [static_index(start) if free else 0 for start, free in zip(starts, room, strict=True)]
     return [s if isinstance(s, Value) else min(max(s, 0), free) for s, free in zip(known, room, strict=True)]
 
 
 def dynamic_slice(x: Value, starts: Sequence[Index], shape: Sequence[int]) -> Value:
-    starts = _window_starts(x, starts, shape)
+    starts = window_starts(x.shape, starts, shape)
     node = x.made_by(p.update_slice)
     if node and node.inputs[1].shape == tuple(shape) and list(map(static_index, node.inputs[2:])) == starts:
         return node.inputs[1]
@@ -323,7 +328,7 @@ def dynamic_slice(x: Value, starts: Sequence[Index], shape: Sequence[int]) -> Va
 def update_slice(x: Value, update: Value, starts: Sequence[Index]) -> Value:
     if update.type == x.type or not update.size:
         return update if update.type == x.type else x
-    return emit(p.update_slice, x, update, *map(as_index, _window_starts(x, starts, update.shape)))
+    return emit(p.update_slice, x, update, *map(as_index, window_starts(x.shape, starts, update.shape)))
 
 
 def gather(x: Value, indices: Sequence[Value]) -> Value:
@@ -367,6 +372,25 @@ def dot(a: Value, b: Value, contract: tuple[Shape, Shape], batch: tuple[Shape, S
         assert isinstance(type, Type)
         return zeros(type)
     return emit(p.dot, a, b, contract=contract, batch=batch)
+
+
+_SIMPLIFYING: dict[Primitive, Callable[..., Value]] = {
+    **{p.add: add, p.sub: sub, p.mul: mul, p.div: div, p.and_: and_, p.or_: or_, p.not_: not_, p.select: select},
+    **{p.eq: eq, p.ne: ne, p.lt: lt, p.le: le, p.max_: maximum, p.min_: minimum, p.bounded: bounded},
+    **{p.broadcast: broadcast, p.reshape: reshape, p.transpose: transpose, p.reverse: reverse, p.slice_: slice_},
+    **{p.reduce: reduce, p.cumulative: cumulative},
+    p.convert: lambda x, dtype: x if x.dtype == dtype else elementwise(p.convert, x, dtype=dtype),
+    p.concatenate: lambda *parts, axis: concatenate(parts, axis),
+    p.dynamic_slice: lambda x, *starts, shape: dynamic_slice(x, starts, shape),
+    p.update_slice: lambda x, update, *starts: update_slice(x, update, starts),
+}
+
+
+def simplified(op: Primitive, *inputs: Value, **params: Any) -> Value:
+    """As `emit`, but through the function above that skips what would change nothing."""
+    if op in _SIMPLIFYING:
+        return _SIMPLIFYING[op](*inputs, **params)
+    return (elementwise if op.elementwise else emit)(op, *inputs, **params)
 
 
 # Control flow

@@ -1,32 +1,85 @@
 """Graph to graph: simplification for every device, then tuning for one."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 from numhlo.ir import Region
-from numhlo.passes import branches, cleanup, raising, tuning
+from numhlo.passes import branches, checks, cleanup, dots, gathers, loops, raising, shapes, slices, tuning, updates
 from numhlo.passes.dead_code import remove_dead_code
-from numhlo.passes.stages import Observer, Stage, disabled, run
+from numhlo.passes.invariants import hoist_invariants, sink_broadcasts
+from numhlo.passes.rewriting import Rule
+from numhlo.passes.stages import Observer, Stage, disabled, is_enabled, run
 
 __all__ = ["Observer", "disabled", "simplify", "tune"]
 
+RULES = [
+    cleanup.drop_derivative_marks,
+    cleanup.index_arithmetic,
+    cleanup.negations,
+    cleanup.round_trips,
+    cleanup.finite_values,
+    checks.known_predicates,
+    checks.proven_comparisons,
+    checks.proven_extrema,
+    checks.tests_of_codes,
+    checks.nested_selects,
+    shapes.moves_of_broadcasts,
+    shapes.moves_of_unit_axes,
+    shapes.merge_reversals,
+    shapes.merge_pads,
+    shapes.merge_concatenations,
+    shapes.single_elements,
+    shapes.compute_before_broadcasting,
+    shapes.reduce_before_broadcasting,
+    slices.merge_slices,
+    slices.slice_before_moving,
+    slices.slice_of_parts,
+    slices.slice_of_constant,
+    slices.forward_writes,
+    slices.drop_idle_writes,
+    gathers.gather_to_slice,
+    gathers.scatter_to_update,
+    dots.fold_transpose_into_dot,
+    dots.swap_factors,
+    dots.dot_without_sum,
+    dots.dot_before_broadcasting,
+    branches.known_branches,
+    branches.cond_to_select,
+    branches.results_from_outside,
+    loops.constant_carries,
+    loops.fixed_exit_tests,
+    loops.short_loops,
+    loops.final_counts,
+    cleanup.identities,  # last, as it emits the node whether or not it changes it
+]
+
+
+def _followed_by_rules(function: Callable[[Region, Sequence[Rule]], Region]) -> Stage:
+    @functools.wraps(function)
+    def work(graph: Region) -> Region:
+        return function(graph, [each for each in RULES if is_enabled(each.name) and is_enabled("rules")])
+
+    return Stage(function.__name__, work)
+
+
 DEAD_CODE = Stage("dead_code", remove_dead_code)
-RULES = Stage(
-    "rules",
-    [
-        cleanup.drop_derivative_marks,
-        cleanup.fold_transpose_into_dot,
-        cleanup.drop_overwritten_update,
-        branches.cond_to_select,
-    ],
-)
-
-
-def general_stages() -> list[Stage]:
-    return [DEAD_CODE, RULES, DEAD_CODE, *raising.STAGES]
+CLEANING = [Stage("rules", RULES), DEAD_CODE, _followed_by_rules(updates.drop_overwritten_writes)]
+FINISHING = [_followed_by_rules(updates.join_neighbouring_writes), Stage("hoist_invariants", hoist_invariants)]
+LAST = [DEAD_CODE, Stage("sink_broadcasts", sink_broadcasts)]
 
 
 def simplify(graph: Region, observer: Observer | None = None) -> Region:
     """The same parameters and results from fewer, cheaper nodes."""
-    return run(general_stages(), graph, observer)
+    graph = run([DEAD_CODE, *CLEANING], graph, observer)
+    raised = run(raising.STAGES, graph, observer)
+    return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
 
 
 def tune(graph: Region, platform: str, observer: Observer | None = None) -> Region:
-    return run([*tuning.device_stages(platform), DEAD_CODE], graph, observer)
+    return run([*tuning.device_stages(platform), *LAST], graph, observer)
+
+
+def switches(platform: str = "cpu") -> list[str]:
+    """The names of the stages and rules that can be switched off."""
+    stages = [*CLEANING, *raising.STAGES, *FINISHING, *tuning.device_stages(platform), *LAST]
+    return list(dict.fromkeys(name for stage in stages for name in stage.names()))

@@ -1,9 +1,9 @@
-"""Turns cheap branches into selects. XLA copies every array that a real branch writes to."""
+"""Rules on branches. Cheap ones become selects, as XLA copies every array that a real branch writes to."""
 
-from numhlo.ir import Node, Region, Value, marks, ops
+from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes.rewriting import rule
+from numhlo.passes.rewriting import Rewriting, rule
 
 SPECULATION_LIMIT = 512  # elements that a branch may compute in vain
 _CHEAP = {p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.concatenate, p.iota, p.reduce}
@@ -31,10 +31,28 @@ def _history(value: Value, region: Region) -> tuple[Value, list[Node]]:
 
 
 @rule(p.cond)
+def known_branches(node: Node) -> list[Value] | None:
+    truth = current_builder().truth(node.inputs[0])
+    return None if truth is None else Rewriting().inline(node.regions[not truth])
+
+
+@rule(p.cond)
+def results_from_outside(node: Node) -> list[Value] | None:
+    """A result that neither side computes is chosen outside, where the other rules can follow it."""
+    pairs = list(zip(*(side.results for side in node.regions), strict=True))
+    outside = {(a, b) for a, b in pairs if a.region.is_open and b.region.is_open and (a is b or not a.shape)}
+    if not outside:
+        return None
+    inner = [pair for pair in pairs if pair not in outside]
+    for index, side in enumerate(node.regions):
+        side.results = [pair[index] for pair in inner]
+    outputs = iter(current_builder().emit(p.cond, node.inputs, node.regions))
+    return [ops.select(node.inputs[0], *pair) if pair in outside else next(outputs) for pair in pairs]
+
+
+@rule(p.cond)
 def cond_to_select(node: Node) -> list[Value] | None:
     predicate = node.inputs[0]
-    if predicate.known is not None:
-        return Copier().inline(node.regions[0 if predicate.known else 1])
     histories = [[_history(result, region) for result in region.results] for region in node.regions]
     selected = sum(a.size for (a, _), (b, _) in zip(*histories, strict=True) if a is not b)
     if selected + sum(map(_cost, node.regions)) > SPECULATION_LIMIT:

@@ -11,6 +11,7 @@ def find_live(roots: Iterable[Value], effects: Iterable[Node] = ()) -> set[Value
     """The values and nodes that `roots` and `effects` depend on."""
     live: set[Value | Node] = set()
     carried: dict[Value, Value] = {}  # a loop's parameter to the matching result of the loop
+    positions: dict[Value, int] = {}
     pending: list[Value | Node] = [*roots, *effects]
     while pending:
         item = pending.pop()
@@ -23,7 +24,9 @@ def find_live(roots: Iterable[Value], effects: Iterable[Node] = ()) -> set[Value
             pending.append(carried[item])
         elif (node := item.node) is not None:
             if node.op in (p.cond, p.while_):
-                position = node.outputs.index(item)
+                if item not in positions:
+                    positions.update({output: index for index, output in enumerate(node.outputs)})
+                position = positions[item]
                 sources = node.regions if node.op is p.cond else node.regions[1:]
                 pending.extend(region.results[position] for region in sources)
                 pending.extend(node.inputs[position : position + 1] if node.op is p.while_ else ())
@@ -32,6 +35,8 @@ def find_live(roots: Iterable[Value], effects: Iterable[Node] = ()) -> set[Value
 
 
 def _always_needed(node: Node, carried: dict[Value, Value]) -> list[Value | Node]:
+    if not node.regions:
+        return list(node.inputs)
     effects = [inner for region in node.regions for inner in region.nodes if inner.effectful] if node.effectful else []
     if node.op is p.while_:
         for region in node.regions:
@@ -64,8 +69,9 @@ class LiveCopier(Copier):
             regions = [self._part(region, (), kept) for region in node.regions]
         else:
             test, body = node.regions
-            for index in [index for index in kept if body.results[index] in (body.params[index], node.inputs[index])]:
-                kept.remove(index)
+            unchanged = {index for index in kept if body.results[index] in (body.params[index], node.inputs[index])}
+            kept = [index for index in kept if index not in unchanged]
+            for index in sorted(unchanged):
                 same = (test.params[index], body.params[index], node.outputs[index])
                 self.mapping.update(dict.fromkeys(same, self.get(node.inputs[index])))
             inputs = [node.inputs[index] for index in kept]
@@ -83,5 +89,22 @@ class LiveCopier(Copier):
         return self.region(part)
 
 
+def _has_dead_part(node: Node, live: set[Value | Node]) -> bool:
+    if node.op in (p.cond, p.while_) and not live.issuperset(node.outputs):
+        return True
+    return node not in live and node.op is not p.constant
+
+
 def remove_dead_code(graph: Region) -> Region:
-    return LiveCopier(find_live(graph.results, [node for node in graph.nodes if node.effectful])).graph(graph)
+    live = find_live(graph.results, [node for node in graph.nodes if node.effectful])
+    return LiveCopier(live).graph(graph) if any(_has_dead_part(node, live) for node in graph.walk()) else graph
+
+
+def prune(region: Region) -> None:
+    """Drop, in place, the nodes of a finished region that nothing in it uses. Constants stay."""
+    needed, kept = set(region.results), []
+    for node in reversed(region.nodes):
+        if node.effectful or node.op is p.constant or not needed.isdisjoint(node.outputs):
+            kept.append(node)
+            needed.update(node.operands() if node.regions else node.inputs)
+    region.nodes, region.interned = kept[::-1], {}
