@@ -10,7 +10,7 @@ from numhlo.passes.invariants import hoist_invariants, sink_broadcasts
 from numhlo.passes.rewriting import Rule
 from numhlo.passes.stages import Observer, Stage, disabled, is_enabled, run
 
-__all__ = ["Observer", "disabled", "simplify", "tune"]
+__all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]
 
 RULES = [
     cleanup.drop_derivative_marks,
@@ -73,6 +73,12 @@ def simplify(graph: Region, observer: Observer | None = None) -> Region:
     graph = run([DEAD_CODE, *CLEANING], graph, observer)
     raised = run(raising.STAGES, graph, observer)
     return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
+
+
+def before_derivatives(graph: Region) -> Region:
+    """Raise loops, so that their derivatives are array operations too. Marks and branches stay."""
+    keeps_derivatives = [each for each in RULES if each not in (cleanup.drop_derivative_marks, branches.cond_to_select)]
+    return run([Stage("rules", keeps_derivatives), DEAD_CODE, *raising.BEFORE_DERIVATIVES, DEAD_CODE], graph)
 
 
 def tune(graph: Region, platform: str, observer: Observer | None = None) -> Region:

@@ -1,18 +1,17 @@
 """Rules on products: operands are used as they lie, and copies of an element are not multiplied."""
 
-from collections.abc import Sequence
-
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import is_last_use, rule
 from numhlo.passes.shapes import spread, unrepeated
 
 
-def _with_operand(node: Node, side: int, operand: Value, axes: Sequence[int] | dict[int, int]) -> Value:
-    """The product with one operand replaced. `axes` gives the new place of each axis that is summed or batched."""
+def _with_operands(node: Node, changes: dict[int, tuple[Value, dict[int, int]]]) -> Value:
+    """The product with new operands for some sides, each with the new places of the old one's axes."""
     operands, contract, batch = list(node.inputs), list(node.params["contract"]), list(node.params["batch"])
-    operands[side] = operand
-    contract[side], batch[side] = (tuple(axes[axis] for axis in old[side]) for old in (contract, batch))
+    for side, (operand, axes) in changes.items():
+        operands[side] = operand
+        contract[side], batch[side] = (tuple(axes[axis] for axis in old[side]) for old in (contract, batch))
     return ops.dot(operands[0], operands[1], (contract[0], contract[1]), (batch[0], batch[1]))
 
 
@@ -30,13 +29,14 @@ def _places(node: Node, side: int) -> dict[int, int]:
 
 @rule(p.dot, cascades=True)
 def fold_transpose_into_dot(node: Node) -> Value | None:
+    changes = {}
     for side, operand in enumerate(node.inputs):
         if transposition := operand.made_by(p.transpose):
             axes = transposition.params["axes"]
             free = [axes[axis] for axis in _free_axes(node, side)]
             if free == sorted(free):
-                return _with_operand(node, side, transposition.inputs[0], axes)
-    return None
+                changes[side] = transposition.inputs[0], dict(enumerate(axes))
+    return _with_operands(node, changes) if changes else None
 
 
 @rule(p.transpose)
@@ -80,6 +80,6 @@ def dot_before_broadcasting(node: Node) -> Value | None:
             kept = {axis: place for place, axis in enumerate(p.free_axes(x.ndim, tuple(repeated)))}
             smaller = ops.broadcast(source, [x.shape[axis] for axis in kept], [kept[axis] for axis in varying])
             missing = tuple(_places(node, side)[axis] for axis in repeated)
-            product = _with_operand(node, side, smaller, kept)
+            product = _with_operands(node, {side: (smaller, kept)})
             return ops.broadcast(product, node.output.shape, p.free_axes(node.output.ndim, missing))
     return None

@@ -144,14 +144,18 @@ def conjuncts(predicate: Value) -> list[Value]:
 
 
 class Rewriting(Copier):
-    """Copies nodes through the rules of the active `Rewriter`. A rule may use one to rebuild a region."""
+    """Copies nodes through the rules of the active `Rewriter`. A rule may use one to rebuild a region.
 
-    def __init__(self) -> None:
+    With `rules`, it applies those in place of the rules that do not cascade.
+    """
+
+    def __init__(self, rules: Sequence[Rule] | None = None) -> None:
         super().__init__()
         self.builder: Rewriter = _rewriter()
+        self.rules = self.builder.on_copy if rules is None else _by_primitive(rules)
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if not node.regions and node.op not in self.builder.on_copy:
+        if not node.regions and node.op not in self.rules:
             return self.builder.emit(node.op, inputs, **node.params)
         candidate = Node(node.op, inputs, node.params, self.regions(node, inputs), node.location)
         candidate.outputs = node.outputs  # for their types
@@ -161,7 +165,7 @@ class Rewriting(Copier):
         """Emit a node that is not in the graph, or what the rules make of it."""
         builder = self.builder
         builder.location = node.location
-        replacement = builder.try_rules(builder.on_copy.get(node.op, ()), node)
+        replacement = builder.try_rules(self.rules.get(node.op, ()), node)
         return builder.emit(node.op, node.inputs, node.regions, **node.params) if replacement is None else replacement
 
     def regions(self, node: Node, inputs: Sequence[Value], kept: Sequence[int] | None = None) -> list[Region]:

@@ -38,7 +38,8 @@ from numhlo.tracer.state import DEAD, refusal
 
 CALL_DEPTH = 48
 # Their lines are not the user's.
-OWN_CODE = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name) for name in ("api", "array_api"))
+_OWN_PACKAGES = ("api", "array_api", "nn", "optim", "data", "ops", "random")
+OWN_CODE = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name) for name in _OWN_PACKAGES)
 
 
 def unsupported(value: Any, doing: str) -> TraceError:
@@ -86,10 +87,11 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _unknown(function: Any) -> TraceError:
-    return refusal(
-        f"`{table.display_name(function)}` cannot be compiled.",
-        "Call it outside the compiled function, and pass its result in.",
-    )
+    name = table.display_name(function)
+    remedy = "Call it outside the compiled function and pass its result in, or call it through `numhlo.host_call`."
+    if name in ("breakpoint", "pdb.set_trace"):
+        remedy = "To step through the function, call it under `with numhlo.debug.plain():`."
+    return refusal(f"`{name}` cannot be compiled.", remedy)
 
 
 def _bind(

@@ -1,17 +1,16 @@
 """Raised code is first drafted aside, and kept only if its temporaries are small enough."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes import cleanup
+from numhlo.passes import dots
 from numhlo.passes.raising import transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
 from numhlo.passes.raising.regions import needed_for
-from numhlo.passes.rewriting import _Rewriter
+from numhlo.passes.rewriting import Rewriting
 
 TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
 TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
@@ -28,11 +27,8 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
         draft = ops.build_region((), build)
     except StaysALoop:
         return None
-    draft = _pruned(
-        _Rewriter([sum_of_products, *transposes.RULES, cleanup.fold_transpose_into_dot], Counter()).region(
-            _pruned(draft)
-        )
-    )
+    rules = [sum_of_products, *transposes.RULES, dots.fold_transpose_into_dot]
+    draft = _pruned(Rewriting(rules).region(_pruned(draft)))
     stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
     room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
     if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
