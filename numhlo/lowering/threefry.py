@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Builder, Node, Value, ops, threefry
+from numhlo.ir import Node, Value, ops, threefry
 from numhlo.ir.dtypes import UINT64
 from numhlo.lowering.module import Lowerer, lowers
 
@@ -13,11 +13,11 @@ def _halves(x: Value) -> tuple[Value, Value]:
     return ops.convert(x, np.uint32), ops.convert(ops.shr(x, 32), np.uint32)
 
 
+def _rounds(key: Value, counter: Value) -> Value:
+    low, high = threefry.encrypt(_halves(key), _halves(counter), lambda x, n: ops.shl(x, n) | ops.shr(x, 32 - n))
+    return ops.shl(ops.convert(high, UINT64), 32) | ops.convert(low, UINT64)
+
+
 @lowers(threefry.threefry)
 def _threefry(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
-    with Builder() as builder:
-        key, counter = (builder.graph.add_param(x.type) for x in node.inputs)
-        low, high = threefry.encrypt(_halves(key), _halves(counter), lambda x, n: ops.shl(x, n) | ops.shr(x, 32 - n))
-        builder.graph.results = [ops.shl(ops.convert(high, UINT64), 32) | ops.convert(low, UINT64)]
-    lowerer.values.update(zip(builder.graph.params, inputs, strict=True))
-    return lowerer.inline(builder.graph)
+    return lowerer.expand(node, _rounds, [x.type for x in node.inputs], *inputs)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Builder, Node, ops, windows
+from numhlo.ir import Node, Value, ops, windows
 from numhlo.lowering.module import Lowerer, integers, lowers
 from numhlo.lowering.structure import _fill_combiner, _identity
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
@@ -31,13 +31,9 @@ def _reduce_window(lowerer: Lowerer, node: Node, x: Any) -> Any:
     return reduction.results
 
 
-def _backwards(lowerer: Lowerer, node: Node, kernel: Any) -> Any:
+def _backwards(w: Value, groups: int) -> Value:
     """The kernel that leads from the output to the input."""
-    with Builder() as builder:
-        w = builder.graph.add_param(node.inputs[0].type)
-        builder.graph.results = [windows.swap_channels(ops.reverse(w, range(w.ndim - 2)), node.params["groups"])]
-    lowerer.values[w] = kernel
-    return lowerer.inline(builder.graph)[0]
+    return windows.swap_channels(ops.reverse(w, range(w.ndim - 2)), groups)
 
 
 @lowers(windows.convolution)
@@ -52,7 +48,7 @@ def _convolution(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
         axes = [rank + 1, 0, inner, 0, rank + 1, inner, rank, rank + 1, leading]
         stride, dilation, high = dilation, stride, sliding.high
     elif result == "input":
-        a, b = b, _backwards(lowerer, node, a)
+        a, b = b, lowerer.expand(node, lambda w: _backwards(w, groups), [node.inputs[0].type], a)[0]
         stride, spacing = spacing, stride
         low, high = (
             [span - 1 - n for span, n in zip(sliding.spans, side, strict=True)] for side in (low, sliding.high)

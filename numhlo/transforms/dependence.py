@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from numhlo.ir import Node, Value, marks
 from numhlo.ir import primitives as p
+from numhlo.ir.threefry import claim
 
 
 class Dependence:
@@ -18,6 +19,12 @@ class Dependence:
                 self._branch(node)
             elif node.op is p.while_:
                 self._loop(node)
+            elif node.op is marks.barrier:
+                self._follow(node.inputs, node.outputs)
+                self.affected.update([node] if self._differs(node) else ())
+            elif node.op is claim and self._repeats_effects:
+                self.affected.add(node)
+                self.batched.update(node.outputs if node.inputs[0] in self.batched else node.outputs[:1])
             elif self._differs(node):
                 self.affected.add(node)
                 self.batched.update(node.outputs)
