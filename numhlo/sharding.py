@@ -20,6 +20,7 @@ from numhlo.runtime.meshes import Mesh, Sharding
 from numhlo.staging.branches import split
 from numhlo.staging.objects import Choice, models
 from numhlo.tracer.cells import Cell, ConvertedCell
+from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, Tracer
 
 __all__ = ["Mesh", "axes_of", "constrain", "shard"]
@@ -53,6 +54,11 @@ def shard(tree: Any, mesh: Mesh, *axes: Axis, rules: Mapping[str, Sequence[Axis]
 def _pattern(text: str) -> re.Pattern[str]:
     """It matches the end of a path, from the start of a step. Only `*` is special."""
     return re.compile(r"(?:^|\.|(?=[.\[]))" + ".*".join(map(re.escape, text.split("*"))) + "$")
+
+
+@models(shard)
+def _shard_in_a_program(*args: Any, **kwargs: Any) -> Any:
+    raise refusal("`shard` cannot be compiled.", "Use it before the call, or use `constrain` here.")
 
 
 def axes_of(array: Any) -> tuple[Axis, ...]:

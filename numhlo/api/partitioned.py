@@ -6,6 +6,7 @@ XLA chooses one, so the code here looks it up in tables that are filled once the
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from numhlo.api.convention import Input
 from numhlo.api.results import BUFFER, NDARRAY, NUMBER, SCALAR, Output
 from numhlo.ir import Builder, Region, Value, ops
 from numhlo.ir.copying import Copier
-from numhlo.ir.sharding import Axes, Partitioning
+from numhlo.ir.sharding import Axes, Partitioning, constraint
 from numhlo.runtime.devices import Device, putter
 from numhlo.runtime.meshes import Mesh, Sharding
 from numhlo.tracer.guards import Guards
@@ -28,6 +29,12 @@ def partitioning_of(
 ) -> Partitioning:
     params = {position: place.axes for position, place in enumerate(places) if isinstance(place, Sharding)}
     return Partitioning(mesh.sizes, mesh.local, params, results or {})
+
+
+def _has_uneven_constraint(graph: Region, mesh: Mesh) -> bool:
+    constraints = (node for node in graph.walk() if node.op is constraint)
+    axes = (pair for node in constraints for pair in zip(node.output.shape, node.params["axes"], strict=True))
+    return any(size % mesh.parts(names or ()) for size, names in axes)
 
 
 class MeshConvention:
@@ -69,6 +76,19 @@ class MeshConvention:
             code = f"out[{position}]" if is_array else _DELIVERIES[output.delivery].format(self._read(position))
             self.after.append(f"{output.name} = {code}")
         self.partitioning = partitioning_of(mesh, self._places, self._fixed_results)
+        if _has_uneven_constraint(self.graph, mesh):
+            self._keep_even()
+
+    def _keep_even(self) -> None:
+        """XLA would pass such a constraint on to an argument or a result, whose parts must be equal."""
+
+        def limited(values: Sequence[Value], fixed: Mapping[int, Axes]) -> dict[int, Axes]:
+            free = (tuple(() if size % len(self.mesh.devices) else None for size in x.shape) for x in values)
+            return {**dict(enumerate(free)), **fixed}
+
+        params = limited(self.graph.params, self.partitioning.params)
+        results = limited(self.graph.results, self.partitioning.results)
+        self.partitioning = dataclasses.replace(self.partitioning, params=params, results=results)
 
     def _read(self, result: int) -> str:
         return f"{self.constant(resharding.read)}(out[{result}])"

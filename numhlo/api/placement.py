@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from numhlo.ir.sharding import Axes
-from numhlo.runtime.meshes import Mesh, Sharding
+from numhlo.runtime.meshes import Axes, Mesh, Sharding
 
 Axis = str | tuple[str, ...] | None  # the axis of a mesh that divides an axis of an array, or several, or none
 

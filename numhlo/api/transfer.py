@@ -9,6 +9,8 @@ from numhlo.api import eager, namespace  # noqa: F401  (they complete `Array` an
 from numhlo.api.array import Array, copy_to, from_numpy
 from numhlo.ir import dtypes
 from numhlo.runtime.devices import Device, resolve_device
+from numhlo.staging.objects import models
+from numhlo.tracer.state import refusal
 
 T = TypeVar("T")
 
@@ -56,3 +58,11 @@ def wait(tree: T) -> T:
         if isinstance(leaf, Array):
             wait_for(leaf._storage.live_buffer(f"`{path}`"))
     return tree
+
+
+@models(to_device, to_numpy, wait)
+def _in_a_program(*args: Any, **kwargs: Any) -> Any:
+    raise refusal(
+        "`to_device`, `to_numpy` and `wait` cannot be compiled: a program's arrays are all on its device.",
+        "Use them on the arguments before the call, or on the result after it.",
+    )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from numhlo.ir.graph import Primitive, Type
 from numhlo.ir.primitives import require
 
-# For each leading axis of a value, the axes of the mesh that divide it. Those not listed are whole.
-Axes = tuple[tuple[str, ...], ...]
+# For each leading axis of a value, the axes of the mesh that divide it. None leaves that to XLA, and those
+# not listed are whole.
+Axes = tuple[tuple[str, ...] | None, ...]
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,15 @@ class Partitioning:
     results: Mapping[int, Axes]
 
 
-def _constraint(x: Type, *, axes: tuple[tuple[str, ...] | None, ...]) -> Type:
+def _constraint(x: Type, *, axes: Axes) -> Type:
     require(len(axes) == len(x.shape), "needs an entry for each axis")
     return x
 
 
-# Returns its input, divided by `axes`. An entry of None leaves that axis to XLA.
+# Returns its input, divided by `axes`.
 constraint = Primitive("sharding_constraint", _constraint)
+
+# A gather and a scatter in which some indices only count along an axis of the others, as the first does in
+# `x[np.arange(n), labels]`. `along` has that axis for each index, or None; those that count are not among the inputs.
+aligned_gather = Primitive("aligned_gather", lambda x, *indices, along, result: result, late=True)
+aligned_scatter = Primitive("aligned_scatter", lambda x, updates, *indices, along, combine: x, late=True)

@@ -184,7 +184,7 @@ def _svd_on_gpu(lowerer: Lowerer, node: Node, a: Any) -> Any:
     if mode == "values":
         return [values, failed]
     if rows < columns:
-        right, left = lowerer.expand(node, lambda *both: map(matrices.transposed, both), bases, left, right)
+        right, left = lowerer.expand(node, lambda *both: list(map(matrices.transposed, both)), bases, left, right)
     return [values, left, right, failed]
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from numhlo.ir import Node, marks, sharding
-from numhlo.lowering import shardy
+from numhlo.lowering import aligned, shardy  # noqa: F401  (the first registers its rules)
 from numhlo.lowering.module import RULES, Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 

@@ -1,13 +1,15 @@
 """Suits a graph to XLA's partitioner, which gathers a whole array wherever it cannot follow an operation."""
 
 import itertools
+import math
 from typing import Any
 
+import numpy as np
+
 from numhlo.errors import NumhloError
-from numhlo.ir import Node, Region, Value, ops
+from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.dtypes import BOOL
-from numhlo.ir.sharding import constraint
+from numhlo.ir.sharding import aligned_gather, aligned_scatter, constraint
 from numhlo.passes import DEAD_CODE, nan_extrema, tuning
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.stages import Observer, Stage, run
@@ -38,7 +40,7 @@ def update_by_selection(node: Node) -> Value | None:
         return None
     room = [size - length for size, length in zip(x.shape, update.shape, strict=True)]
     low = [int(ops.uniform(start)) for start in starts]
-    inside = ops.full(x.shape, True, BOOL)
+    inside = ops.full(x.shape, True, dtypes.BOOL)
     for axis, start in enumerate(low):
         if room[axis]:
             places = ops.iota(x.shape, axis)
@@ -59,8 +61,56 @@ def rows_by_gather(node: Node) -> Value | None:
     return ops.dynamic_slice(rows, [*[0] * count, *starts[count:]], shape)
 
 
+def _counts_along(index: Value, size: int) -> int | None:
+    """The axis along which `index` counts from 0 to `size`, if it does that and is the same along the others."""
+    if index.known is not None:
+        places = np.indices(index.shape, sparse=True)
+        return next((axis for axis, x in enumerate(places) if x.size == size > 1 and (index.known == x).all()), None)
+    node = index.node
+    if node is None or node.op not in (p.iota, p.broadcast, p.reshape):
+        return None
+    if node.op is p.iota:
+        return 0 if index.size == size > 1 else None
+    if (axis := _counts_along(node.inputs[0], size)) is None:
+        return None
+    if node.op is p.broadcast:
+        return node.params["axes"][axis]
+    before = math.prod(node.inputs[0].shape[:axis])
+    return next((i for i, n in enumerate(index.shape) if n == size and math.prod(index.shape[:i]) == before), None)
+
+
+@rule(p.gather, p.scatter)
+def align_with_indices(node: Node) -> Value | None:
+    """The partitioner can then leave each row with its own indices."""
+    count = 1 if node.op is p.gather else 2
+    operands, indices = node.inputs[:count], node.inputs[count:]
+    along = tuple(map(_counts_along, indices, operands[0].shape))
+    axes = [axis for axis in along if axis is not None]
+    others = [index for index, axis in zip(indices, along, strict=True) if axis is None]
+    if not axes or not others or len(set(axes)) < len(axes):
+        return None
+    if node.op is p.gather:
+        return ops.emit(aligned_gather, *operands, *others, along=along, result=node.output.type)
+    are_distinct = node.params["unique"] or math.prod(indices[0].shape[axis] for axis in axes) == indices[0].size
+    if node.params["combine"] == "set" and not are_distinct:
+        return None
+    return ops.emit(aligned_scatter, *operands, *others, along=along, combine=node.params["combine"])
+
+
+@rule(p.reduce, p.scatter)
+def keep_nan_across_devices(node: Node) -> Value | None:
+    """The collectives that take a maximum or a minimum drop NaN."""
+    if node.params["combine"] not in ("max", "min") or not dtypes.is_inexact(node.output.dtype):
+        return None
+    flags = [ops.is_nan(x) if dtypes.is_inexact(x.dtype) else x for x in node.inputs]
+    has_nan = ops.emit(node.op, *flags, **node.params | {"combine": "max"})
+    return ops.select(has_nan, np.nan, ops.emit(node.op, *node.inputs, **node.params))
+
+
 def tune(graph: Region, backend: str, observer: Observer | None = None) -> Region:
-    stages = [Stage("partitionable", [update_by_selection, rows_by_gather]), *tuning.device_stages("mesh")]
-    if backend == "cpu" and jaxlib_is_before(0, 12):
-        stages.append(Stage("nan_extrema", [nan_extrema.in_elementwise, nan_extrema.in_reduction], required=True))
-    return run([*stages, DEAD_CODE], graph, observer)
+    drops_nan = backend == "cpu" and jaxlib_is_before(0, 12)
+    stages = [
+        Stage("nan_extrema", [keep_nan_across_devices, *[nan_extrema.in_elementwise] * drops_nan], required=True),
+        Stage("partitionable", [update_by_selection, rows_by_gather, align_with_indices]),
+    ]
+    return run([*stages, *tuning.device_stages("mesh"), DEAD_CODE], graph, observer)

@@ -37,6 +37,9 @@ class Device:
     def __deepcopy__(self, memo: Any) -> Device:
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_device, (self._name,)
+
     @property
     def cache_key(self) -> str | None:
         """What an executable for this device depends on, or None if none may be kept."""

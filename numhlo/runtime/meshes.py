@@ -48,6 +48,9 @@ class Sharding(Device):
     def __repr__(self) -> str:
         return f"{self.mesh}[{', '.join('*'.join(names) or ':' for names in self.axes)}]"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.platform, self.mesh.sizes, self.axes)
+
     @property
     def spans_processes(self) -> bool:
         return len(self.mesh.local) < len(self.mesh.devices)
@@ -109,6 +112,10 @@ class Mesh(Sharding):
             return awaiting(run)
         patient = awaiting(run, polls=True)
         return lambda *args: member.watched(functools.partial(patient, *args))
+
+
+def _unpickle(platform: str, sizes: dict[str, int], axes: Axes) -> Sharding:
+    return Mesh(platform, **sizes).divided(axes)
 
 
 def once_per_process(function: Callable[..., Any], local: Sequence[int]) -> Callable[..., Any]:

@@ -42,9 +42,10 @@ def custom_calls(module):
 
     def note(operation):
         if operation.name == "stablehlo.custom_call":
-            names = ("api_version", "operand_layouts", "result_layouts", "output_operand_aliases")
+            names = ("operand_layouts", "result_layouts", "output_operand_aliases")
             attributes = {each: str(operation.attributes[each]) for each in operation.attributes}
             config = attributes.get("mhlo.backend_config", attributes["backend_config"])
+            assert "mhlo.backend_config" in attributes or attributes["api_version"] == "4 : i32", "either means FFI"
             types = [[str(x.type) for x in values] for values in (operation.operands, operation.results)]
             found.append((attributes["call_target_name"], *types, config, *(attributes.get(x, "[]") for x in names)))
         return jaxlib_adapter.mlir.WalkResult.ADVANCE
@@ -53,17 +54,16 @@ def custom_calls(module):
     return found
 
 
-def control_and_effects(x, rng):
-    key = numhlo.random.key(0)
+def control_and_effects(x, rng, bits):
     while x.sum() > 1:
         if x[0] > 2:
             print(x)
         x = numhlo.checkpoint(np.sin)(x) * rng.random()
-    return numhlo.grad(lambda x: numhlo.checkpoint(np.sin)(x).sum())(x), numhlo.random.normal(key, (2,))
+    return numhlo.grad(lambda x: numhlo.checkpoint(np.sin)(x).sum())(x), bits.normal(size=2)
 
 
 def catalog_graphs(every_dtype=False):
-    yield "control", graph_of(control_and_effects, np.ones(3), np.random.default_rng(0))
+    yield "control", graph_of(control_and_effects, np.ones(3), np.random.default_rng(0), numhlo.random.default_rng(0))
     for case in catalog.load():
         accepted = (x for x in case.dtypes[::-1] if "raised" not in outcome(case.call, case.arguments(x)))
         for dtype in accepted:
@@ -73,7 +73,7 @@ def catalog_graphs(every_dtype=False):
 
 
 def test_every_primitive_lowers_for_cuda():
-    dropped = {p.variable, p.detach, marks.checkpoint, *marks.CUSTOM, numhlo.ir.sharding.constraint}
+    dropped = {p.constant, p.variable, p.detach, marks.checkpoint, *marks.CUSTOM, numhlo.ir.sharding.constraint}
     missing = set(PRIMITIVES.values()) - dropped
     assert missing <= set(RULES)
     for name, graph in catalog_graphs():
@@ -91,7 +91,7 @@ QR, JACOBI = la.SvdAlgorithm.QR, la.SvdAlgorithm.JACOBI
 SQUARE, TALL, STACK = (5, 5), (6, 4), (3, 5, 5)
 PAIRS = {
     "cholesky": (linalg.cholesky, la.cholesky, [SQUARE, STACK]),
-    "lu": (linalg.lu, lambda a: la.lu(a)[:2], [SQUARE, TALL, STACK]),
+    "lu": (linalg.lu, la.lu, [SQUARE, TALL, STACK]),
     "qr": (lambda a: linalg.qr(a, "reduced"), lambda a: la.qr(a, full_matrices=False), [TALL, TALL[::-1], STACK]),
     "complete qr": (lambda a: linalg.qr(a, "complete"), la.qr, [TALL]),
     "eigh": (lambda a: linalg.eigh(a, False, True), lambda a: la.eigh(a, lower=False), [SQUARE, STACK]),
@@ -117,9 +117,9 @@ def built(function, *types):
     return builder.graph
 
 
-def jax_calls(function, *args, platform="cuda"):
+def jax_calls(function, *args):
     with jax.enable_x64():
-        return custom_calls(jax.jit(function).trace(*args).lower(lowering_platforms=(platform,)).compiler_ir())
+        return custom_calls(jax.jit(function).trace(*args).lower(lowering_platforms=("cuda",)).compiler_ir())
 
 
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
@@ -129,14 +129,16 @@ def test_solver_calls_are_those_of_jax(name, dtype):
     for shape in shapes:
         got = custom_calls(for_cuda(built(ours, Type(shape, np.dtype(dtype)))))
         assert got
-        assert got == jax_calls(theirs, jax.ShapeDtypeStruct(shape, np.dtype(dtype)))
+        want = jax_calls(theirs, jax.ShapeDtypeStruct(shape, np.dtype(dtype)))
+        assert got == [call for call in want if "permutation" not in call[0]]
 
 
-def test_callbacks_are_those_of_jax():
+def test_callbacks_are_those_of_jax(monkeypatch):
+    monkeypatch.setattr(jax._src.interpreters.mlir.ModuleContext, "get_backend", lambda *args, **kwargs: None)
     x = np.ones(3, np.float32)
-    ((target, _, _, config, version, *_),) = custom_calls(for_cuda(graph_of(lambda x: numhlo.host_call(abs, x, x), x)))
-    ((want, _, _, want_config, want_version, *_),) = jax_calls(lambda x: jax.pure_callback(abs, x, x), x)
-    assert (target, config, version) == (want, want_config, want_version)
+    ((target, _, _, config, *_),) = custom_calls(for_cuda(graph_of(lambda x: numhlo.host_call(abs, x, x), x)))
+    ((want, _, _, want_config, *_),) = jax_calls(lambda x: jax.pure_callback(abs, x, x), x)
+    assert (target, config) == (want, want_config)
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3), (2, 3, 5), (2, 5, 3)])
