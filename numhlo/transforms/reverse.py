@@ -15,6 +15,7 @@ from numhlo.transforms.cotangents import Cotangents, is_narrow, stored_read
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import Bookmark, new_variable
 from numhlo.transforms.partials import PARTIALS, STEEP, scaled
+from numhlo.transforms.preparation import with_loops_raised
 from numhlo.transforms.rules import REVERSE, Changes, forward, or_zeros
 from numhlo.transforms.transposes import TRANSPOSES, has_transpose, masked_dot
 
@@ -39,7 +40,9 @@ def pull_back(
     nodes: Sequence[Node], inputs: Sequence[Value], seeds: Iterable[tuple[Value, Value]], status: list[Value]
 ) -> list[Value]:
     """Emit the cotangents of `inputs`, given those of some results of `nodes`. Custom rules update `status`."""
-    return Sweep(current_builder().region, set(), status, Zeros.NOWHERE).through_copy(nodes, inputs, list(seeds))
+    seeds = list(seeds)
+    nodes = with_loops_raised(nodes, [output for output, _ in seeds])
+    return Sweep(current_builder().region, set(), status, Zeros.NOWHERE).through_copy(nodes, inputs, seeds)
 
 
 class Sweep:

@@ -6,6 +6,7 @@ from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
+from numhlo.passes.raising.counting import CountedLoop
 from numhlo.transforms.cotangents import stored_read
 from numhlo.transforms.editing import carry
 from numhlo.transforms.overwrites import Write, history, log_overwritten
@@ -150,7 +151,10 @@ class ReverseTrip(Residuals):
             return loop.outputs[position]
 
         tapes = [record(value) for value in self.taped]
-        count = loop.outputs[counter] if most is None else ops.bounded(loop.outputs[counter], 0, most)
+        count, counted = loop.outputs[counter], CountedLoop.of(loop)
+        if counted and not counted.conditions:  # a loop around this one then need not keep the count on its tape
+            count = ops.maximum(counted.limit, counted.first) - counted.first
+        count = count if most is None else ops.bounded(count, 0, most)
         arrays = [loop.outputs[position] for position in self.undone]
         final = self.unwind(ops.as_index(0), count, tapes, [*state, *arrays])
         return final[: len(state)], dict(zip(arrays, final[len(state) :], strict=True))
