@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import reprlib
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _REMEDIES = {
     ".__code__": _REUSE,
     ".__globals__": _REUSE,
 }
+_first_programs: weakref.WeakKeyDictionary[Any, tuple[int | None, int]] = weakref.WeakKeyDictionary()
 _SHORT = reprlib.Repr()
 _SHORT.maxother = _SHORT.maxstring = 60
 
@@ -75,6 +77,21 @@ def cause_of_miss(launcher: Launcher, call: dict[str, Any]) -> Cause:
         subject = subject.removesuffix("._form")
         return Cause(f"`{subject}` was {shown}, not {describe(ast.unparse(check.comparators[0]))}", subject, remedy)
     return Cause(f"{text}: `{subject}` was {shown}", subject, remedy)
+
+
+def times_built_afresh(function: Any, launcher: Launcher) -> int:
+    """How many compiled functions of this code, in a row, have begun by building a program with the same guards."""
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return 1
+    if code not in _first_programs:  # most code is compiled once, and need not pay for the description
+        _first_programs[code] = None, 1
+        return 1
+    lines, describe = launcher.checks  # type: ignore[attr-defined]
+    guards = hash(tuple(describe(text) for _, text in lines))
+    earlier, count = _first_programs[code]
+    _first_programs[code] = guards, count + 1 if earlier in (None, guards) else 1
+    return _first_programs[code][1]
 
 
 def _remedy(subject: str, value: Any) -> str:

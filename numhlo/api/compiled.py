@@ -24,6 +24,7 @@ from typing import (
 
 from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
+from numhlo.api.causes import FIRST_CALL, times_built_afresh
 from numhlo.api.donation import Donation
 from numhlo.api.fallback import Fallback, run_donating
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
@@ -197,6 +198,10 @@ class Compiled(Generic[P, R]):
 
     def _warn_if_recompiling(self) -> None:
         cache, latest = self._cache, self._cache.history[-1].cause
+        is_fresh = latest is FIRST_CALL and self._has_plain_form
+        if is_fresh and times_built_afresh(self._function, cache.launchers[0]) == RECOMPILATIONS + 1:
+            message = f"`{self._name}` keeps being compiled, because `compile` is applied to it again for each call.\n"
+            warn_at_call(RecompilationWarning(message + "Apply it once, outside the loop, and keep its result."))
         repeats = sum(each.cause.subject == latest.subject for each in cache.history) if latest.subject else 0
         if repeats >= RECOMPILATIONS and RecompilationWarning not in cache.warned and not _is_own(self):
             cache.warned.add(RecompilationWarning)

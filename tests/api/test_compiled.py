@@ -227,8 +227,9 @@ def test_one_warning_names_why_a_function_keeps_recompiling(arguments, cause, re
 def test_a_few_shapes_and_eager_operations_do_not_warn():
     g = numhlo.compile(lambda x: x)
     with warnings.catch_warnings(action="error"):
-        for n in range(30):
+        for n in range(12):
             g(np.ones(n % 6))
+            numhlo.compile(lambda x: x)(np.ones(n))
             numhlo.to_device(np.ones((0, n % 10))).copy()
 
 
