@@ -99,7 +99,9 @@ class Jax:
                 y = inner(layer.blocks, own(layer.tokens.weight)[x] + own(layer.positions))
                 return y @ own(layer.tokens.weight).T
             case nn.MultiHeadAttention():
-                parts = [inner(p, x).reshape(*x.shape[:2], layer.heads, -1) for p in (layer.query, layer.key, layer.value)]
+                parts = [
+                    inner(p, x).reshape(*x.shape[:2], layer.heads, -1) for p in (layer.query, layer.key, layer.value)
+                ]
                 return inner(layer.output, jax.nn.dot_product_attention(*parts, is_causal=True).reshape(x.shape))
             case nn.GlobalAvgPool():
                 return x.mean((1, 2))
@@ -137,14 +139,19 @@ def seconds(engine, count):
 
 
 def report(title, unit, ours, theirs):
-    print(f"{title:<26} numhlo {ours:9.3f} {unit:<2}  JAX {theirs:9.3f} {unit:<2}  ratio {ours / theirs:.2f}", flush=True)
+    print(
+        f"{title:<26} numhlo {ours:9.3f} {unit:<2}  JAX {theirs:9.3f} {unit:<2}  ratio {ours / theirs:.2f}", flush=True
+    )
 
 
 def compare(name, quick):
     # The first step of each is in a new process, after imports, with everything on the device and no cache on disk.
     command = [sys.executable, __file__, name, *["--quick"] * quick, "--first-step"]
     report(f"{name}, first step", "s", *(float(subprocess.check_output([*command, each])) for each in ENGINES))
-    engines, count = [engine(*problem(name, quick)) for engine in ENGINES.values()], 2 if quick else STEPS_IN_A_ROUND[name]
+    engines, count = (
+        [engine(*problem(name, quick)) for engine in ENGINES.values()],
+        2 if quick else STEPS_IN_A_ROUND[name],
+    )
     np.testing.assert_allclose(*(engine.steps(2) for engine in engines), rtol=1e-2)
     # The engines take turns, so that a noisy machine treats both alike.
     rounds = [[seconds(engine, count) / count for engine in engines] for _ in range(1 if quick else 5)]

@@ -16,6 +16,7 @@ from numhlo.data import Loader
 from numhlo.nn.training import TrainState
 
 RUN_SECONDS = 0.1  # between two looks at the progress, and two chances for Ctrl-C
+RUN_ROWS = 1 << 15  # small epochs are joined into runs of about this many examples
 
 
 def fit(
@@ -71,19 +72,22 @@ def _single_steps(state: TrainState, loss: Any, batches: Iterable[Any], epochs: 
 def _compiled_runs(state: TrainState, loss: Any, loader: Loader, epochs: int) -> Iterator[np.ndarray]:
     if epochs and not len(loader):
         raise ValueError("There are no batches in epoch 1")
-    size, length = loader.batch_size, 1
-    whole = loader.examples // size
-    for _ in range(epochs):
-        order = loader.draw_order()
-        rows, done = order[: whole * size].reshape(whole, size), 0
-        while done < whole:
-            stop, began = min(done + length, whole), time.monotonic()
+    whole, length = loader.examples // loader.batch_size, 1
+    together = max(RUN_ROWS // loader.examples, 1) if whole and whole == len(loader) else 1  # epochs in one run
+    rows = np.zeros((together * whole, loader.batch_size), np.int64)
+    for first in range(0, epochs, together):
+        order = np.concatenate([loader.draw_order() for _ in range(min(together, epochs - first))])
+        done, count = 0, len(order) // loader.batch_size
+        order, rest = np.split(order, [count * loader.batch_size])
+        rows[:count] = order.reshape(count, loader.batch_size)
+        while done < count:
+            stop, began = min(done + length, count), time.monotonic()
             losses = np.asarray(_run(state, loss, loader.data, rows, np.array([done, stop])))[done:stop]
             length = math.ceil(RUN_SECONDS * (stop - done) / max(time.monotonic() - began, 1e-6))
             done = stop
             yield losses.copy()
-        if len(order) > rows.size:
-            yield np.array([float(_step(state, loss, loader.batch(order[rows.size :])))])
+        if len(rest):
+            yield np.array([float(_step(state, loss, loader.batch(rest)))])
 
 
 @numhlo.compile(strict=True)
