@@ -13,6 +13,7 @@ from numhlo.api.program import MISS, Launcher, Program, make_launcher
 from numhlo.api.refusals import RepeatedRefusal
 from numhlo.api.tracing import Traced
 from numhlo.errors import TraceError
+from numhlo.runtime import forks
 from numhlo.tracer.state import UNROLLED_NODES, Experience
 
 VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
@@ -47,7 +48,7 @@ class Cache:
         self.calls = self.compilations = self.fallbacks = 0
         self.unroll_limit, self._direct = unroll_limit, direct
         self.launchers: list[Launcher] = []  # replaced, never changed, so that calls need no lock
-        self.lock = threading.RLock()
+        self.lock = forks.released_in_child(threading.RLock())
         self.history: collections.deque[Compilation] = collections.deque(maxlen=HISTORY)
         self.has_loops = self.loops_call_python = False
         self.warned: set[Any] = set()

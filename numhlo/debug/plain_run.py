@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import io
 import logging
-import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from numhlo.api import switches
 from numhlo.api.cache import Cache
 from numhlo.api.compiled import Compiled
+from numhlo.tracer.quiet import without_warnings
 
 
 def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -33,18 +33,17 @@ def relative(compiled: Compiled[..., Any], cls: type[Compiled[..., Any]]) -> Com
     return cls(compiled._function, dataclasses.replace(compiled._options, donate=()), cache)
 
 
-def in_numpy() -> contextlib.AbstractContextManager[None]:
+def in_numpy() -> AbstractContextManager[None]:
     return switches.switched(switches.Switch(switches.PLAIN))
 
 
-@contextlib.contextmanager
+@contextmanager
 def silenced() -> Iterator[None]:
     """For the second run of a call, whose output has been seen."""
     level = logging.root.manager.disable
     logging.disable()
     try:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):  # noqa: SIM117
-            with warnings.catch_warnings(action="ignore"):
-                yield
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), without_warnings():
+            yield
     finally:
         logging.disable(level)
