@@ -1,6 +1,5 @@
 """Medians, quantiles and percentiles, with their variants that skip NaN."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from numhlo.functions.ufuncs import deliver_exactly, is_half
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT32, FLOAT64
 from numhlo.tracer.broadcasting import stretch_to
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import as_array, new_array, weak_type
@@ -136,7 +136,7 @@ def _quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -> None:
         x, asked = as_array(a), as_array(q)
         reduction = Reduction(x if weights is None else x.unpadded(), axis, keepdims=keepdims, skip_nan=skip_nan)
         model = kind() if (kind := weak_type(q)) else np.zeros([1] * asked.ndim, asked.dtype)
-        with warnings.catch_warnings(action="ignore"):  # NumPy's rules on dtypes, and on which arguments go together
+        with without_warnings():  # NumPy's rules on dtypes, and on which arguments go together
             dtype = function(np.ones(1, x.dtype), model, method=method, weights=None if weights is None else [1]).dtype
         shares = as_array(asked, asked.dtype if dtypes.is_inexact(asked.dtype) else FLOAT64).value / whole
         check(~((shares >= 0) & (shares <= 1)), ValueError, f"{_NAMES[whole]} must be in the range [0, {whole}]")

@@ -1,6 +1,5 @@
 """Products of stacks of vectors."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from numhlo.functions.arithmetic import unfused
 from numhlo.functions.products import contract
 from numhlo.functions.ufuncs import deliver_exactly, resolve_loop
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, new_array
 
@@ -53,7 +53,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         axisa = axisb = axisc = axis
     a, b = apply(np.moveaxis, a, axisa, -1), apply(np.moveaxis, b, axisb, -1)
     left, right = ([x[..., each] for each in range(min(int(x.shape[-1]), 4))] for x in (a, b))
-    with warnings.catch_warnings(action="ignore"):
+    with without_warnings():
         np.cross(np.zeros(len(left), a.dtype), np.zeros(len(right), b.dtype))  # this NumPy's rule on plane vectors
 
     def product(i: int, j: int) -> Any:

@@ -8,7 +8,6 @@ import enum
 import functools
 import inspect
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +37,7 @@ from numhlo.staging.objects import (
 )
 from numhlo.staging.outside import DESCRIPTORS
 from numhlo.tracer import table
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import DEAD, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete
 
@@ -187,7 +187,7 @@ def find_attribute(value: Any, name: str) -> Any:
 def _module_member(module: types.ModuleType, name: str) -> Any:
     is_computed = "__getattr__" in vars(module) or hasattr(type(module), name) or type(module) is not types.ModuleType
     if name not in vars(module) and (source.is_library(module.__name__) or module.__name__ == "numhlo"):
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             found = getattr(module, name, MISSING)  # which loads a lazy submodule
         if name not in vars(module) and (found is MISSING or callable(found)):
             return found if found is MISSING else _imported(found)  # an old name of a function

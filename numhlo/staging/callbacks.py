@@ -75,6 +75,16 @@ class HostObject(ObjectValue):
 Rebuild = Callable[[Sequence[np.ndarray], Run], Any]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Fixed:
+    """Rebuilds what is the same on each call."""
+
+    value: Any
+
+    def __call__(self, arrays: Sequence[np.ndarray], run: Run) -> Any:
+        return self.value
+
+
 class Shipment:
     """Turns the interpreter's values into graph values, and a function that makes real values of their contents."""
 
@@ -85,15 +95,28 @@ class Shipment:
 
     def _leaf(self, value: Value) -> Rebuild:
         if value.known is not None or not value.size:
-            known = np.zeros(*value.type) if value.known is None else value.known
-            return lambda arrays, run: known
+            return _Fixed(np.zeros(*value.type) if value.known is None else value.known)
         position = len(self.values)
         self.values.append(value)
         return lambda arrays, run: arrays[position]
 
     def _applied(self, function: Callable[..., Any], parts: Sequence[Any]) -> Rebuild:
-        builders = [self.pack(part) for part in parts]
-        return lambda arrays, run: function(*[build(arrays, run) for build in builders])
+        items = self._tuple(tuple(parts))
+        return lambda arrays, run: function(*items(arrays, run))
+
+    def _tuple(self, parts: tuple[Any, ...]) -> Rebuild:
+        """A loop may draw one number at a time, so a call visits only the items that vary."""
+        cls, builders = type(parts), [self.pack(part) for part in parts]
+        fixed = [build.value if isinstance(build, _Fixed) else None for build in builders]
+        varying = [(position, build) for position, build in enumerate(builders) if not isinstance(build, _Fixed)]
+
+        def rebuild(arrays: Sequence[np.ndarray], run: Run) -> Any:
+            items = fixed.copy()
+            for position, build in varying:
+                items[position] = build(arrays, run)
+            return tuple.__new__(cls, items)
+
+        return rebuild if varying else _Fixed(tuple.__new__(cls, fixed))
 
     def pack(self, value: Any) -> Rebuild:
         value = narrow(value)
@@ -108,7 +131,7 @@ class Shipment:
                 options = [(self._leaf(when), self.pack(option)) for when, option in value.options]
                 return lambda arrays, run: next(x for when, x in options if when(arrays, run))(arrays, run)
             case tuple():
-                return self._applied(lambda *items: tuple.__new__(type(value), items), value)
+                return self._tuple(value)
             case ListValue():
                 return self._applied(growth.real_items, [value.items()])
             case growth.Appended():
@@ -131,7 +154,7 @@ class Shipment:
                 return self._function(value)
             case Mutable() | Record():
                 raise calls.unsupported(value, "Handing Python")
-        return lambda arrays, run: value
+        return _Fixed(value)
 
     def _function(self, function: Function) -> Rebuild:
         """A real function for one that the traced code defined, closed over the present values of its variables."""
@@ -185,6 +208,8 @@ def _caller_at(location: Location, namespace: dict[str, Any]) -> Callable[..., A
 
 def checked(name: str, result: Any, type: Type) -> np.ndarray:
     """`result` as an array of `type`. A Python number takes that dtype if NumPy's promotion would give it."""
+    if (array := np.asarray(result, order="C")).dtype is type.dtype and array.shape == type.shape:
+        return array
     is_weak = isinstance(result, (int, float, complex)) and np.result_type(result, type.dtype) == type.dtype
     array = np.asarray(result, type.dtype if is_weak else None, "C")
     if (array.shape, array.dtype) != type:
@@ -213,9 +238,12 @@ class _Callback:
                     run.is_calling = True
                     if run.is_interrupted:
                         raise KeyboardInterrupt
-                    results = self.finish(self.call(function, args, dict(zip(names, values, strict=True))), run)
+                    kwargs = dict(zip(names, values, strict=True)) if names else {}
+                    results = self.finish(self.call(function, args, kwargs), run)
                 finally:
                     run.is_calling = False
+                if len(results) == len(self.types) == 1:  # a draw, for which the loop below would be a large cost
+                    return error, checked(self.name, results[0], self.types[0])
                 return error, *(checked(self.name, x, type) for x, type in zip(results, self.types, strict=True))
             except BaseException as exception:
                 frames = exception.__traceback__

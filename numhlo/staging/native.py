@@ -7,7 +7,6 @@ import enum
 import math
 import operator
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +22,7 @@ from numhlo.staging.merging import narrow
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, natively, raised
 from numhlo.staging.outside import BY_EQUALITY, BY_IDENTITY
 from numhlo.tracer import table
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import (
     NUMBERS,
@@ -197,7 +197,7 @@ def _confirmed(function: Any, args: Any, kwargs: dict[str, Any], ours: Exception
     elif isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], (TracedArray, np.ufunc)):
         function, args = operator.call, (getattr(_stand_in(args[0]), function.__name__), *args[1:])
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with without_warnings(), np.errstate(all="ignore"):
             function(*_stand_in(args), **{name: _stand_in(value) for name, value in kwargs.items()})
     except Exception as theirs:
         related = isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))

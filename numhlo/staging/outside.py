@@ -5,7 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import random
+import threading
 import types
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,6 +32,7 @@ CONTAINER_LIMIT = 4096  # items read from one list, tuple or dictionary
 # Values that cannot change, and whose attributes and methods have no effects.
 BY_EQUALITY = (str, bytes, range, slice, frozenset, np.dtype)
 BY_IDENTITY = (type(None), bool, type(...), type(NotImplemented), enum.Enum, np.finfo, np.iinfo, np.ufunc)
+_INDIRECT = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
 _CODE = (
     type,
     types.ModuleType,
@@ -155,6 +158,7 @@ class Outside:
             self.guards.require(f"len({name}) > {limit}")
             raise refusal(f"`{label}` has more than {limit} items.", "Pass it as an array.")
         self.guards.require(f"len({name}) == {len(example)}")
+        self.trace.count_items(len(example), label)
         return tuple(self.read(f"{name}[{i}]", item, f"{label}[{i}]") for i, item in enumerate(example))
 
     def _tuple(self, name: str, example: tuple[Any, ...]) -> Any:
@@ -211,7 +215,7 @@ class Outside:
             return self._dict(name, example)
         if kind is types.FunctionType:
             return self._function(name, example)
-        if isinstance(example, (np.ndarray, np.generic, list, dict, set, int, float, complex, str)):
+        if isinstance(example, (np.ndarray, np.generic, list, dict, set, int, float, complex, str, *_INDIRECT)):
             return self._unsupported(name, f"of type {kind.__name__}")
         return ObjectValue(kind, name, example, self._attribute_loader(name, example))
 

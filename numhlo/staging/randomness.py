@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import random
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from numhlo.staging.callbacks import call_back, make_on_host
 from numhlo.staging.containers import ListValue, ObjectValue
 from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, own_model
 from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_dtype, concrete, new_array
 
@@ -115,7 +115,7 @@ def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any
                 _stand_in(x, fill, counter, position == bumped) for position, x in enumerate((*args, *kwargs.values()))
             ]
             try:
-                with warnings.catch_warnings(action="ignore"):
+                with without_warnings():
                     return _invoke(
                         _SCRATCH[cls](),
                         name,

@@ -7,12 +7,12 @@ import linecache
 import os
 import sys
 import sysconfig
-import warnings
 import weakref
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
 
 FunctionNode = ast.FunctionDef | ast.Lambda
@@ -61,7 +61,7 @@ def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode:
 @functools.lru_cache(maxsize=32)
 def _functions_in(text: str, filename: str) -> dict[tuple[int, str], list[tuple[CodeType, FunctionNode]]]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             tree = ast.parse(text)
             module = compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):

@@ -4,8 +4,10 @@ import functools
 import importlib
 import itertools
 import linecache
+import threading
 import time
 import traceback
+import weakref
 
 import numpy as np
 import pytest
@@ -210,3 +212,20 @@ def test_explain_gives_the_cause_of_each_compilation():
     for part in ("one program", "a compiled loop", "the first call", "passes == 2", "x.shape == (4,)"):
         assert part in explanation
     assert g.cache_info() == (3, 3, 0)
+
+
+class Settings:
+    pass
+
+
+@pytest.mark.parametrize("holder", [lambda target: threading.local(), weakref.proxy])
+def test_attributes_that_are_stored_elsewhere(holder):
+    def scale(x):
+        settings.factor = getattr(settings, "factor", 5.0) + 1
+        return x * settings.factor
+
+    target = Settings()
+    settings = holder(target)
+    settings.factor = 2.0
+    with pytest.warns(numhlo.FallbackWarning, match="`settings` is of type"):
+        assert numhlo.compile(scale)(np.ones(1)) == settings.factor == 3.0
