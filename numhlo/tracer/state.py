@@ -181,11 +181,11 @@ class Trace(Builder):
 
     def fail(self, failed: Value, site: ErrorSite, detail: Value | None = None) -> None:
         """Set the error code where `failed` holds, unless an earlier error has."""
-        ok = self.ok()
+        is_first = self.ok() & failed
         self.sites.append(site)
         if detail is not None:
-            self.error_detail.set(ops.select(ok, ops.as_index(detail), self.error_detail.value))
-        self.error.set(ops.select(ok & failed, ops.constant(len(self.sites), INT32), self.error.value))
+            self.error_detail.set(ops.select(is_first, ops.as_index(detail), self.error_detail.value))
+        self.error.set(ops.select(is_first, ops.constant(len(self.sites), INT32), self.error.value))
 
     def count_call(self) -> None:
         self._calls += 1
