@@ -1,22 +1,72 @@
-"""Every Python block of the README and the manual runs as a script."""
+"""Every Python block of the README and the manual runs as a script, and the manual leaves nothing out."""
 
+import inspect
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import numhlo
+from numhlo.api import cache
+from numhlo.api.eager import programs
+from numhlo.runtime import disk_cache, memory
+from numhlo.staging import calls, growth, loops, merging, outside
+from numhlo.tracer import state
+
 ROOT = Path(__file__).parents[1]
-BLOCKS = {
-    f"{page.name}-{number}": block
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S), 1)
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def scripts_of(page):
+    text = page.read_text("utf-8")
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+    return ["\n".join(blocks)] if "<!-- one script -->" in text else blocks
+
+
+SCRIPTS = {
+    f"{page.name}-{number}": script
+    for page in (ROOT / "README.md", *PAGES)
+    for number, script in enumerate(scripts_of(page), 1)
 }
 
 
 @pytest.mark.filterwarnings("default::numhlo.FallbackWarning")
-@pytest.mark.parametrize("name", BLOCKS)
-def test_example_runs(name, tmp_path):
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"
-    script.write_text(BLOCKS[name], "utf-8")
+    script.write_text(SCRIPTS[name], "utf-8")
     runpy.run_path(str(script), run_name="__main__")
+
+
+def public_names(module=numhlo):
+    """Dotted names, those of modules too. The array API has the standard's names, and a page of its own."""
+    yield module.__name__
+    for name in set(dir(module) if module is numhlo else module.__all__) - {"array_api"}:
+        value = getattr(module, name)
+        yield from public_names(value) if inspect.ismodule(value) else [f"{module.__name__}.{name}"]
+
+
+def test_the_reference_lists_every_public_module():
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.M)
+    assert {name for name in public_names() if name in sys.modules and name not in listed} == set()
+
+
+def test_the_manual_builds_and_has_every_public_name(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert built.returncode == 0, built.stderr
+    assert set(public_names()) <= set(re.findall(r' id="([\w.]+)"', (tmp_path / "api.html").read_text("utf-8")))
+
+
+def test_the_stated_limits_are_the_real_ones():
+    stated = re.findall(r"\| ([\d,]+)( GiB)? \|$", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.M)
+    assert [int(number.replace(",", "")) << 30 * bool(unit) for number, unit in stated] == [
+        *(loops.UNROLLED_TRIPS, state.UNROLLED_NODES, calls.CALL_DEPTH, state.CALLS, outside.CONTAINER_LIMIT),
+        *(state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES, cache.VARIANT_LIMIT, programs.CACHE_SIZE),
+        *(memory.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
+    ]
