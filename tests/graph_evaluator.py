@@ -114,3 +114,7 @@ def evaluate(function, *args):
     result, error = evaluator.get(wanted)
     assert not error, staging.sites[error - 1]
     return result
+
+
+def run_graph(graph, *arguments):
+    return _Evaluator({}, find_live(graph.results)).run(graph, arguments)

@@ -50,6 +50,12 @@ class Sliding(NamedTuple):
         )
         return Sliding(sizes, window, placements, stride, dilation, low)
 
+    def backwards(self) -> "Sliding":
+        """The window that leads from the placements, spaced out by the stride, back to the padded array."""
+        sizes = tuple((count - 1) * step + 1 for count, step in zip(self.placements, self.stride, strict=True))
+        low = tuple(span - 1 for span in self.spans)
+        return Sliding(sizes, self.window, self.reach, (1,) * len(sizes), self.dilation, low)
+
     def taps(self) -> Iterator[tuple[slice, ...]]:
         """For each tap, in row-major order, where its placements are in the padded array."""
         for tap in np.ndindex(self.window):
@@ -197,3 +203,8 @@ def swap_channels(w: Value, groups: int) -> Value:
         return ops.transpose(w, (*range(len(window)), w.ndim - 1, w.ndim - 2))
     split = ops.reshape(w, (math.prod(window), inputs, groups, outputs // groups))
     return ops.reshape(ops.transpose(split, (0, 3, 2, 1)), (*window, outputs // groups, groups * inputs))
+
+
+def backwards(w: Value, groups: int) -> Value:
+    """The kernel that leads from the output to the input."""
+    return swap_channels(ops.reverse(w, range(w.ndim - 2)), groups)

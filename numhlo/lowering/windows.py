@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Node, Value, ops, windows
+from numhlo.ir import Node, windows
 from numhlo.lowering.module import Lowerer, integers, lowers
 from numhlo.lowering.structure import _fill_combiner, _identity
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
@@ -31,11 +31,6 @@ def _reduce_window(lowerer: Lowerer, node: Node, x: Any) -> Any:
     return reduction.results
 
 
-def _backwards(w: Value, groups: int) -> Value:
-    """The kernel that leads from the output to the input."""
-    return windows.swap_channels(ops.reverse(w, range(w.ndim - 2)), groups)
-
-
 @lowers(windows.convolution)
 def _convolution(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
     result, sliding, groups = node.params["result"], node.params["sliding"], node.params["groups"]
@@ -48,7 +43,7 @@ def _convolution(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
         axes = [rank + 1, 0, inner, 0, rank + 1, inner, rank, rank + 1, leading]
         stride, dilation, high = dilation, stride, sliding.high
     elif result == "input":
-        a, b = b, lowerer.expand(node, lambda w: _backwards(w, groups), [node.inputs[0].type], a)[0]
+        a, b = b, lowerer.expand(node, lambda w: windows.backwards(w, groups), [node.inputs[0].type], a)[0]
         stride, spacing = spacing, stride
         low, high = (
             [span - 1 - n for span, n in zip(sliding.spans, side, strict=True)] for side in (low, sliding.high)

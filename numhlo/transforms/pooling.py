@@ -108,9 +108,7 @@ def _reverse(node: Node, cotangents: Changes, wanted: Sequence[bool]) -> Changes
         padded = _spread(g, None if is_sum else ops.emit(marks.barrier, _chosen_taps(node)), sliding)
     elif is_sum:
         spaced = ops.pad(g, none, none, [step - 1 for step in sliding.stride])
-        low = tuple(span - 1 for span in sliding.spans)
-        back = sliding._replace(sizes=spaced.shape, placements=sliding.reach, stride=(1,) * g.ndim, low=low)
-        (padded,) = apply_again(node, [spaced], sliding=back)
+        (padded,) = apply_again(node, [spaced], sliding=sliding.backwards())
     else:
         padded = ops.scatter(ops.full(sliding.reach, 0, g.dtype), g, _chosen_positions(node), "add")
     return [sliding.unpadded(padded)]

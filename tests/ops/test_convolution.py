@@ -6,11 +6,15 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
-from graph_evaluator import evaluate
+from graph_evaluator import evaluate, run_graph
 from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo import ops
+from numhlo.ir import Builder, Type, windows
+from numhlo.ops.geometry import slide_over
+from numhlo.passes.convolutions import cheaper_convolutions
+from numhlo.passes.rewriting import rewrite
 
 
 def random_case(seed):
@@ -157,3 +161,22 @@ def test_bad_arguments(w, options, error, message):
     for function in (call, numhlo.compile(call, strict=True)):
         with pytest.raises(error, match=message):
             function(np.ones((1, 5, 4)), np.ones(w))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_cpus_other_forms(seed):
+    x, w, options = random_case(seed)
+    with Builder() as builder:
+        operands = [builder.graph.add_param(Type(a.shape, a.dtype)) for a in (x, w)]
+        sliding, groups = slide_over(x.shape[1:-1], w.shape[:-2], *options[:3]), options[3]
+        if seed % 2:
+            sliding = slide_over(x.shape[1:-1], w.shape[:-2], *options[:2], 1)
+        y = windows.convolve(*operands, "output", sliding, groups)
+        builder.graph.results = [
+            y,
+            windows.convolve(operands[1], y, "input", sliding, groups),
+            windows.convolve(operands[0], y, "kernel", sliding, groups),
+        ]
+    rewritten = rewrite(builder.graph, [cheaper_convolutions])
+    assert not any(node.op is windows.convolution for node in rewritten.walk())
+    assert_close(run_graph(builder.graph, x, w), run_graph(rewritten, x, w))

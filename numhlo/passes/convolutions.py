@@ -1,0 +1,120 @@
+"""Other forms of the convolutions for which the CPU has no good kernel."""
+
+import functools
+import math
+
+from numhlo.ir import Node, Value, dtypes, marks, ops, windows
+from numhlo.ir.windows import Sliding
+from numhlo.passes.rewriting import rule
+
+MOST_TAPS = 128
+MOST_UNFOLDED = 1 << 23  # elements in one product; further taps go into the next
+_HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
+
+
+@rule(windows.convolution)
+def cheaper_convolutions(node: Node) -> Value | None:
+    (a, b), result, sliding, groups = node.inputs, node.params["result"], node.params["sliding"], node.params["groups"]
+    dtype = node.output.dtype
+    channels = {"input": a.shape[-2], "kernel": a.shape[-1] // groups, "output": b.shape[-2]}[result]
+    is_depthwise = groups > 1 and channels == 1
+    by_taps = (is_depthwise or dtype not in (dtypes.FLOAT32, *_HALVES)) and math.prod(sliding.window) <= MOST_TAPS
+    by_phases = result == "input" and groups == max(sliding.dilation) == 1 < max(sliding.stride)
+    if not (by_taps or by_phases):
+        return None
+    a, b = (ops.convert(x, dtypes.FLOAT32 if dtype in _HALVES else dtype) for x in (a, b))
+    if by_phases:
+        return ops.convert(_input_by_phases(a, b, sliding, by_taps), dtype)
+    form = {"input": _input_by_taps, "kernel": _kernel_by_taps, "output": _output_by_taps}[result]
+    return ops.convert(form(a, b, sliding, groups), dtype)
+
+
+def _taps(x: Value, sliding: Sliding, groups: int) -> list[Value]:
+    """Runs of taps, each of shape (batch, *placements, groups, taps * channels). A lone channel's come one by one."""
+    whole, channels = sliding.between(x.shape[:1], x.shape[-1:]), x.shape[-1] // groups
+    padded = whole.padded(x)
+    if padded is not x:  # or every tap would test for the edges
+        padded = ops.emit(marks.barrier, padded)
+    taps = [ops.reshape(tap, (*tap.shape[:-1], groups, channels)) for tap in whole.tap_values(padded)]
+    step = 1 if groups > 1 == channels else max(MOST_UNFOLDED // taps[0].size, 1)
+    return [ops.concatenate(taps[start : start + step], x.ndim) for start in range(0, len(taps), step)]
+
+
+def _output_by_taps(x: Value, w: Value, sliding: Sliding, groups: int) -> Value:
+    rows = ops.reshape(w, (w.size // w.shape[-1], groups, w.shape[-1] // groups))
+    shape, terms, start = (x.shape[0], *sliding.placements, *rows.shape[1:]), [], 0
+    for run in _taps(x, sliding, groups):
+        weights, start = ops.slice_axis(rows, 0, start, start + run.shape[-1]), start + run.shape[-1]
+        if run.shape[-1] == 1:
+            terms.append(ops.broadcast_to(run, shape) * ops.broadcast_to(weights, shape))
+        else:
+            flat = ops.reshape(run, (math.prod(shape[:-2]), *run.shape[-2:]))
+            terms.append(ops.reshape(_per_group(flat, weights, 2), shape))
+    return ops.reshape(functools.reduce(ops.add, terms), (*shape[:-2], w.shape[-1]))
+
+
+def _per_group(a: Value, b: Value, summed: int) -> Value:
+    """Matrix products over axis `summed` of `a` and the first of `b`. Axis 1 counts groups, in the result too."""
+    if a.shape[1] > 1:
+        return ops.transpose(ops.dot(a, b, ((summed,), (0,)), ((1,), (1,))), (1, 0, 2))
+    a, b = (ops.reshape(x, x.shape[::2]) for x in (a, b))
+    product = ops.dot(a, b, ((summed // 2,), (0,)))
+    return ops.reshape(product, (product.shape[0], 1, product.shape[1]))
+
+
+def _kernel_by_taps(x: Value, y: Value, sliding: Sliding, groups: int) -> Value:
+    count = math.prod(y.shape[:-1])
+    columns, parts = ops.reshape(y, (*y.shape[:-1], groups, y.shape[-1] // groups)), []
+    for run in _taps(x, sliding, groups):
+        if run.shape[-1] == 1:
+            total = ops.reduce(ops.broadcast_to(run, columns.shape) * columns, "add", range(y.ndim - 1))
+            parts.append(ops.reshape(total, (1, *total.shape)))
+        else:
+            parts.append(_per_group(*(ops.reshape(each, (count, *each.shape[-2:])) for each in (run, columns)), 0))
+    return ops.reshape(ops.concatenate(parts), (*sliding.window, x.shape[-1] // groups, y.shape[-1]))
+
+
+def _input_by_taps(w: Value, y: Value, sliding: Sliding, groups: int) -> Value:
+    none = (0,) * y.ndim
+    spaced = ops.pad(y, none, none, (0, *(step - 1 for step in sliding.stride), 0))
+    padded = _output_by_taps(spaced, windows.backwards(w, groups), sliding.backwards(), groups)
+    return sliding.between(y.shape[:1], padded.shape[-1:]).unpadded(padded)
+
+
+def _input_by_phases(w: Value, y: Value, sliding: Sliding, by_taps: bool) -> Value:
+    """XLA would put zeros between the elements of `y`, and multiply those too.
+
+    Positions that are a stride apart meet the same taps, so each such phase is a convolution with no stride. The
+    phases that have equally many taps are channels of one.
+    """
+    rank, (channels, features), ones = len(sliding.window), w.shape[-2:], (1,) * len(sliding.window)
+    depths = [-(-width // step) for width, step in zip(sliding.window, sliding.stride, strict=True)]
+    blocks = tuple(count + depth - 1 for count, depth in zip(sliding.placements, depths, strict=True))
+    w = ops.pad(
+        w, (0,) * w.ndim, (*(-width % step for width, step in zip(sliding.window, sliding.stride, strict=True)), 0, 0)
+    )
+    w = ops.reshape(w, (*(n for pair in zip(depths, sliding.stride, strict=True) for n in pair), channels, features))
+    w = ops.transpose(w, (*range(0, 2 * rank, 2), 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank))
+
+    def phases(kernel: Value, axis: int) -> Value:
+        """From (*taps, features, *phases, channels) to (batch, blocks, phases, blocks, phases, ..., channels)."""
+        if axis < rank:
+            longer, place = sliding.window[axis] % sliding.stride[axis], rank + 1 + axis
+            if not longer:
+                return phases(kernel, axis + 1)
+            shorter = ops.slice_axis(kernel, place, longer, sliding.stride[axis])
+            parts = [ops.slice_axis(kernel, place, 0, longer), ops.slice_axis(shorter, axis, 0, depths[axis] - 1)]
+            return ops.concatenate([phases(part, axis + 1) for part in parts], 2 + 2 * axis)
+        window, own = kernel.shape[:rank], kernel.shape[rank + 1 :]
+        kernel = ops.reverse(ops.reshape(kernel, (*window, features, math.prod(own))), range(rank))
+        inner = Sliding(sliding.placements, window, blocks, ones, ones, tuple(width - 1 for width in window))
+        if by_taps and kernel.size:
+            found = _output_by_taps(y, kernel, inner, 1)
+        else:
+            found = windows.convolve(y, kernel, "output", inner, 1)
+        order = (0, *(n for axis in range(1, rank + 1) for n in (axis, rank + axis)), 2 * rank + 1)
+        return ops.transpose(ops.reshape(found, (y.shape[0], *blocks, *own)), order)
+
+    sizes = (count * step for count, step in zip(blocks, sliding.stride, strict=True))
+    padded = ops.reshape(phases(w, 0), (y.shape[0], *sizes, channels))
+    return sliding.between(y.shape[:1], (channels,)).unpadded(padded)
