@@ -7,23 +7,26 @@ most work on it, so those are shared, or go through memory that is already mappe
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from numhlo.api.results import BUFFER, NUMBER, SCALAR, Output
-from numhlo.ir import Builder, Region, Type, Value, ops
+from numhlo.ir import Builder, Node, Region, Type, Value, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
-from numhlo.passes.in_place_products import ProductsInPlace, is_only_multiplied
+from numhlo.passes.cpu.shared_inputs import SharedInputs, is_only_multiplied, is_read_in_place
+from numhlo.passes.raising.regions import needed_for
 from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.tracer.guards import Guards
 
 PACKED_BYTES = 4096  # arrays up to this size travel packed
 SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
+MOST_PATCHES = 32
 
 
 @dataclass
@@ -36,6 +39,10 @@ class Input:
     write_back: str = ""  # a statement with a {} for the new contents
     result: int | None = None  # the position among the graph's results of those contents
     donated: bool = False
+
+    @property
+    def is_ndarray(self) -> bool:
+        return self.write_back == f"{self.code}[...] = {{}}"
 
 
 class Convention:
@@ -55,14 +62,22 @@ class Convention:
         self.donors: list[int] = []
         self._packed: dict[np.dtype, list[tuple[Value, str]]] = {}
         self._taken_over: dict[int, int] = {}  # a result of the inner graph, to the argument whose buffer it gets
-        self._readers, self._returned = _readers(graph), set(graph.results)
+        self._patches = {  # for an ndarray of which only some windows are written: their updates
+            source.result: patches
+            for param, source in zip(graph.params, inputs, strict=True)
+            if source.result is not None and source.is_ndarray
+            if (patches := _patches(param, graph.results[source.result]))
+        }
+        self._needed = _without_results(graph, self._patches)
+        self._readers, self._returned = _readers(self._needed), set(self._needed.results)
         self._by_address: set[Value] = set()
+        self._in_vector: dict[Value, tuple[Value, Value]] = {}
         with Builder() as builder:
             self.graph = builder.graph
             loaders = [self._take(param, source) for param, source in zip(graph.params, inputs, strict=True)]
             self._unpacked = self._unpack()
-            results = ProductsInPlace(self._by_address).inline(graph, [load() for load in loaders])
-            self._give(results, inputs, outputs)
+            copier = SharedInputs(self._by_address, self._in_vector)
+            self._give(copier.inline(graph, [load() for load in loaders]), inputs, outputs, copier)
 
     def _call(self, function: Any, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"
@@ -85,12 +100,13 @@ class Convention:
 
     def _take(self, param: Value, source: Input) -> Any:
         """Arrange for one parameter. Returns a function that gives its value once the parameters exist."""
-        type, written, used = param.type, source.result is not None, param in self._readers
+        type, used = param.type, param in self._readers
+        written = source.result is not None and source.result not in self._patches
         if not type.size or not (used or (source.on_device and (written or source.donated))):
             return lambda: ops.zeros(type)
         if not source.on_device and type.nbytes <= PACKED_BYTES:
             return self._pack(param, source.code)
-        shareable = not written and source.contiguous and type.nbytes >= SHARED_BYTES
+        shareable = source.contiguous and type.nbytes >= SHARED_BYTES
         if source.on_device:
             value = self._argument(type, source.code, param.name)
             self.donors += [len(self.arguments) - 1] * (source.donated and not written)
@@ -99,13 +115,13 @@ class Convention:
         elif shareable and param not in self._returned and is_only_multiplied(param, self._readers[param]):
             self._by_address.add(param)
             return self._pack(Value(Type((), INT64), self.graph), self._call(memory.address, source.code))
-        elif shareable and _reads_in_place(param, self._readers):
+        elif shareable and is_read_in_place(param, self._needed):
             return self._take_widened(param, source)
         else:
             buffer = self._local(self._call(memory.staged, source.code, self._key(type)))
             value = self._argument(type, buffer, param.name)
             self.after += [] if written else [self._call(memory.pool.give, self._key(type), buffer)]
-        if source.result is not None:
+        if written and source.result is not None:
             self._taken_over[source.result] = len(self.arguments) - 1
         return lambda: value
 
@@ -114,7 +130,12 @@ class Convention:
         shared = self._local(self._call(memory.widened, source.code, self._key(type)))
         vector = self._argument(type, f"{shared}[0]", param.name)
         offset = self._pack(Value(Type((), INT64), self.graph), f"{shared}[1]")
-        return lambda: ops.reshape(ops.dynamic_slice(vector, [offset()], (param.size,)), param.shape)
+
+        def load() -> Value:
+            self._in_vector[param] = vector, ops.bounded(offset(), 0, memory.slack(param.dtype))
+            return ops.reshape(ops.dynamic_slice(vector, [offset()], (param.size,)), param.shape)
+
+        return load
 
     def _unpack(self) -> dict[Value, Value]:
         if not self._packed:
@@ -154,7 +175,9 @@ class Convention:
             self._taken_over[position] = len(self.graph.params)
             self._argument(type, self._call(memory.pool.take, self._key(type)), "memory for a result")
 
-    def _give(self, results: Sequence[Value], inputs: Sequence[Input], outputs: Sequence[Output]) -> None:
+    def _give(
+        self, results: Sequence[Value], inputs: Sequence[Input], outputs: Sequence[Output], copier: Copier
+    ) -> None:
         from numhlo.runtime.jaxlib_adapter import read_buffer
 
         packed: dict[np.dtype, list[Value]] = {}
@@ -185,25 +208,56 @@ class Convention:
             else:
                 code = f"{self._call(read_buffer, self._result(value, position))}.copy()"
             reads.append(f"{output.name} = {code}")
+
+        def written(value: Value, position: int, statement: str) -> None:
+            if value.type.nbytes <= PACKED_BYTES:
+                self.write_back.append(statement.format(small(value)))
+            elif self.on_cpu:
+                self._into_pooled_buffer(value.type, position)
+                buffer, key = self._result(value, position), self._key(value.type)
+                self.write_back.append(statement.format(self._call(memory.contents, buffer, key)))
+                self.write_back.append(self._call(memory.pool.give, key, buffer))
+            else:
+                self.write_back.append(statement.format(self._call(read_buffer, self._result(value, position))))
+
         for source in inputs:
             if source.result is None or not (value := results[source.result]).size:
                 continue
             if source.on_device:
                 self.rebind.append(source.write_back.format(self._result(value, source.result)))
-            elif value.type.nbytes <= PACKED_BYTES:
-                self.write_back.append(source.write_back.format(small(value)))
-            elif self.on_cpu:
-                self._into_pooled_buffer(value.type, source.result)
-                buffer, key = self._result(value, source.result), self._key(value.type)
-                self.write_back.append(source.write_back.format(self._call(memory.contents, buffer, key)))
-                self.write_back.append(self._call(memory.pool.give, key, buffer))
-            else:
-                self.write_back.append(
-                    source.write_back.format(self._call(read_buffer, self._result(value, source.result)))
-                )
+            elif source.result not in self._patches:
+                written(value, source.result, source.write_back)
+            for patch in self._patches.get(source.result, ()):
+                update, *starts = map(copier.get, patch.inputs[1:])
+                sides = []
+                for start, size, whole in zip(starts, update.shape, value.shape, strict=True):
+                    first = ops.static_index(ops.clamp(start, 0, whole - size))
+                    code = "{}.item({})".format(*place(first, INT64)) if isinstance(first, Value) else first
+                    sides.append(f"{code}:{code} + {size}")
+                written(update, -2 - len(self.graph.results), f"{source.code}[{', '.join(sides)}] = {{}}")
         for index, members in enumerate(packed.values()):
             self.after.append(f"packed{index} = {self._call(read_buffer, self._result(ops.concatenate(members), -1))}")
         self.after += reads
+
+
+def _patches(param: Value, final: Value) -> list[Node]:
+    """The updates that turn a large array into its final contents, if they are few and cover little of it."""
+    patches = []
+    while node := final.made_by(p.update_slice):
+        patches.append(node)
+        final = node.inputs[0]
+    is_little = len(patches) <= MOST_PATCHES and 2 * sum(node.inputs[1].size for node in patches) <= param.size
+    return patches[::-1] if final is param and is_little and param.type.nbytes >= SHARED_BYTES else []
+
+
+def _without_results(graph: Region, patches: Mapping[int, Sequence[Node]]) -> Region:
+    """What the graph still computes when it returns patches in place of some results."""
+    part = Region()
+    part.results = [result for position, result in enumerate(graph.results) if position not in patches]
+    part.results += [value for nodes in patches.values() for node in nodes for value in node.inputs[1:]]
+    effects = [value for node in graph.nodes if node.effectful for value in node.outputs]
+    part.nodes = needed_for(graph, [*part.results, *effects]) if patches else graph.nodes
+    return part
 
 
 def _readers(graph: Region) -> dict[Value, list[Any]]:
@@ -212,9 +266,3 @@ def _readers(graph: Region) -> dict[Value, list[Any]]:
         for value in node.operands():
             readers.setdefault(value, []).append(node)
     return readers
-
-
-def _reads_in_place(param: Value, readers: dict[Value, list[Any]]) -> bool:
-    """Whether XLA can read the parameter out of a larger vector without first copying it."""
-    fusible = (p.slice_, p.dynamic_slice, p.reshape, p.broadcast, p.transpose, p.reverse, p.concatenate, p.pad)
-    return all(node.op.elementwise or node.op in fusible for node in readers[param])

@@ -19,3 +19,5 @@ def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...]
 callback = Primitive("callback", _callback, effectful=True)
 # A product with a matrix in the caller's memory. The operands are its address, a plan and the other factor.
 host_matmul = Primitive("host_matmul", lambda address, plan, other, *, result: result, late=True)
+# A mask's true positions, unchanged. The second operand tells later passes how many there are before the padding.
+counted = Primitive("counted", lambda positions, count: positions, late=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 from numhlo.ir import Node
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import LOOP_WORK, fits_one_kernel, separate_call
+from numhlo.lowering.kernels import LOOP_WORK, fits_one_kernel, separate_call, with_literals
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
@@ -23,7 +23,7 @@ def _while(lowerer: Lowerer, node: Node, *initial: Any) -> Any:
         return separate_call(
             lowerer, node.operands(), node.outputs, lambda: _while(lowerer, node, *map(lowerer.get, node.inputs))
         )
-    loop = stablehlo.WhileOp(lowerer.types(node.outputs), list(initial))
+    loop = stablehlo.WhileOp(lowerer.types(node.outputs), with_literals(lowerer, node.inputs, initial))
     lowerer.fill(loop.cond, node.regions[0])
     lowerer.fill(loop.body, node.regions[1])
     return loop.results

@@ -10,7 +10,8 @@ from numhlo.errors import NumhloError
 from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.sharding import aligned_gather, aligned_scatter, constraint
-from numhlo.passes import DEAD_CODE, nan_extrema, tuning
+from numhlo.passes import DEAD_CODE, tuning
+from numhlo.passes.cpu import nan_extrema
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.stages import Observer, Stage, run
 from numhlo.runtime.versions import jaxlib_is_before

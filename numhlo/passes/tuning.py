@@ -1,24 +1,31 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import layouts, nan_extrema, products, scatters, true_lengths
-from numhlo.passes.ordering import read_before_updating
+from numhlo.passes import scatters, transposes
+from numhlo.passes.cpu import layouts, nan_extrema, products, true_lengths
+from numhlo.passes.cpu.compaction import compact_in_one_pass
+from numhlo.passes.cpu.reductions import fold_reductions
+from numhlo.passes.cpu.stores import update_in_place
+from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.stages import Stage
 from numhlo.runtime.versions import jaxlib_is_before
 
 CPU_RULES = [
-    true_lengths.reduce_over_true_length,
-    true_lengths.dot_over_true_length,
-    true_lengths.one_element_of_computed_vector,
     products.small_dot_to_multiply_adds,
     layouts.long_axis_last,
-    layouts.reduce_before_transposing,
+    transposes.transpose_after_reducing,
+    sweep_along_rows,
 ]
 
 
 def device_stages(platform: str) -> list[Stage]:
     if platform != "cpu":
         return [Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)]
-    stages = [Stage("cpu_rules", CPU_RULES)]
+    stages = [
+        Stage("compaction", compact_in_one_pass),
+        Stage("true_lengths", true_lengths.over_true_lengths),
+        Stage("fused_reductions", fold_reductions),
+        Stage("cpu_rules", CPU_RULES),
+    ]
     if jaxlib_is_before(0, 12):  # after the rules, so that it also sees what they made
         stages.append(Stage("nan_extrema", [nan_extrema.in_elementwise, nan_extrema.in_reduction], required=True))
-    return [*stages, Stage("read_before_updating", read_before_updating)]
+    return [*stages, Stage("update_in_place", update_in_place)]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from numhlo.ir import Node, Shape, Value, dtypes, ops
 from numhlo.ir import primitives as p
-from numhlo.passes.raising.transposes import long_axes, squeezed
 from numhlo.passes.rewriting import rule
+from numhlo.passes.transposes import long_axes, squeezed
 
 _DEPTH = 10
 BATCHED_REUSE = 4  # in a stack of products, how often each element must be used for a product to beat a fused sum

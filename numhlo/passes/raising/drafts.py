@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes import dots
-from numhlo.passes.raising import transposes
+from numhlo.passes import dots, transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
 from numhlo.passes.raising.regions import needed_for

@@ -4,7 +4,7 @@ import math
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.passes.layouts import is_narrow
+from numhlo.passes.cpu.layouts import is_narrow
 from numhlo.passes.rewriting import rule
 
 SMALL_PRODUCT = 4096  # multiplications

@@ -1,4 +1,4 @@
-"""Moves transpositions towards the results, where most cancel. Raising makes one for every axis that it sweeps."""
+"""Moves transpositions towards the results, where most cancel. Raising a loop makes one for each axis it sweeps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +17,14 @@ def squeezed(x: Value) -> Value:
     return ops.reshape(x, [size for size in x.shape if size != 1])
 
 
+def _has_no_order(x: Value, depth: int = 3) -> bool:
+    """Whether `x` is computed from broadcasts alone, and so as easily in one order as in another."""
+    node = x.node
+    if node is None or node.op is p.broadcast:
+        return node is not None
+    return node.op.elementwise and depth > 0 and all(_has_no_order(each, depth - 1) for each in node.inputs)
+
+
 def transposed(x: Value, axes: Sequence[int]) -> Value:
     """As `ops.transpose`, in a form that merges with its neighbours: on the long axes only, and under a broadcast."""
     shape = [x.shape[axis] for axis in axes]
@@ -24,6 +32,8 @@ def transposed(x: Value, axes: Sequence[int]) -> Value:
         places = [list(axes).index(axis) for axis in node.params["axes"]]
         order = sorted(range(len(places)), key=places.__getitem__)
         return ops.broadcast(transposed(node.inputs[0], order), shape, sorted(places))
+    if x.node is not None and x.shape and _has_no_order(x):
+        return ops.emit(x.node.op, *(transposed(each, axes) for each in x.node.inputs), **x.node.params)
     long = long_axes(x)
     return ops.reshape(ops.transpose(squeezed(x), [long.index(axis) for axis in axes if axis in long]), shape)
 
@@ -61,7 +71,7 @@ def reshape_under_broadcast(node: Node) -> Value:
 
 @rule(*(each for each in PRIMITIVES.values() if each.elementwise), p.concatenate)
 def transpose_after_combining(node: Node) -> Value | None:
-    orders = [_memory_order(x) for x in node.inputs if not x.made_by(p.broadcast)]
+    orders = [_memory_order(x) for x in node.inputs if not _has_no_order(x)]
     if not orders or (order := orders[0]) is None or any(other != order for other in orders):
         return None
     params = {"axis": order.index(node.params["axis"])} if node.op is p.concatenate else node.params
@@ -78,6 +88,15 @@ def transpose_after_cutting(node: Node) -> Value | None:
     return _restored(current_builder().emit(node.op, [transposed(x, order), *rest], **params)[0], order)
 
 
+@rule(p.update_slice)
+def transpose_after_updating(node: Node) -> Value | None:
+    x, update, *starts = node.inputs
+    if (order := _memory_order(x)) is None:
+        return None
+    corner = [starts[axis] for axis in order]
+    return _restored(ops.update_slice(transposed(x, order), transposed(update, order), corner), order)
+
+
 @rule(p.reduce)
 def transpose_after_reducing(node: Node) -> Value | None:
     (x,), axes = node.inputs, node.params["axes"]
@@ -92,5 +111,6 @@ RULES = [
     reshape_under_broadcast,
     transpose_after_combining,
     transpose_after_cutting,
+    transpose_after_updating,
     transpose_after_reducing,
 ]

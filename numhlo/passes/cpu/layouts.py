@@ -26,12 +26,3 @@ def long_axis_last(node: Node) -> Value | None:
     if not is_narrow(node.output.shape):
         return None
     return ops.transpose(ops.emit(node.op, *map(_swapped, node.inputs), **node.params), _SWAP)
-
-
-@rule(p.reduce)
-def reduce_before_transposing(node: Node) -> Value | None:
-    transposition = node.inputs[0].made_by(p.transpose)
-    if transposition is None or node.output.ndim > 1:
-        return None
-    axes = [transposition.params["axes"][axis] for axis in node.params["axes"]]
-    return ops.reduce(transposition.inputs[0], node.params["combine"], axes)

@@ -1,0 +1,1 @@
+"""Rewrites that suit a graph to XLA's CPU back end."""

@@ -1,0 +1,71 @@
+"""Finds a mask's true positions in one sequential pass, in place of a running sum and a scatter."""
+
+from collections.abc import Sequence
+
+from numhlo.ir import Node, Region, Value, marks, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
+from numhlo.ir.effects import counted
+from numhlo.passes.cpu.sampling import Sampler
+from numhlo.passes.cpu.strips import strips
+from numhlo.passes.cpu.true_lengths import is_long_vector, mask_limit
+
+
+def _flags_of(node: Node) -> Value | None:
+    """If `node` scatters each true position of a mask to its rank: the mask as zeros and ones."""
+    if node.op is not p.scatter or len(node.inputs) != 3 or node.params["combine"] != "set":
+        return None
+    blank, positions, ranks = node.inputs
+    choice = ranks.made_by(p.select)
+    if not (choice and is_long_vector(blank) and positions.made_by(p.iota) and ops.uniform(blank) == 0):
+        return None
+    mask, rank, dropped = choice.inputs
+    less = rank.made_by(p.sub)
+    running = less.inputs[0].made_by(p.cumulative) if less and ops.uniform(less.inputs[1]) == 1 else None
+    flags = running.inputs[0].made_by(p.convert) if running and running.params["combine"] == "add" else None
+    is_ranking = flags and flags.inputs[0] is mask and ops.uniform(dropped) == blank.size == mask.size
+    return flags.output if flags and is_ranking else None
+
+
+def _compacted(mask: Value) -> tuple[Value, Value]:
+    limit = mask_limit(mask)
+    length = ops.as_index(mask.size) if limit is None else limit
+
+    def step(sampler: Sampler, real: Value, positions: Value, count: Value) -> Sequence[Value]:
+        flags = ops.emit(marks.barrier, sampler.of(mask) & real)
+
+        def note(lane: Value, positions: Value, count: Value) -> list[Value]:
+            # Every position is written and only the true ones are kept, so there is no branch to mispredict.
+            position = ops.reshape(sampler.front.first + lane, (1,))
+            is_true = ops.as_index(ops.reshape(ops.dynamic_slice(flags, [lane], (1,)), ()))
+            return [ops.update_slice(positions, position, [count]), count + is_true]
+
+        return ops.repeat(flags.size, [positions, count], note)
+
+    # One place more than there can be positions, for what is written after the last.
+    state = [ops.full((mask.size + 1,), 0, "int64"), ops.as_index(0)]
+    positions, count = strips([mask], length, state, step)
+    positions = ops.slice_(ops.update_slice(positions, ops.full((1,), 0, "int64"), [count]), [0], [mask.size])
+    return ops.emit(counted, positions, count), ops.bounded(count, 0, mask.size)
+
+
+class _Compactor(Copier):
+    def __init__(self, flags: set[Value]) -> None:
+        super().__init__()
+        self.flags = flags
+        self.found: dict[tuple[Value, Region], tuple[Value, Value]] = {}
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        counts = node.op is p.reduce and node.params["combine"] == "add" and node.inputs[0] in self.flags
+        flags = node.inputs[0] if counts else _flags_of(node)
+        if flags is None or flags.node is None:
+            return super().emit(node, inputs)
+        key = flags, node.output.region
+        if key not in self.found:
+            self.found[key] = _compacted(self.get(flags.node.inputs[0]))
+        return [self.found[key][counts]]
+
+
+def compact_in_one_pass(graph: Region) -> Region:
+    flags = {found for found in map(_flags_of, graph.walk()) if found is not None}
+    return _Compactor(flags).graph(graph) if flags else graph

@@ -1,0 +1,115 @@
+"""Decides what is stored around an update, and in which order, so that XLA updates in place.
+
+XLA copies an array unless data orders every read of it before the update. Left alone, it also fuses reads into
+whatever uses them later, and an update into each of its readers, and both keep the old contents alive.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from numhlo.ir import Node, Region, Value, marks, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
+from numhlo.passes.raising.accesses import window_of
+
+WORTH_STORING = 64  # elements of an array
+SMALL_PART = 4  # a part of an array that is this many times smaller is cheaper to store than the array is to copy
+_READS = (p.slice_, p.dynamic_slice, p.gather)
+
+
+def _stored(value: Value) -> Value:
+    return value if value.node is None or value.made_by(marks.barrier) else ops.emit(marks.barrier, value)
+
+
+def _zero_from(read: Value) -> Value:
+    """XLA would fold a product with zero. It keeps this, and LLVM removes it."""
+    first = ops.slice_(read, [0] * read.ndim, [1] * read.ndim)
+    return ops.shr(ops.as_index(ops.reshape(first, ())) & 1, 1)
+
+
+class _Plan:
+    """The reads and updates of one region's arrays."""
+
+    def __init__(self, region: Region) -> None:
+        self.users: dict[Value, list[Node | None]] = {value: [None] for value in region.results}
+        for node in region.nodes:
+            for value in dict.fromkeys(node.operands()):
+                self.users.setdefault(value, []).append(node)
+        self.region = region
+        self.carried = {a for a, b in zip(region.params, region.results, strict=False) if a.type == b.type}
+
+    def reads(self, array: Value) -> list[Node]:
+        return [node for node in self.users.get(array, ()) if node and node.op in _READS and node.inputs[0] is array]
+
+    def feeds_only(self, value: Value, update: Node) -> bool:
+        """Whether `value` is used for nothing but to compute `update`."""
+        pending, seen = [value], set()
+        while pending:
+            for node in self.users.get(pending.pop(), ()):
+                if node is None or node.regions or (node.op is p.update_slice and node is not update):
+                    return False
+                if node is not update and node not in seen:
+                    seen.add(node)
+                    pending += node.outputs
+            if len(seen) > 256:
+                return False
+        return True
+
+    def is_spread_over(self, read: Node) -> bool:
+        """Whether a small part of a carried array is broadcast, most likely to compute the array's next contents."""
+        array, value = read.inputs[0], read.output
+        while len(users := self.users.get(value, ())) == 1 and users[0] and users[0].op is p.reshape:
+            value = users[0].output
+        is_spread = any(node and node.op is p.broadcast and node.output.size >= array.size // 2 for node in users)
+        return is_spread and array in self.carried and array.size >= max(WORTH_STORING, SMALL_PART * value.size)
+
+
+class _Storer(Copier):
+    def __init__(self) -> None:
+        super().__init__()
+        self.plans: list[_Plan] = []
+        self.displaced: dict[Value, tuple[Value, Value]] = {}  # for a version of an array: its update, and the copy
+
+    def inline(self, region: Region, arguments: Sequence[Value] = ()) -> list[Value]:
+        self.plans.append(_Plan(region))
+        results = super().inline(region, arguments)
+        self.plans.pop()
+        return results
+
+    def nodes(self, nodes: Iterable[Node]) -> None:
+        super().nodes(node for node in nodes if not node.outputs or node.output not in self.mapping)
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        plan = self.plans[-1]
+        if node.op in _READS and (self._must_come_first(node) or plan.is_spread_over(node)):
+            return [_stored(super().emit(node, inputs)[0])]
+        if node.op is p.transpose and any(user and user.op is p.while_ for user in plan.users.get(node.output, ())):
+            # XLA would save itself the work, and give the whole loop the layout that the array had before.
+            flat = ops.reshape(super().emit(node, inputs)[0], (node.output.size,))
+            return [ops.reshape(_stored(flat), node.output.shape)]
+        if node.op is not p.update_slice or node.output.size < WORTH_STORING:
+            return super().emit(node, inputs)
+        array, update = node.inputs[:2]
+        if earlier := self.displaced.pop(array, None):
+            self.mapping[earlier[0]] = earlier[1]
+        for read in plan.reads(array):
+            if self._must_come_first(read) and all(x in self.mapping or x.made_by(p.constant) for x in read.inputs):
+                self.nodes([read])
+                inputs[2] = inputs[2] + _zero_from(self.get(read.output))
+        if any(window_of(read) != window_of(node) and plan.feeds_only(read.output, node) for read in plan.reads(array)):
+            inputs[1] = _stored(inputs[1])
+        result = _stored(super().emit(node, inputs)[0])
+        if update.size >= WORTH_STORING and update.node and update.node.op.elementwise and update.region is plan.region:
+            self.displaced[node.output] = update, inputs[1]
+            self.mapping[update] = ops.dynamic_slice(result, [self.get(x) for x in node.inputs[2:]], update.shape)
+        return [result]
+
+    def _must_come_first(self, read: Node) -> bool:
+        plan, array = self.plans[-1], read.inputs[0]
+        if array.size < max(WORTH_STORING, SMALL_PART * read.output.size):
+            return False
+        updates = (node for node in plan.users[array] if node and node.op is p.update_slice and node.inputs[0] is array)
+        return any(not plan.feeds_only(read.output, update) for update in updates)
+
+
+def update_in_place(graph: Region) -> Region:
+    return _Storer().graph(graph) if any(node.op in (p.update_slice, p.while_) for node in graph.walk()) else graph

@@ -1,0 +1,155 @@
+"""Work on a vector of run-time length, as loops over that length.
+
+A row of a triangle, a sparse row or a selection is padded to the largest size that it can have. These loops compute
+only the elements that count.
+"""
+
+from collections.abc import Sequence
+
+from numhlo.ir import Node, Region, Value, dtypes, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.dtypes import BOOL
+from numhlo.ir.effects import counted
+from numhlo.passes.cpu.sampling import Sampler, lanes_limit
+from numhlo.passes.cpu.strips import NARROW, WIDE, gathered_strips, strips
+from numhlo.passes.dead_code import remove_dead_code
+from numhlo.passes.raising.accumulation import PAIRWISE
+from numhlo.passes.rewriting import rewrite, rule
+
+PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
+
+
+def mask_limit(mask: Value) -> Value | None:
+    """A position from which `mask` is false."""
+    if node := mask.made_by(p.and_):
+        return next((limit for limit in map(mask_limit, node.inputs) if limit is not None), None)
+    return lanes_limit(mask)
+
+
+def _length(x: Value, neutral: object) -> Value | None:
+    """A position from which `x` holds only `neutral`."""
+    if x.dtype == BOOL and not neutral:
+        return mask_limit(x)
+    if (node := x.made_by(p.convert)) and node.inputs[0].dtype == BOOL and neutral == 0:
+        return mask_limit(node.inputs[0])
+    if (node := x.made_by(p.select)) is None or ops.uniform(node.inputs[2]) != neutral:
+        return None
+    limit = mask_limit(node.inputs[0])
+    return _length(node.inputs[1], neutral) if limit is None else limit
+
+
+def is_long_vector(x: Value) -> bool:
+    return x.ndim == 1 and x.size > PADDED_UP_TO
+
+
+def _total(factors: Sequence[Value], length: Value, combine: str) -> Value:
+    dtype = factors[0].dtype
+    # A long running sum of float32 would lose more digits than NumPy's pairwise one.
+    wide = dtypes.FLOAT64 if dtype == dtypes.FLOAT32 else dtype
+    neutral, pairwise = dtypes.identity(combine, wide), PAIRWISE[combine]
+
+    def step(sampler: Sampler, real: Value, total: Value) -> list[Value]:
+        first, *rest = map(sampler.of, factors)
+        return [pairwise(total, ops.select(real, ops.convert(first * rest[0] if rest else first, wide), neutral))]
+
+    def narrowed(totals: Value) -> list[Value]:
+        return [ops.reduce(ops.reshape(totals, (WIDE // NARROW, NARROW)), combine, [0])]
+
+    (totals,) = strips(factors, length, [ops.full((WIDE,), neutral, wide)], step, narrowed)
+    return ops.convert(ops.reduce(totals, combine), dtype)
+
+
+@rule(p.reduce)
+def reduce_over_true_length(node: Node) -> Value | None:
+    (x,), combine = node.inputs, node.params["combine"]
+    length = _length(x, dtypes.identity(combine, x.dtype)) if is_long_vector(x) else None
+    return None if length is None else _total([x], length, combine)
+
+
+@rule(p.dot)
+def dot_over_true_length(node: Node) -> Value | None:
+    if not all(map(is_long_vector, node.inputs)) or node.output.shape:
+        return None
+    first, second = (_length(x, 0) for x in node.inputs)
+    if first is None or second is None:
+        return None
+    return _total(node.inputs, first if first is second else ops.maximum(first, second), "add")
+
+
+@rule(p.dynamic_slice)
+def one_element_of_computed_vector(node: Node) -> Value | None:
+    x, start = node.inputs[0], node.inputs[-1]
+    if not is_long_vector(x) or node.output.size != 1 or x.node is None or x.node.regions:
+        return None
+    if not (x.node.op.elementwise or x.node.op in (p.dynamic_slice, p.gather)):
+        return None
+    return Sampler(x.region, ops.clamp(start, 0, x.size - 1), 1).of(x)
+
+
+@rule(p.scatter)
+def scatter_over_true_length(node: Node) -> Value | None:
+    x, updates, *indices = node.inputs
+    if not is_long_vector(updates) or len(indices) != x.ndim or (length := _length(indices[0], x.shape[0])) is None:
+        return None
+
+    def step(sampler: Sampler, real: Value, target: Value) -> list[Value]:
+        corner = [ops.reshape(sampler.of(index), ()) for index in indices]
+        inside = ops.constant(True)
+        for position, size in zip(corner, x.shape, strict=True):
+            inside = inside & (position >= 0) & (position < size)
+        old = ops.dynamic_slice(target, corner, (1,) * x.ndim)
+        new = ops.reshape(sampler.of(updates), old.shape)
+        new = new if node.params["combine"] == "set" else PAIRWISE[node.params["combine"]](old, new)
+        return [ops.update_slice(target, ops.select(inside, new, old), corner)]
+
+    return gathered_strips(updates, ops.as_index(0), length, 1, [x], step)[0]
+
+
+def _with_prefix(new: Value, length: Value, old: Value) -> Value:
+    """`new`, which from `length` on is known to equal `old`."""
+
+    def step(sampler: Sampler, real: Value, target: Value) -> list[Value]:
+        return [ops.update_slice(target, sampler.of(new), [sampler.front.first])]
+
+    return strips([new], length, [old], step, tail=1)[0]
+
+
+@rule(p.gather)
+def selection_over_true_length(node: Node) -> Value | None:
+    whole, index = node.inputs[:2]
+    promise = index.made_by(p.bounded)
+    positions = (promise.inputs[0] if promise else index).made_by(counted)
+    if positions is None or whole.ndim != 1:
+        return None
+    first = ops.reshape(Sampler(whole.region, ops.as_index(0), 1).of(whole), ())
+    return _with_prefix(ops.gather(whole, [index]), positions.inputs[1], ops.broadcast(first, index.shape, ()))
+
+
+def _has_gather(x: Value, depth: int = 6) -> bool:
+    node = x.node
+    if node is None or not depth:
+        return False
+    return node.op is p.gather or (node.op.elementwise and any(_has_gather(each, depth - 1) for each in node.inputs))
+
+
+@rule(p.select)
+def update_over_true_length(node: Node) -> Value | None:
+    mask, new, old = node.inputs
+    length = lanes_limit(mask) if is_long_vector(mask) and _has_gather(new) else None
+    return None if length is None else _with_prefix(ops.select(mask, new, old), length, old)
+
+
+def over_true_lengths(graph: Region) -> Region:
+    """Consumers first: they compute what they need themselves, and often leave no padded vector to be stored."""
+    outputs = (node.output for node in graph.walk() if node.op in (p.lt, counted))
+    if not any(is_long_vector(x) and (x.made_by(counted) or lanes_limit(x) is not None) for x in outputs):
+        return graph
+    consumers = [
+        reduce_over_true_length,
+        dot_over_true_length,
+        scatter_over_true_length,
+        one_element_of_computed_vector,
+    ]
+    for rules in (consumers, [selection_over_true_length], [update_over_true_length]):
+        graph = remove_dead_code(rewrite(graph, rules))
+    return graph

@@ -1,0 +1,105 @@
+"""The CPU's rewrites give NumPy's results, and spare XLA the copies and the padding that they are there for."""
+
+import re
+
+import numpy as np
+import pytest
+from oracle import assert_matches
+
+RNG = np.random.default_rng(0)
+
+
+def copies(compiled, args, shape):
+    """How often the optimised program copies an array of this shape."""
+    return len(re.findall(rf"\[{','.join(map(str, shape))}\]\S* copy\(", compiled.lower(*args).optimized_hlo))
+
+
+def tuned(compiled, args):
+    return compiled.lower(*args)._program.tuned_graph()
+
+
+def test_stencils_update_in_place():
+    def relax(a, b):
+        for _ in range(5):
+            b[1:-1] = a[:-2] + a[1:-1] - a[2:]
+            a[1:-1] = b[:-2] - b[1:-1] + b[2:]
+            a[:, 0], a[0] = a[:, 1], a[1]
+
+    args = tuple(RNG.normal(size=(2, 30, 31)))
+    assert (
+        copies(assert_matches(relax, args), args, (30, 31)) == 0 or pytest.importorskip("jaxlib").__version__ < "0.12"
+    )
+
+
+@pytest.mark.parametrize("size", [257, 320, 333])
+def test_triangles_of_long_vectors(size):
+    def f(m, v):
+        x, y, top = v.copy(), v.copy(), 0.0
+        for i in range(1, len(v) - 1):
+            x[i] -= m[i, :i] @ x[:i] / size + m[i + 1 :, i] @ y[i + 1 :] / size + np.dot(v[:i][::-1], y[:i]) / size
+            y[:i] += 0.001 * np.flip(y[:i])
+            top = np.maximum(top / 2, x[i:].max())
+        return x, y, top
+
+    assert_matches(f, (RNG.normal(size=(size, size)), RNG.normal(size=size)))
+
+
+def test_selections_need_no_running_sum_and_no_padded_scatter():
+    def shrink(z, places, out):
+        for step in range(6):
+            z = z * z + 0.1
+            gone = z > 0.9
+            out[places[gone]] = step
+            np.add.at(out, places[~gone] // 2, 1)
+            z, places = z[~gone], places[~gone]
+        return z, places
+
+    calls = [(z, RNG.permutation(1001), np.zeros(1001, int)) for z in (RNG.random(1001), np.zeros(1001), np.ones(1001))]
+    graph = tuned(assert_matches(shrink, *calls), calls[0])
+    assert "cumulative" not in str(graph)
+
+
+def test_a_sweep_over_columns_works_on_rows():
+    def sweep(a, b):
+        for j in range(1, a.shape[-1]):
+            a[..., j] = b[..., j] - a[..., j - 1] / (2 + b[..., j - 1] ** 2)
+
+    args = tuple(RNG.normal(size=(2, 5, 6, 20)))
+    (loop,) = (node for node in tuned(assert_matches(sweep, args), args).nodes if node.op.name == "while")
+    assert (20, 5, 6) in [value.shape for value in loop.inputs]
+    assert "transpose" not in [node.op.name for node in loop.regions[1].nodes]
+
+
+def test_large_reductions_of_computed_values():
+    def f(a, x):
+        return (2 * a) @ x, x[:130] @ (a - 1), (a > 0).sum(), np.where(a < 1, a, -9).max(1), abs(a.ravel()).sum()
+
+    assert_matches(f, (RNG.normal(size=(130, 701)), RNG.normal(size=701)))
+
+
+def test_loops_read_a_large_ndarray_where_it_lies():
+    def f(m, picks):
+        x = np.ones(len(m))
+        for i in range(len(m)):
+            x = np.tanh(x + m[i]) * m[i, picks[i]]
+        return x, m[picks, picks[::-1]]
+
+    memory = RNG.normal(size=200 * 200 + 8)
+    calls = [lambda k=k: (memory[k : k + 40000].reshape(200, 200), np.arange(200) * 7 % 200) for k in (0, 1, 5)]
+    compiled = assert_matches(f, *calls)
+    assert "f64[40008]" in compiled.lower(*calls[0]()).optimized_hlo
+    assert compiled.cache_info().compilations == 1
+
+
+def test_only_what_was_written_is_written_back():
+    def f(a, i):
+        a[0] = a[1] * 2
+        a[:, i] += 1
+        a[5:40, 3:50] = i
+        assert i != 7
+        a[i, i] = -1
+        return a[2].copy()
+
+    a = RNG.normal(size=(300, 300))
+    compiled = assert_matches(f, *((a, np.int64(i)) for i in (4, -1, 7, 300)), lambda: (a.copy()[::-1], np.int64(9)))
+    assert all(result.size < a.size for result in tuned(compiled, (a, np.int64(4))).results)
