@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numhlo.ir import Node, Shape, Value, current_builder, ops
+from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.graph import PRIMITIVES
-from numhlo.passes.rewriting import rule
-
-
-def long_axes(x: Value) -> Shape:
-    return tuple(axis for axis, size in enumerate(x.shape) if size != 1)
+from numhlo.passes.cleanup import identities
+from numhlo.passes.rewriting import ELEMENTWISE, rule
+from numhlo.passes.shapes import long_axes, moves_of_broadcasts, spread
 
 
 def squeezed(x: Value) -> Value:
@@ -29,12 +26,10 @@ def transposed(x: Value, axes: Sequence[int]) -> Value:
     """As `ops.transpose`, in a form that merges with its neighbours: on the long axes only, and under a broadcast."""
     shape = [x.shape[axis] for axis in axes]
     if (node := x.made_by(p.broadcast)) is not None:
-        places = [list(axes).index(axis) for axis in node.params["axes"]]
-        order = sorted(range(len(places)), key=places.__getitem__)
-        return ops.broadcast(transposed(node.inputs[0], order), shape, sorted(places))
+        return spread(node.inputs[0], shape, [list(axes).index(axis) for axis in node.params["axes"]])
     if x.node is not None and x.shape and _has_no_order(x):
         return ops.emit(x.node.op, *(transposed(each, axes) for each in x.node.inputs), **x.node.params)
-    long = long_axes(x)
+    long = long_axes(x.shape)
     return ops.reshape(ops.transpose(squeezed(x), [long.index(axis) for axis in axes if axis in long]), shape)
 
 
@@ -43,7 +38,7 @@ def _memory_order(x: Value) -> list[int] | None:
     node = squeezed(x).made_by(p.transpose)
     if node is None:
         return None
-    long, order = long_axes(x), list(range(x.ndim))
+    long, order = long_axes(x.shape), list(range(x.ndim))
     for axis, source in zip(long, node.params["axes"], strict=True):
         order[long[source]] = axis
     return order
@@ -59,17 +54,7 @@ def merge_transposes(node: Node) -> Value:
     return transposed(node.inputs[0], node.params["axes"])
 
 
-@rule(p.reshape)
-def reshape_under_broadcast(node: Node) -> Value:
-    broadcast, result = node.inputs[0].made_by(p.broadcast), node.output
-    before, after = long_axes(node.inputs[0]), long_axes(result)
-    if broadcast is None or [node.inputs[0].shape[axis] for axis in before] != [result.shape[axis] for axis in after]:
-        return ops.reshape(node.inputs[0], result.shape)
-    places = [after[before.index(axis)] for axis in broadcast.params["axes"] if axis in before]
-    return ops.broadcast(squeezed(broadcast.inputs[0]), result.shape, places)
-
-
-@rule(*(each for each in PRIMITIVES.values() if each.elementwise), p.concatenate)
+@rule(*ELEMENTWISE, p.concatenate)
 def transpose_after_combining(node: Node) -> Value | None:
     orders = [_memory_order(x) for x in node.inputs if not _has_no_order(x)]
     if not orders or (order := orders[0]) is None or any(other != order for other in orders):
@@ -108,9 +93,10 @@ def transpose_after_reducing(node: Node) -> Value | None:
 
 RULES = [
     merge_transposes,
-    reshape_under_broadcast,
+    moves_of_broadcasts,
     transpose_after_combining,
     transpose_after_cutting,
     transpose_after_updating,
     transpose_after_reducing,
+    identities,
 ]

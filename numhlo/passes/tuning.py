@@ -1,7 +1,7 @@
 """The stages that suit a graph to one device."""
 
 from numhlo.passes import scatters, transposes
-from numhlo.passes.cpu import layouts, nan_extrema, products, true_lengths
+from numhlo.passes.cpu import byte_arithmetic, layouts, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.reductions import fold_reductions
 from numhlo.passes.cpu.stores import update_in_place
@@ -17,6 +17,14 @@ CPU_RULES = [
 ]
 
 
+def cpu_workarounds() -> list[Stage]:
+    """For faults of XLA's library kernels. They come after the rules, so that they also see what those made."""
+    stages = [Stage("byte_arithmetic", [byte_arithmetic.through_int16], required=True)]
+    if jaxlib_is_before(0, 12):
+        stages.append(Stage("nan_extrema", [nan_extrema.in_elementwise, nan_extrema.in_reduction], required=True))
+    return stages
+
+
 def device_stages(platform: str) -> list[Stage]:
     if platform != "cpu":
         return [Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)]
@@ -26,6 +34,4 @@ def device_stages(platform: str) -> list[Stage]:
         Stage("fused_reductions", fold_reductions),
         Stage("cpu_rules", CPU_RULES),
     ]
-    if jaxlib_is_before(0, 12):  # after the rules, so that it also sees what they made
-        stages.append(Stage("nan_extrema", [nan_extrema.in_elementwise, nan_extrema.in_reduction], required=True))
-    return [*stages, Stage("update_in_place", update_in_place)]
+    return [*stages, *cpu_workarounds(), Stage("update_in_place", update_in_place)]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.runtime import forks
 from numhlo.runtime.devices import Device, putter
 
 ALIGNMENT = 64
@@ -63,7 +64,7 @@ class _Pool:
     def __init__(self) -> None:
         self._idle: collections.OrderedDict[Key, list[Any]] = collections.OrderedDict()
         self._bytes = 0
-        self._lock = threading.Lock()
+        self._lock = forks.released_in_child(threading.Lock())
 
     def take(self, key: Key) -> Any:
         """A buffer that XLA owns, with arbitrary contents."""
@@ -75,17 +76,15 @@ class _Pool:
 
     def give(self, key: Key, buffer: Any) -> None:
         # A garbage collection can call this from inside `take`, so it must not wait.
-        if not self._lock.acquire(blocking=False):
+        if self._lock.locked():
             return
-        try:
+        with self._lock:  # an interrupt could come between `acquire` and a `try`, and leave it locked for good
             self._idle.setdefault(key, []).append(buffer)
             self._idle.move_to_end(key)
             self._bytes += _nbytes(key)
             while self._bytes > POOL_BYTES:
                 oldest, buffers = self._idle.popitem(last=False)
                 self._bytes -= _nbytes(oldest) * len(buffers)
-        finally:
-            self._lock.release()
 
 
 def _nbytes(key: Key) -> int:
@@ -135,7 +134,8 @@ def widened(array: np.ndarray, key: Key) -> tuple[Any, int]:
         copy = aligned_empty(key[1][0], dtype)  # the vector would reach into a page that may not be mapped
         copy[: array.size] = array.reshape(-1)
         return putter(*key, True)(copy), 0
-    return putter(*key, True)(Memory(array, pointer - before, key[1], dtype).array(dtype)), before // dtype.itemsize
+    # XLA lets go of what it shares only at a later call, so it must not own the array. The launcher holds that.
+    return putter(*key, True)(Memory(None, pointer - before, key[1], dtype).array(dtype)), before // dtype.itemsize
 
 
 class Parcel:

@@ -2,8 +2,8 @@
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.graph import PRIMITIVES, Shape
-from numhlo.passes.rewriting import rule
+from numhlo.ir.graph import Shape
+from numhlo.passes.rewriting import ELEMENTWISE, rule
 
 NARROW = 8
 SMALL = 4096  # elements; above this, the transpositions at the edges cost more than they save
@@ -21,7 +21,7 @@ def _swapped(x: Value) -> Value:
     return ops.broadcast(node.inputs[0], x.shape[::-1], [1 - axis for axis in node.params["axes"]])
 
 
-@rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
+@rule(*ELEMENTWISE)
 def long_axis_last(node: Node) -> Value | None:
     if not is_narrow(node.output.shape):
         return None

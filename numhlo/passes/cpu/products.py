@@ -6,14 +6,9 @@ from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.cpu.layouts import is_narrow
 from numhlo.passes.rewriting import rule
+from numhlo.passes.shapes import spread
 
 SMALL_PRODUCT = 4096  # multiplications
-
-
-def _moved(x: Value, targets: dict[int, int], shape: list[int]) -> Value:
-    """`x` broadcast to `shape`, with each of its axes at its target."""
-    order = sorted(targets, key=targets.__getitem__)
-    return ops.broadcast(ops.transpose(x, order), shape, sorted(targets.values()))
 
 
 def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
@@ -25,7 +20,8 @@ def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
 def small_dot_to_multiply_adds(node: Node) -> Value | None:
     contract, batch, result = node.params["contract"], node.params["batch"], node.output
     summed = [node.inputs[0].shape[axis] for axis in contract[0]]
-    if math.prod(summed) * result.size > SMALL_PRODUCT or result.dtype.itemsize < 4:
+    reuses_nothing = result.ndim == len(batch[0]) > 0  # as in "ij,ij->i", which XLA runs as one product per row
+    if (math.prod(summed) * result.size > SMALL_PRODUCT and not reuses_nothing) or result.dtype.itemsize < 4:
         return None
     # The axes of all products: those of the result, long one last, and the summed ones where the operands have them.
     kept = list(range(result.ndim))[:: -1 if is_narrow(result.shape) else 1]
@@ -37,6 +33,6 @@ def small_dot_to_multiply_adds(node: Node) -> Value | None:
         free = p.free_axes(operand.ndim, own_sums, own_batch)
         roles = [*range(len(own_batch)), *range(first_free, first_free + len(free)), *sums]
         targets = dict(zip(own_batch + free + own_sums, map(order.index, roles), strict=True))
-        factors.append(_moved(operand, targets, shape))
+        factors.append(spread(operand, shape, [targets[axis] for axis in range(operand.ndim)]))
         first_free += len(free)
     return ops.untranspose(ops.reduce(factors[0] * factors[1], "add", [order.index(axis) for axis in sums]), kept)

@@ -1,6 +1,5 @@
 """A loop that sweeps along the last axis of an array works on a transposed copy, whose parts are contiguous."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from numhlo.ir import Node, Region, Value, current_builder, ops
@@ -8,7 +7,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes import transposes
 from numhlo.passes.raising.accesses import window_of
-from numhlo.passes.rewriting import _Rewriter, rule
+from numhlo.passes.rewriting import Rewriting, rule
 
 SHORTEST_COLUMN = 16  # elements
 
@@ -61,7 +60,7 @@ def sweep_along_rows(node: Node) -> Sequence[Value] | None:
             results = copier.inline(region, each(_turned_back, params))
             return each(_turned, results) if region is body else results
 
-        return _Rewriter(transposes.RULES, Counter()).region(ops.build_region([x.type for x in initial], run))
+        return Rewriting(transposes.RULES).region(ops.build_region([x.type for x in initial], run))
 
     initial = each(_turned, node.inputs)
     return each(_turned_back, current_builder().emit(p.while_, initial, [rebuilt(test), rebuilt(body)], **node.params))

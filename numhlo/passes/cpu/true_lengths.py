@@ -12,7 +12,6 @@ from numhlo.ir.dtypes import BOOL
 from numhlo.ir.effects import counted
 from numhlo.passes.cpu.sampling import Sampler, lanes_limit
 from numhlo.passes.cpu.strips import NARROW, WIDE, gathered_strips, strips
-from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.raising.accumulation import PAIRWISE
 from numhlo.passes.rewriting import rewrite, rule
 
@@ -151,5 +150,5 @@ def over_true_lengths(graph: Region) -> Region:
         one_element_of_computed_vector,
     ]
     for rules in (consumers, [selection_over_true_length], [update_over_true_length]):
-        graph = remove_dead_code(rewrite(graph, rules))
+        graph = rewrite(graph, rules)
     return graph

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from numhlo.ir import Node, Shape, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
-from numhlo.passes.transposes import long_axes, squeezed
+from numhlo.passes.shapes import long_axes, matching_axes, spread
+from numhlo.passes.transposes import squeezed
 
 _DEPTH = 10
 BATCHED_REUSE = 4  # in a stack of products, how often each element must be used for a product to beat a fused sum
@@ -21,9 +22,7 @@ class Factor(NamedTuple):
 
     def spread(self, axes: Shape, shape: Shape) -> Value:
         """On more of the array's axes, in their order in `axes`."""
-        order = sorted(range(len(self.axes)), key=lambda own: axes.index(self.axes[own]))
-        places = sorted(axes.index(axis) for axis in self.axes)
-        return ops.broadcast(ops.transpose(self.value, order), [shape[axis] for axis in axes], places)
+        return spread(self.value, [shape[axis] for axis in axes], [axes.index(axis) for axis in self.axes])
 
 
 def _moves(node: Node) -> dict[int, int] | None:
@@ -32,11 +31,7 @@ def _moves(node: Node) -> dict[int, int] | None:
         return dict(enumerate(node.params["axes"]))
     if node.op is p.transpose:
         return {source: target for target, source in enumerate(node.params["axes"])}
-    if node.op is p.reshape:
-        before, after = long_axes(node.inputs[0]), long_axes(node.output)
-        if [node.inputs[0].shape[axis] for axis in before] == [node.output.shape[axis] for axis in after]:
-            return dict(zip(before, after, strict=True))
-    return None
+    return matching_axes(node.inputs[0].shape, node.output.shape) if node.op is p.reshape else None
 
 
 class Factoring:
@@ -45,7 +40,7 @@ class Factoring:
 
     def of(self, x: Value, depth: int = _DEPTH) -> Factor:
         if x not in self._found:
-            whole = long_axes(x)
+            whole = tuple(long_axes(x.shape))
             found = self._through(x.node, depth - 1) if x.node and whole and depth else None
             self._found[x] = found or Factor(squeezed(x), whole)
         return self._found[x]
@@ -58,7 +53,7 @@ class Factoring:
             return None
         parts = [self.of(each, depth) for each in node.inputs]
         axes = tuple(dict.fromkeys(axis for part in sorted(parts, key=lambda x: -len(x.axes)) for axis in part.axes))
-        if len(axes) == len(long_axes(node.output)):
+        if len(axes) == len(long_axes(node.output.shape)):
             return None
         return Factor(ops.emit(node.op, *(part.spread(axes, node.output.shape) for part in parts), **node.params), axes)
 
@@ -76,7 +71,7 @@ def sum_of_products(node: Node) -> Value | None:
     (x,), result = node.inputs, node.output
     if node.params["combine"] != "add" or dtypes.kind(x.dtype) == "c" or x.dtype.itemsize < 4:
         return None
-    kept = [axis for axis in long_axes(x) if axis not in node.params["axes"]]
+    kept = [axis for axis in long_axes(x.shape) if axis not in node.params["axes"]]
     x, kept = _unarranged(x, kept)
     mask = None
     if (choice := x.made_by(p.select)) and ops.uniform(choice.inputs[2]) == 0:
@@ -85,7 +80,7 @@ def sum_of_products(node: Node) -> Value | None:
     product = (negation.inputs[0] if negation else x).made_by(p.mul)
     if product is None or not kept:
         return None
-    factoring, summed = Factoring(), [axis for axis in long_axes(x) if axis not in kept]
+    factoring, summed = Factoring(), [axis for axis in long_axes(x.shape) if axis not in kept]
     a, b = map(factoring.of, product.inputs)
     shared = [axis for axis in a.axes if axis in b.axes]
     batch = [axis for axis in kept if axis in shared]

@@ -11,6 +11,7 @@ from numhlo.ir.bounds import Interval, bounds, exact_result
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
 from numhlo.passes.raising.regions import derived
+from numhlo.passes.rewriting import conjuncts
 
 INDEX = Type((), INT64)
 _DEPTH = 12
@@ -60,11 +61,6 @@ class Affine:
         return functools.reduce(ops.add, terms, ops.as_index(self.constant))
 
 
-def _conjuncts(predicate: Value, region: Region) -> list[Value]:
-    node = predicate.made_by(p.and_) if predicate.region is region else None
-    return [each for side in node.inputs for each in _conjuncts(side, region)] if node else [predicate]
-
-
 @dataclass
 class CountedLoop:
     """A loop whose counter goes from `first` up to `limit`, one at a time, while its `conditions` hold."""
@@ -77,14 +73,14 @@ class CountedLoop:
     @staticmethod
     def of(node: Node) -> CountedLoop | None:
         test, body = node.regions
-        conjuncts = _conjuncts(test.results[0], test)
-        for conjunct in conjuncts:
+        parts = conjuncts(test.results[0])
+        for conjunct in parts:
             less = conjunct.made_by(p.lt)
             if less and less.inputs[0] in test.params and less.inputs[1].region is not test:
                 position = test.params.index(less.inputs[0])
                 counter, result = body.params[position], body.results[position]
                 if counter.type == INDEX and Affine.of(result) == Affine(1, {counter: 1}):
-                    others = [each for each in conjuncts if each is not conjunct]
+                    others = [each for each in parts if each is not conjunct]
                     return CountedLoop(node, position, less.inputs[1], others)
         return None
 
