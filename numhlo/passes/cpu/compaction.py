@@ -20,11 +20,16 @@ def _flags_of(node: Node) -> Value | None:
     if not (choice and is_long_vector(blank) and positions.made_by(p.iota) and ops.uniform(blank) == 0):
         return None
     mask, rank, dropped = choice.inputs
+    if is_inverted := ops.uniform(rank) is not None:
+        rank, dropped = dropped, rank
     less = rank.made_by(p.sub)
     running = less.inputs[0].made_by(p.cumulative) if less and ops.uniform(less.inputs[1]) == 1 else None
     flags = running.inputs[0].made_by(p.convert) if running and running.params["combine"] == "add" else None
-    is_ranking = flags and flags.inputs[0] is mask and ops.uniform(dropped) == blank.size == mask.size
-    return flags.output if flags and is_ranking else None
+    if flags is None or not ops.uniform(dropped) == blank.size == mask.size:
+        return None
+    inversion = flags.inputs[0].made_by(p.not_)
+    counted_mask = (inversion and inversion.inputs[0]) if is_inverted else flags.inputs[0]
+    return flags.output if counted_mask is mask else None
 
 
 def _compacted(mask: Value) -> tuple[Value, Value]:

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 
 from numhlo.ir import Node, Region, Type, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import Interval, bounds, exact_result
+from numhlo.ir.bounds import Interval, bounds, exact_result, linear_form
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
 from numhlo.passes.raising.regions import derived
 from numhlo.passes.rewriting import conjuncts
 
 INDEX = Type((), INT64)
-_DEPTH = 12
 
 
 @dataclass(frozen=True)
@@ -25,19 +24,9 @@ class Affine:
     terms: dict[Value, int] = field(default_factory=dict)
 
     @staticmethod
-    def of(value: Value | int, depth: int = _DEPTH) -> Affine:
-        if not isinstance(value, Value):
-            return Affine(value)
-        if value.known is not None:
-            return Affine(int(value.known))
-        node = value.node
-        if node is not None and depth and node.op in (p.add, p.sub, p.mul, p.neg, p.bounded):
-            a, b = (Affine.of(node.inputs[side], depth - 1) for side in (0, -1))
-            if node.op is not p.mul:
-                return {p.add: a + b, p.sub: a - b, p.neg: a * -1, p.bounded: a}[node.op]
-            if not (a.terms and b.terms):
-                return a * b.constant if a.terms else b * a.constant
-        return Affine(0, {value: 1})
+    def of(value: Value | int) -> Affine:
+        form = linear_form(value)
+        return Affine(form[None], {term: scale for term, scale in form.items() if term is not None and scale})
 
     def __add__(self, other: Affine) -> Affine:
         sums = {key: self.terms.get(key, 0) + other.terms.get(key, 0) for key in self.terms | other.terms}
