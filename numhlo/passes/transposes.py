@@ -1,5 +1,6 @@
 """Moves transpositions towards the results, where most cancel. Raising a loop makes one for each axis it sweeps."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.cleanup import identities
 from numhlo.passes.rewriting import ELEMENTWISE, rule
-from numhlo.passes.shapes import long_axes, moves_of_broadcasts, spread
+from numhlo.passes.shapes import long_axes, matching_axes, moves_of_broadcasts, spread
 
 
 def squeezed(x: Value) -> Value:
@@ -73,6 +74,41 @@ def transpose_after_cutting(node: Node) -> Value | None:
     return _restored(current_builder().emit(node.op, [transposed(x, order), *rest], **params)[0], order)
 
 
+@rule(p.reshape)
+def transpose_after_splitting(node: Node) -> Value | None:
+    (x,), sizes = node.inputs, list(node.output.shape)
+    if (order := _memory_order(x)) is None or matching_axes(x.shape, node.output.shape) is not None:
+        return None
+    parts, taken = [], 0  # for each axis of `x`, the axes that it is split into
+    for size in x.shape:
+        first = taken
+        while taken < len(sizes) and math.prod(sizes[first:taken]) < size:
+            taken += 1
+        if math.prod(sizes[first:taken]) != size:
+            return None
+        parts.append(range(first, taken))
+    new_order = [*(axis for source in order for axis in parts[source]), *range(taken, len(sizes))]
+    return _restored(ops.reshape(transposed(x, order), [sizes[axis] for axis in new_order]), new_order)
+
+
+@rule(p.dot)
+def transpose_after_multiplying(node: Node) -> Value | None:
+    orders = [_memory_order(x) or list(range(x.ndim)) for x in node.inputs]
+    if all(order == sorted(order) for order in orders):
+        return None
+    contract, batch = node.params["contract"], node.params["batch"]
+    places = list(range(len(batch[0])))  # of the new product's axes, in the old one
+    for order, summed, stacked in zip(orders, contract, batch, strict=True):
+        free, first = p.free_axes(len(order), summed, stacked), len(places)
+        places += [first + free.index(axis) for axis in order if axis in free]
+    moved = [
+        tuple(tuple(map(order.index, axes)) for order, axes in zip(orders, pair, strict=True))
+        for pair in (contract, batch)
+    ]
+    operands = map(transposed, node.inputs, orders)
+    return _restored(ops.emit(p.dot, *operands, contract=moved[0], batch=moved[1]), places)
+
+
 @rule(p.update_slice)
 def transpose_after_updating(node: Node) -> Value | None:
     x, update, *starts = node.inputs
@@ -96,6 +132,8 @@ RULES = [
     moves_of_broadcasts,
     transpose_after_combining,
     transpose_after_cutting,
+    transpose_after_splitting,
+    transpose_after_multiplying,
     transpose_after_updating,
     transpose_after_reducing,
     identities,

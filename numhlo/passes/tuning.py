@@ -1,6 +1,6 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import scatters, transposes
+from numhlo.passes import convolutions, scatters, transposes
 from numhlo.passes.cpu import byte_arithmetic, layouts, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.reductions import fold_reductions
@@ -10,6 +10,7 @@ from numhlo.passes.stages import Stage
 from numhlo.runtime.versions import jaxlib_is_before
 
 CPU_RULES = [
+    convolutions.cheaper_convolutions,
     products.small_dot_to_multiply_adds,
     layouts.long_axis_last,
     transposes.transpose_after_reducing,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes import dots, transposes
+from numhlo.passes import transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
 from numhlo.passes.raising.regions import needed_for
@@ -26,8 +26,7 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
         draft = ops.build_region((), build)
     except StaysALoop:
         return None
-    rules = [sum_of_products, *transposes.RULES, dots.fold_transpose_into_dot]
-    draft = _pruned(Rewriting(rules).region(_pruned(draft)))
+    draft = _pruned(Rewriting([sum_of_products, *transposes.RULES]).region(_pruned(draft)))
     stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
     room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
     if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
