@@ -96,8 +96,9 @@ def download(name):
     return hf_hub_download(MODEL, name)
 
 
-def load_model():
-    return GPT2(load_file(download("model.safetensors")), json.loads(Path(download("config.json")).read_text()))
+def load_weights():
+    """The weights and the configuration."""
+    return load_file(download("model.safetensors")), json.loads(Path(download("config.json")).read_text())
 
 
 def load_tokenizer():
@@ -107,7 +108,7 @@ def load_tokenizer():
 
 
 def main(text, count=40):
-    tokenizer, model = load_tokenizer(), numhlo.to_device(load_model())
+    tokenizer, model = load_tokenizer(), numhlo.to_device(GPT2(*load_weights()))
     tokens = numhlo.compile(generate, strict=True)(model, np.array(tokenizer.encode(text).ids), count)
     print(text + tokenizer.decode(tokens.tolist()))
 

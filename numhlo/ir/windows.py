@@ -73,6 +73,18 @@ class Sliding(NamedTuple):
         missing = [max(stop - size, 0) for stop, size in zip(stops, x.shape, strict=True)]
         return ops.slice_(ops.pad(x, [0] * x.ndim, missing), self.low, stops)
 
+    def offsets(self, tap: Value) -> list[Value]:
+        """Where the tap with this number is in its window, along each axis."""
+        return [
+            ops.rem(tap / math.prod(self.window[axis + 1 :]), width) * gap if width > 1 else ops.zeros(tap.type)
+            for axis, (width, gap) in enumerate(zip(self.window, self.dilation, strict=True))
+        ]
+
+    def tap_at(self, padded: Value, tap: Value) -> Value:
+        """One of `tap_values`, chosen at run time."""
+        shape = self.backwards().sizes
+        return ops.slice_(ops.dynamic_slice(padded, self.offsets(tap), shape), [0] * len(shape), shape, self.stride)
+
     def tap_values(self, padded: Value) -> list[Value]:
         return [ops.slice_(padded, *zip(*((s.start, s.stop, s.step) for s in tap), strict=True)) for tap in self.taps()]
 

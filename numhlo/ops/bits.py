@@ -33,7 +33,7 @@ def random_bits(key: Any, counter: Any, shape: Any) -> Any:
     key, counter = (word.astype(UINT64) for word in words)
     if not is_traced(key):
         return threefry.in_numpy(key, np.arange(math.prod(shape), dtype=UINT64) + counter).reshape(shape)
-    # A position built from each axis's own needs no reshape, which would keep XLA from fusing or splitting the work.
+    # Summed over the axes, since a reshape would keep XLA from splitting the work between devices.
     positions = ops.broadcast(counter.value, shape, ())
     for axis in range(len(shape)):
         steps = ops.convert(ops.iota(shape[axis : axis + 1]), UINT64) * math.prod(shape[axis + 1 :])

@@ -63,15 +63,21 @@ def _per_group(a: Value, b: Value, summed: int) -> Value:
 
 
 def _kernel_by_taps(x: Value, y: Value, sliding: Sliding, groups: int) -> Value:
-    count = math.prod(y.shape[:-1])
-    columns, parts = ops.reshape(y, (*y.shape[:-1], groups, y.shape[-1] // groups)), []
-    for run in _taps(x, sliding, groups):
-        if run.shape[-1] == 1:
-            total = ops.reduce(ops.broadcast_to(run, columns.shape) * columns, "add", range(y.ndim - 1))
-            parts.append(ops.reshape(total, (1, *total.shape)))
+    whole, count = sliding.between(x.shape[:1], x.shape[-1:]), math.prod(y.shape[:-1])
+    padded, channels = whole.padded(x), x.shape[-1] // groups
+    columns = ops.reshape(y, (count, groups, y.shape[-1] // groups))
+
+    def one_tap(tap: Value, kernel: Value) -> list[Value]:
+        rows = ops.reshape(whole.tap_at(padded, tap), (count, groups, channels))
+        if channels == 1:
+            found = ops.reduce(ops.broadcast_to(rows, columns.shape) * columns, "add", [0])
         else:
-            parts.append(_per_group(*(ops.reshape(each, (count, *each.shape[-2:])) for each in (run, columns)), 0))
-    return ops.reshape(ops.concatenate(parts), (*sliding.window, x.shape[-1] // groups, y.shape[-1]))
+            found = _per_group(rows, columns, 0)
+        return [ops.update_slice(kernel, ops.reshape(found, (1, *kernel.shape[1:])), [tap, 0, 0])]
+
+    # In a loop, since XLA would keep a copy of `x` for every tap at once.
+    blank = ops.full((math.prod(sliding.window), channels, y.shape[-1]), 0, x.dtype)
+    return ops.reshape(ops.repeat(blank.shape[0], [blank], one_tap)[0], (*sliding.window, *blank.shape[1:]))
 
 
 def _input_by_taps(w: Value, y: Value, sliding: Sliding, groups: int) -> Value:

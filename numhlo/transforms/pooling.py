@@ -20,14 +20,6 @@ def _batched(node: Node, inputs: Sequence[Value], batched: Sequence[bool]) -> Se
     return apply_again(node, inputs, sliding=node.params["sliding"].between(inputs[0].shape[:1]))
 
 
-def _offsets(tap: Value, sliding: Sliding) -> list[Value]:
-    """Where the tap with this number is in its window, along each axis."""
-    return [
-        ops.rem(tap / math.prod(sliding.window[axis + 1 :]), width) * gap if width > 1 else ops.zeros(tap.type)
-        for axis, (width, gap) in enumerate(zip(sliding.window, sliding.dilation, strict=True))
-    ]
-
-
 def _chosen_taps(node: Node) -> Value:
     """The number of the tap that holds each window's extremum."""
     sliding, combine = node.params["sliding"], node.params["combine"]
@@ -38,9 +30,7 @@ def _chosen_taps(node: Node) -> Value:
         return [ops.select(keeps, best, values), ops.select(keeps, chosen, tap)]
 
     def visit(tap: Value, *state: Value) -> list[Value]:
-        shape = [reach - span + 1 for reach, span in zip(sliding.reach, sliding.spans, strict=True)]
-        values = ops.slice_(ops.dynamic_slice(x, _offsets(tap, sliding), shape), [0] * x.ndim, shape, sliding.stride)
-        return compare(ops.convert(tap, dtypes.INT32), values, *state)
+        return compare(ops.convert(tap, dtypes.INT32), sliding.tap_at(x, tap), *state)
 
     count, first = math.prod(sliding.window), ops.full(sliding.placements, 0, dtypes.INT32)
     if count > UNROLLED_TAPS:
@@ -56,7 +46,7 @@ def _chosen_taps(node: Node) -> Value:
 def _chosen_positions(node: Node) -> list[Value]:
     """Where each window's extremum is in the padded array."""
     sliding = node.params["sliding"]
-    offsets = _offsets(ops.as_index(_chosen_taps(node)), sliding)
+    offsets = sliding.offsets(ops.as_index(_chosen_taps(node)))
     return [ops.iota(sliding.placements, axis) * step + offsets[axis] for axis, step in enumerate(sliding.stride)]
 
 
