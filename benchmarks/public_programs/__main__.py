@@ -19,15 +19,18 @@ from sources import PROGRAMS, opened
 import numhlo
 
 THEMES = ("physics", "learning", "robotics", "signals", "optimisation", "images")
-FEWEST_CALLS, MOST_CALLS, SECONDS_PER_PROGRAM = 5, 30, 0.6
+FEWEST_CALLS, MOST_CALLS, SECONDS_PER_PROGRAM = 6, 30, 0.4
 
 
 def best_times(functions, call):
     """Each function's best time. They take turns, so that a busy moment costs all of them alike."""
-    rounds = []
-    while len(rounds) < FEWEST_CALLS or (len(rounds) < MOST_CALLS and np.sum(rounds) < SECONDS_PER_PROGRAM):
-        rounds.append([observe(function, call)[0] for function in functions])
-    return np.min(rounds, axis=0)
+    best = np.full(len(functions), np.inf)
+    for calls in range(1, MOST_CALLS + 1):
+        best = np.minimum(best, [observe(function, call)[0] for function in functions])
+        # Parts of a fallback may still compile in these calls, which must not use up the time.
+        if calls >= FEWEST_CALLS and calls * best.sum() > SECONDS_PER_PROGRAM:
+            break
+    return best
 
 
 def run(call, timed):

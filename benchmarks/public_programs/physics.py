@@ -64,7 +64,7 @@ def boids(checkout):
 
 @program("flaport/fdtd")
 def fdtd(checkout):
-    """A scene like the README's, with an object, a source, a detector and absorbing edges, for 10 steps."""
+    """A scene like the README's, with an object, a source, a detector and absorbing edges, for 40 steps."""
     library = checkout.module("fdtd")
     grid = library.Grid(shape=(161, 97, 1))
     grid[11:32, 30:84, 0] = library.Object(permittivity=2.89)
@@ -73,4 +73,4 @@ def fdtd(checkout):
     for edge in (slice(0, 10), slice(-10, None)):
         grid[edge, :, :] = library.PML()
         grid[:, edge, :] = library.PML()
-    return Call(library.Grid.run, (grid, 10), {"progress_bar": False})
+    return Call(library.Grid.run, (grid, 40), {"progress_bar": False})
