@@ -30,28 +30,33 @@ def fingerprint(graph: Region, *context: Any) -> Fingerprint | None:
     numbers: dict[Value, int] = {}
     shared: dict[Any, int] = {}  # types and locations, which repeat
     host_functions: list[Any] = []
+    description: list[Any] = []  # flat, since pickle cannot nest as deeply as regions do
 
     def define(value: Value) -> Any:
         numbers[value] = len(numbers)
         return shared.setdefault(value.type, len(shared)), value.bounds, value.known is None
 
-    def describe_node(node: Node) -> Any:
+    def describe_node(node: Node) -> None:
         params = node.params
         if node.op is callback:
             host_functions.append(params["function"])
             params = {**params, "function": None}
+        for region in node.regions:
+            describe(region)
         inputs, location = [numbers[value] for value in node.inputs], shared.setdefault(node.location, len(shared))
-        return node.op.name, inputs, params, location, [*map(describe, node.regions)], [*map(define, node.outputs)]
+        description.append((node.op.name, inputs, params, location, len(node.regions), [*map(define, node.outputs)]))
 
-    def describe(region: Region) -> Any:
-        params, nodes = [*map(define, region.params)], [*map(describe_node, region.nodes)]
+    def describe(region: Region) -> None:
+        description.append([*map(define, region.params)])
+        for node in region.nodes:
+            describe_node(node)
         truths = [(numbers.get(value), truth) for value, truth in region.truths.items()]
-        return params, nodes, truths, [numbers[value] for value in region.results]
+        description.append((truths, [numbers[value] for value in region.results]))
 
     stream = io.BytesIO()
     pickler = _DataPickler(stream, protocol=4)
     pickler.fast = True  # no memo, so the bytes do not depend on which equal objects are one object
-    description = describe(graph)
+    describe(graph)
     try:
         pickler.dump((description, list(shared), [param.name for param in graph.params], context))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError):

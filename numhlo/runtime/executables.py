@@ -17,7 +17,8 @@ def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if not fast_math:
         # The algebraic simplifier turns x / c into x * (1 / c), log(exp(x)) into x, and more of the kind.
-        options["xla_disable_hlo_passes"] = "algsimp"
+        # Without it, the reshape mover never converges, and leaves long chains of transposes.
+        options["xla_disable_hlo_passes"] = "algsimp,reshape-mover"
     if device.platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         options["xla_cpu_enable_fast_min_max"] = False
