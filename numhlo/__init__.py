@@ -8,19 +8,22 @@ from numhlo.api.array import Array
 from numhlo.api.compiled import compile
 from numhlo.api.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from numhlo.api.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from numhlo.api.exporting import ExportFileError, export, load
 from numhlo.api.host_call import host_call
 from numhlo.api.places import places
 from numhlo.api.transfer import to_device, to_numpy, wait
 from numhlo.api.vectorising import vmap
-from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, TraceError
-from numhlo.runtime.devices import devices, set_default_device
+from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, RecompilationWarning, TraceError
+from numhlo.runtime.devices import devices, load_plugin, set_default_device
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 __all__ = [
     "Array",
     "DonatedArrayError",
+    "ExportFileError",
     "FallbackWarning",
     "NumhloError",
+    "RecompilationWarning",
     "TraceError",
     "TracedArray",
     "TracedScalar",
@@ -29,11 +32,14 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "devices",
+    "export",
     "grad",
     "hessian",
     "host_call",
     "jacobian",
     "jvp",
+    "load",
+    "load_plugin",
     "places",
     "set_default_device",
     "stop_gradient",

@@ -11,6 +11,10 @@ CPU = 1  # DLPack's number for host memory
 
 
 def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+    if array.device.mesh is not None:  # it has no one buffer
+        if copy is False:
+            raise BufferError("A sharded array cannot be exported without a copy.")
+        array = array.to_device("cpu")
     on_cpu = array.device.platform == "cpu"
     if array.dtype == dtypes.BFLOAT16 or not (on_cpu or dl_device == (CPU, 0)):  # beyond NumPy's exporter
         if copy is False and array._form.path:

@@ -119,7 +119,7 @@ def describe(code: str, labels: dict[str, str], constants: dict[str, Any]) -> st
     """Guard code with our names replaced by the user's."""
 
     def replace(match: re.Match[str]) -> str:
-        if match[0] not in constants:
+        if match[0] in labels or match[0] not in constants:
             return labels.get(match[0], match[0])
         value = constants[match[0]]
         return "globals()" if type(value) is dict else getattr(value, "__name__", None) or str(value)[:_LABEL_LIMIT]

@@ -1,0 +1,42 @@
+"""`export` and `load`: a compiled function as a file of portable StableHLO."""
+
+from __future__ import annotations
+
+import os
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from numhlo.api.compiled import Compiled, Method
+from numhlo.api.exporting.archive import ExportFileError
+from numhlo.api.program import Options
+
+if TYPE_CHECKING:
+    from numhlo.api.exporting.loaded import Loaded
+
+__all__ = ["ExportFileError", "export", "load"]
+
+
+def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+    """Save `g`, for arguments of these shapes and types, with the arrays that it captures. Nothing is run.
+
+    Raises `TraceError` if any part of the call would need Python.
+    """
+    from numhlo.api.exporting import archive, capture  # on first use, since it loads XLA
+
+    if not callable(g):
+        raise TypeError(f"export needs a function, not {type(g).__name__}")
+    path, options = os.fspath(path), Options()
+    if isinstance(g, Method):
+        g, options = types.MethodType(g.__func__._function, g.__self__), g.__func__._options
+    elif isinstance(g, Compiled):
+        g, options = g._function, g._options
+    archive.write(path, capture.capture(g, options, args, kwargs))
+
+
+def load(path: str | os.PathLike[str], /) -> Loaded:
+    """The function that `export` saved. Raises `ExportFileError` if the file is damaged, or is not such a file."""
+    from numhlo.api.exporting import archive, loaded
+
+    with archive.reading(path) as contents:
+        return loaded.Loaded(contents)

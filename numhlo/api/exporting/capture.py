@@ -1,0 +1,212 @@
+"""Traces a call into all that an exported file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numhlo import passes, trees
+from numhlo.api import results
+from numhlo.api.array import Array
+from numhlo.api.cache import detached
+from numhlo.api.exporting import archive, constants, signatures
+from numhlo.api.exporting.outcomes import Outcomes
+from numhlo.api.exporting.recording import Arguments, Recorder, Specialisation
+from numhlo.api.program import Options
+from numhlo.api.tracing import StorageInput, argument_labels, trace_call
+from numhlo.api.transfer import to_numpy
+from numhlo.errors import TraceError
+from numhlo.ir import Builder, Region, Value, dtypes, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.copying import Copier
+from numhlo.lowering import Target, lower
+from numhlo.runtime.jaxlib_adapter import modules
+from numhlo.staging.containers import ListValue
+from numhlo.staging.context import Staging, current_staging
+from numhlo.staging.objects import UNREAD, Mutable
+from numhlo.staging.outside import ArrayInput, Span
+from numhlo.tracer.cells import Cell
+from numhlo.tracer.concrete import NeedsConcrete
+from numhlo.tracer.state import DEAD, ErrorSite, Experience, refusal
+
+
+def capture(function: Any, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> archive.Contents:
+    name, parameters = getattr(function, "__name__", type(function).__name__), signatures.describe(function)
+    args, kwargs = signatures.normalised(signatures.restore(parameters), args, kwargs)
+    call = _Call(function, *_own_copies(args, kwargs))
+    graph, manifest, weights = call.most_general_program(options.checks)
+    module = lower(graph, Target(None, options.precision), name)
+    kept = {key: getattr(options, key) for key in ("donate", "precision", "fast_math")}
+    manifest = {"name": name, "parameters": parameters, "options": kept, **manifest}
+    return archive.Contents(manifest, modules.portable_artifact(module, archive.STABLEHLO_VERSION), weights)
+
+
+def _own_copies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The examples with new identities, so that none is mistaken for a captured value, or for another example."""
+
+    def renewed(leaf: Any) -> Any:
+        return leaf.view() if type(leaf) is np.ndarray else to_numpy(leaf) if isinstance(leaf, Array) else leaf
+
+    args, kwargs = trees.map_leaves(renewed, (args, kwargs))
+    return tuple(map(renewed, args)), {name: renewed(value) for name, value in kwargs.items()}
+
+
+class _Call:
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.specialisation = Specialisation()
+
+    def most_general_program(self, checks: bool) -> tuple[Region, dict[str, Any], list[np.ndarray]]:
+        """Assume no more of the arguments than the function needs in order to compile."""
+        while True:
+            traced = trace_call(self.function, self.args, self.kwargs, Experience(), checks, self._trace)
+            recorder, assumed = traced.staging.outside, self.specialisation
+            assert isinstance(recorder, Recorder)
+            hosts, reason = recorder.numbers, traced.refusal
+            needed = {host.label for host in hosts.values() if host.name in recorder.guards.pinned}
+            if isinstance(reason, NeedsConcrete):
+                needed |= {hosts[source].label for source in reason.sources if source in hosts}
+            integers = {host.label for param, host in hosts.items() if param.dtype.kind in "iu"}
+            if needed:
+                assumed.numbers |= needed
+            elif reason is None:
+                return traced.result
+            elif isinstance(reason, _CallsPython) and not integers:
+                raise detached(reason)
+            elif not assumed.layouts:
+                assumed.layouts = True
+            elif hosts:
+                assumed.numbers |= integers or {host.label for host in hosts.values()}
+            else:
+                raise detached(reason)
+
+    def _trace(self, run: Callable[[], Any]) -> tuple[Region, dict[str, Any], list[np.ndarray]]:
+        staging = current_staging()
+        staging.outside = recorder = Recorder(staging.outside, self.specialisation)
+        result = run()
+        require_self_contained(staging, result, "exported")
+        if any(isinstance(cell.origin, Span) for cell in recorder.cells):
+            raise refusal("An array that is written to shares memory with another input.", "Export with a copy.")
+        arguments, labels = Arguments(recorder), argument_labels(self.function, len(self.args))
+        manifest: dict[str, Any] = {
+            "args": [arguments.describe(recorder.reads[f"args[{i}]"], label) for i, label in enumerate(labels)],
+            "kwargs": {
+                key: arguments.describe(recorder.reads[f"kwargs[{recorder.guards.constant(key)}]"], key)
+                for key in self.kwargs
+            },
+            "identity": _use_of_identity(staging),
+        }
+        given = {param: position for position, param in enumerate(arguments.params)}
+        captured = [cell for cell in recorder.cells if cell.initial not in given]
+        missed = [host.label for param, host in recorder.numbers.items() if param not in given]
+        missed += [cell.initial.name for cell in captured if recorder.is_argument(cell.origin.name)]
+        if missed:
+            raise refusal(f"`{missed[0]}` is reached in a way that a file cannot record.", "Pass it on its own.")
+        params = [*arguments.params, *(cell.initial for cell in captured)]
+        positions = {param: position for position, param in enumerate(params)}
+        outputs = _describe_outcomes(
+            staging, arguments, {x: positions[x.initial] for x in recorder.cells}, result, manifest
+        )
+        manifest |= {"inputs": [param.name for param in params], "weights": list(map(_describe_weight, captured))}
+        return _closed(staging, params, outputs), manifest, list(map(_contents, captured))
+
+
+class _CallsPython(TraceError):
+    """The program has a callback."""
+
+
+def require_self_contained(staging: Staging, result: Any, how: str) -> None:
+    """Refuse a trace that calls Python, or that can only fail."""
+    for node in staging.graph.walk():
+        if node.op.effectful:
+            cause = f"`{node.params.get('name', node.op.name)}` calls Python, so this function cannot be {how}."
+            raise _CallsPython(cause, "Move it out of the function.", (node.location,))
+    if result is DEAD:
+        site = staging.sites[-1]
+        message = f": {site.args[0]}" if site.args and not site.formatted else ""
+        cause = f"With these arguments the function always raises {site.type.__name__}{message}"
+        raise TraceError(cause, "Give it arguments that it accepts.", (site.location,))
+
+
+def _use_of_identity(staging: Staging) -> str | None:
+    """Where it matters whether two arrays or objects are one: a derivative sums over the places of one array."""
+    if any(" is not v" in code for _, code in staging.guards.lines):
+        return "anywhere"
+    return "within an argument" if any(node.op is p.variable for node in staging.graph.walk()) else None
+
+
+def _describe_outcomes(
+    staging: Staging, arguments: Arguments, inputs: dict[Cell, int], result: Any, manifest: dict[str, Any]
+) -> list[Value]:
+    """Add the result, the writes and the errors to the manifest, and return the values that they need."""
+    outside = arguments.recorder
+    written = [each for each in outside.mutables if results.is_written(each)]
+    for target in written:
+        if id(target) not in arguments.ids and _is_read_again(target, arguments):
+            raise _keeps_state(outside.guards.labels[target.name or ""])
+    for name, slot in outside.closure_cells.items():
+        if slot.value is not UNREAD and slot.initial is not UNREAD and slot.value is not slot.initial:
+            raise _keeps_state(outside.guards.labels[name])
+    written = [each for each in written if id(each) in arguments.ids]
+    error_args = results.final_value(staging.error_args) if staging.may_have_failed() else None
+    outcomes = Outcomes(arguments, inputs, [result, error_args, *written])
+    manifest["result"] = outcomes.describe(result)
+    manifest["overwrites"] = [[at, outcomes.output(x.slot.value)] for x, at in inputs.items() if x.was_written()]
+    manifest["changes"] = [[arguments.ids[id(target)], outcomes.changes(target)] for target in written]
+    manifest["errors"] = None
+    if staging.may_have_failed():
+        manifest["errors"] = {
+            "args": outcomes.describe(error_args),
+            "code": outcomes.output(staging.error.value),
+            "detail": outcomes.output(staging.error_detail.value),
+            "sites": list(map(_describe_site, staging.sites)),
+        }
+    manifest["objects"] = outcomes.objects
+    return list(outcomes.outputs)
+
+
+def _is_read_again(target: Mutable, arguments: Arguments) -> bool:
+    """Whether a later call would see a write to this captured object. If not, nobody can, and the write is dropped."""
+    if arguments.is_surveyed(target):
+        return True
+    if isinstance(target, ListValue):
+        return target.name in arguments.recorder.items_read
+    return any(target.entries[key].initial is not UNREAD for key, _ in results.changed_entries(target))  # type: ignore[attr-defined, arg-type]
+
+
+def _keeps_state(label: str) -> TraceError:
+    cause = f"The function reads and then rebinds part of `{label}`, which it captures, so a file cannot follow it."
+    return refusal(cause, "Make it an argument, or keep the state in an array that is written in place.")
+
+
+def _describe_site(site: ErrorSite) -> dict[str, Any]:
+    return {
+        "class": constants.lineage_of(site.type),
+        "location": site.location,
+        "args": None if site.args is None else list(map(constants.encode, site.args)),
+        "formatted": site.formatted,
+        "beyond_program": site.beyond_program,
+    }
+
+
+def _describe_weight(cell: Cell) -> dict[str, Any]:
+    value = cell.initial
+    return {"dtype": value.dtype.name, "shape": value.shape, "on_device": isinstance(cell.origin, StorageInput)}
+
+
+def _contents(cell: Cell) -> np.ndarray:
+    array = cell.origin.example if isinstance(cell.origin, ArrayInput) else cell.origin.example.read()
+    return np.asarray(array, dtypes.native(array.dtype))
+
+
+def _closed(staging: Staging, params: list[Value], outputs: list[Value]) -> Region:
+    """The trace's graph as a function of `params`. The other parameters, which place captured views, become constants."""
+    staging.graph.results = outputs
+    with Builder() as builder:
+        new = {param: builder.graph.add_param(param.type, param.name) for param in params}
+        hosts = staging.guards.scalar_inputs
+        inputs = [new[x] if x in new else ops.constant(hosts[x].example, x.dtype) for x in staging.graph.params]
+        builder.graph.results = Copier().inline(staging.graph, inputs)
+    return passes.simplify(builder.graph)

@@ -1,0 +1,188 @@
+"""Reads the caller's state for a trace that will have no guard code, and says what it read of the arguments."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from numhlo import trees
+from numhlo.api.exporting import constants
+from numhlo.errors import TraceError
+from numhlo.ir import Type, Value, dtypes
+from numhlo.ir.bounds import contains
+from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
+from numhlo.staging.frames import Function
+from numhlo.staging.objects import MISSING, UNREAD, Mutable, Record, Unsupported
+from numhlo.staging.outside import Outside
+from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES, Host
+from numhlo.tracer.state import refusal
+from numhlo.tracer.values import TracedArray, TracedScalar
+
+_VARIABLE = re.compile(r"(?<!')\bv\d+\b")
+_ITEM = re.compile(r"(v\d+)\[(-?\d+)\]")
+
+
+@dataclass
+class Specialisation:
+    """What a program may assume of its arguments beyond their shapes and types. It starts as nothing."""
+
+    numbers: set[str] = field(default_factory=set)  # by label
+    layouts: bool = False
+
+
+class Recorder(Outside):
+    """Numbers among the arguments are parameters, so their arithmetic is in the graph. Captured ones are constants."""
+
+    def __init__(self, outside: Outside, specialisation: Specialisation) -> None:
+        super().__init__(outside.trace, outside.spans)
+        self.specialisation = specialisation
+        self.reads: dict[str, Any] = {}  # by expression
+        self.items_read: dict[str, dict[int, Any]] = {}  # by the name of a sequence
+        self.numbers: dict[Value, Host] = {}
+        self.layouts: dict[str, Any] = {}
+        self._of_arguments: set[str] = set()
+        self._lines_seen = 0
+
+    def is_argument(self, name: str | None) -> bool:
+        """Whether a variable of the guard code holds an argument, or anything that was reached from one."""
+        for variable, code in self.guards.lines[self._lines_seen :]:
+            derived = "defaults__[" not in code and not self._of_arguments.isdisjoint(_VARIABLE.findall(code))
+            if variable and (derived or code.startswith(("args[", "kwargs["))):
+                self._of_arguments.add(variable)
+        self._lines_seen = len(self.guards.lines)
+        return name in self._of_arguments
+
+    def read(self, expression: str, example: Any, label: str = "") -> Any:
+        if expression not in self.reads or not isinstance(self.reads[expression], TracedScalar):
+            self.reads[expression] = super().read(expression, example, label)
+        if item := _ITEM.fullmatch(expression):
+            self.items_read.setdefault(item[1], {})[int(item[2])] = self.reads[expression]
+        return self.reads[expression]
+
+    def integer(self, host: Host) -> Any:
+        return self.guards.pin(host)
+
+    def _number(self, name: str, example: Any) -> Any:
+        kind, label = type(example), self.guards.labels[name]
+        dtype = PYTHON_DTYPES.get(kind) or example.dtype
+        fits = dtypes.is_supported(dtype) and (kind is not int or contains(INT64_RANGE, (example, example)))
+        if not self.is_argument(name) or label in self.specialisation.numbers or not fits:
+            return example
+        param, host = self.trace.graph.add_param(Type((), dtype), label), Host(name, (), example, label)
+        host.name = name
+        self.numbers[param] = self.guards.scalar_inputs[param] = host  # which lets a shape pin it
+        return TracedScalar(param, kind if kind in PYTHON_DTYPES else None)
+
+    def _array(self, name: str, example: np.ndarray) -> Any:
+        array = super()._array(name, example)
+        if isinstance(array, TracedArray) and self.is_argument(name):
+            self.layouts[name] = array.layout
+            array.layout = array.layout if self.specialisation.layouts or not array.ndim else None
+        return array
+
+
+class Arguments:
+    """Describes what a finished trace read of its arguments. An argument fits if it agrees with that."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.params: list[Value] = []
+        self.ids: dict[int, int] = {}  # of the arrays, tuples and mutable values, by their `id`
+        self.classes: dict[type, int] = {}  # the first value of each class
+        lines = [code for _, code in recorder.guards.lines]
+        self._surveyed = {name for code in lines for name in re.findall(r"\b(?:len|list)\((v\d+)[.)]", code)}
+        self._strided = {found[1] for code in lines if (found := re.fullmatch(r"(v\d+)\.strides == c\d+", code))}
+
+    def is_surveyed(self, value: Mutable) -> bool:
+        """Whether the trace depends on its length, or on which keys it has."""
+        return value.name in self._surveyed
+
+    def describe(self, value: Any, label: str) -> dict[str, Any]:
+        if isinstance(value, TracedScalar):
+            self.params.append(value.value)
+            return {
+                "kind": "number",
+                "type": value.type.__name__,
+                "python": bool(value.python),
+                "input": len(self.params) - 1,
+            }
+        if isinstance(value, Unsupported):  # nothing has looked at it
+            return {"kind": "unread"}
+        if isinstance(value, Function):
+            return {"kind": "function", "source": fingerprint(value, label)}
+        if not isinstance(value, (TracedArray, tuple, Mutable)):
+            try:
+                return {"kind": "constant", "value": constants.encode(value)}
+            except constants.NotConstant:
+                raise _cannot_describe(
+                    label, "a bound callable" if isinstance(value, Record) else f"a `{type(value).__name__}`"
+                ) from None
+        if id(value) in self.ids and not isinstance(value, tuple):
+            return {"kind": "same", "as": self.ids[id(value)]}
+        number = self.ids.setdefault(id(value), len(self.ids))
+        if not isinstance(value, TracedArray):
+            self.classes.setdefault(value.stands_for if isinstance(value, Mutable) else type(value), number)
+        return {**self._structure(value, label), "id": number}
+
+    def _structure(self, value: Any, label: str) -> dict[str, Any]:
+        if isinstance(value, TracedArray):
+            name = value.cell.origin.name
+            layout = self.recorder.layouts[name] if name in self._strided else value.layout
+            self.params.append(value.cell.initial)
+            type = {"dtype": value.dtype.name, "shape": value.bounds, "layout": layout}
+            return {"kind": "array", **type, "input": len(self.params) - 1}
+        if isinstance(value, tuple):
+            items = [self.describe(item, f"{label}[{index}]") for index, item in enumerate(value)]
+            return {"kind": "tuple", "fields": getattr(value, "_fields", None), "items": items}
+        if isinstance(value, ListValue):
+            read = sorted(self.recorder.items_read.get(value.name or "", {}).items())
+            items = [[index, self.describe(item, f"{label}[{index}]")] for index, item in read]  # type: ignore[misc]
+            return {"kind": "list", "length": len(value.example) if self.is_surveyed(value) else None, "items": items}
+        return self._entries(value, label)
+
+    def _entries(self, value: Entries, label: str) -> dict[str, Any]:
+        is_dict = isinstance(value, DictValue)
+        read = {key: x for key, slot in value.entries.items() if (x := getattr(slot, "initial", UNREAD)) is not UNREAD}
+        present = value.example if is_dict else trees.attributes(value.example)
+        try:
+            described = {
+                "kind": "dict" if is_dict else "object",
+                "keys": list(map(constants.encode, present)) if self.is_surveyed(value) else None,
+                "items": [
+                    [
+                        constants.encode(key),
+                        self.describe(read[key], f"{label}[{key!r}]" if is_dict else f"{label}.{key}"),
+                    ]
+                    for key in present
+                    if key in read
+                ],
+                "absent": [constants.encode(key) for key, item in read.items() if item is MISSING],
+            }
+        except constants.NotConstant as error:
+            raise _cannot_describe(label, f"keyed by {error}") from None
+        if isinstance(value, ObjectValue):
+            inherited = {key: getattr(value.stands_for, key, MISSING) for key, item in read.items() if item is MISSING}
+            described["inherited"] = {key: constants.encode(x) for key, x in inherited.items() if is_setting(x)}
+        return described
+
+
+def is_setting(value: Any) -> bool:
+    """Whether an attribute of a class is a plain value, which an object that stands in for its instances must share."""
+    return value is None or type(value) in (*PYTHON_DTYPES, str)
+
+
+def fingerprint(function: Function, label: str) -> str:
+    """A function among the arguments is known by its source."""
+    if function.example is None or function.example.__closure__:
+        raise _cannot_describe(label, "a closure")
+    return hashlib.sha256(ast.unparse(function.syntax()).encode()).hexdigest()
+
+
+def _cannot_describe(label: str, what: str) -> TraceError:
+    cause = f"The argument `{label}` is {what}, which an exported function cannot recognise."
+    return refusal(cause, "Export a function that captures it, such as a `functools.partial`.")

@@ -1,0 +1,56 @@
+"""A function's parameters and defaults, as JSON."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from numhlo.api.exporting import constants
+from numhlo.tracer.state import Marker
+
+_KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+CAPTURED = Marker("<captured>")  # stands for a default that the file holds only as part of the program
+
+
+def describe(function: Callable[..., Any]) -> list[dict[str, Any]]:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        signature = inspect.signature(lambda *args, **kwargs: None)
+    described = []
+    for name, parameter in signature.parameters.items():
+        described.append({"name": name, "kind": parameter.kind.name.lower()})
+        if parameter.default is not parameter.empty:
+            described[-1] |= (
+                {"default": constants.encode(parameter.default)} if _is_plain(parameter.default) else {"captured": True}
+            )
+    return described
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether any process can make it again."""
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_plain, value))
+    home = (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]
+    try:
+        constants.decode(constants.encode(value))
+    except constants.NotConstant:
+        return False
+    return home in ("builtins", "numpy", "ml_dtypes") and type(value) is not set
+
+
+def restore(described: list[dict[str, Any]]) -> inspect.Signature:
+    def default(each: dict[str, Any]) -> Any:
+        if "default" in each:
+            return constants.decode(each["default"])
+        return CAPTURED if "captured" in each else inspect.Parameter.empty
+
+    return inspect.Signature([inspect.Parameter(x["name"], _KINDS[x["kind"]], default=default(x)) for x in described])
+
+
+def normalised(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The one way to spell this call, with its defaults filled in. Raises `TypeError` if it does not fit."""
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    for name in [name for name, value in bound.arguments.items() if value is CAPTURED]:
+        del bound.arguments[name]
+    return bound.args, bound.kwargs
