@@ -11,6 +11,7 @@ from numhlo.api.derivatives import grad, hessian, jacobian, jvp, value_and_grad,
 from numhlo.api.exporting import ExportFileError, export, load
 from numhlo.api.host_call import host_call
 from numhlo.api.places import places
+from numhlo.api.profiling import profile
 from numhlo.api.transfer import to_device, to_numpy, wait
 from numhlo.api.vectorising import vmap
 from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, RecompilationWarning, TraceError
@@ -41,6 +42,7 @@ __all__ = [
     "load",
     "load_plugin",
     "places",
+    "profile",
     "set_default_device",
     "stop_gradient",
     "testing",

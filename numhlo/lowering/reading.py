@@ -7,6 +7,7 @@ protection from XLA's faults, as a traced one. Any other stays as it is, in a fo
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -173,7 +174,7 @@ class _Reader:
         operands = [x for x in used if x not in constants]
         module = mlir.Module.create()
         with mlir.InsertionPoint(module.body):
-            if any("@" in str(part.attributes[key]) for part in parts for key in _keys(part)):
+            if "@" in _text(operation):
                 for name, member in self.members.items():
                     if name != "main":
                         member.clone()
@@ -189,9 +190,8 @@ class _Reader:
         return modules.bytecode(module), operands
 
 
-def _keys(operation: Any) -> list[str]:
-    attributes = operation.attributes
-    return [attributes[index].name for index in range(len(attributes))]
+def _text(operation: Any) -> str:
+    return operation.get_asm(large_elements_limit=1, print_generic_op_form=True, use_local_scope=True)
 
 
 def _integers(operation: Any, key: str) -> tuple[int, ...]:
@@ -236,18 +236,20 @@ def _composite(reader: _Reader, operation: Any, *inputs: Value) -> Any:
 
 @_reads("constant")
 def _constant(reader: _Reader, operation: Any) -> Value | None:
-    type, contents = reader.type_of(operation.result), operation.attributes["value"]
-    if type.dtype == dtypes.BOOL:
-        elements = np.array(list(contents), bool)
-    elif type.dtype == dtypes.BFLOAT16:
-        elements = np.array(list(contents), type.dtype)
-    else:
-        try:
-            elements = np.asarray(memoryview(contents)).reshape(-1)
-        except (BufferError, TypeError, ValueError):  # the bindings give no access to complex numbers
-            return None
+    type = reader.type_of(operation.result)
+    if type.dtype.kind == "c":  # the bindings give no access to complex numbers, but for their text
+        parts = re.search(r"dense<\(([-+.\de]+), ?([-+.\de]+)\)>", _text(operation), re.IGNORECASE)
+        return parts and ops.full(type.shape, complex(float(parts[1]), float(parts[2])), type.dtype)
+    contents = operation.attributes["value"]
+    if not isinstance(contents, mlir.DenseElementsAttr):
+        return None
+    if contents.is_splat and type.dtype in (dtypes.BOOL, dtypes.BFLOAT16):
+        return ops.full(type.shape, contents.get_splat_value().value, type.dtype)
+    if type.dtype == dtypes.BFLOAT16:
+        return None
+    elements = np.array(list(contents), bool) if type.dtype == dtypes.BOOL else np.asarray(memoryview(contents))
     if contents.is_splat:
-        return ops.full(type.shape, elements[0], type.dtype)
+        return ops.full(type.shape, elements.flat[0], type.dtype)
     return ops.constant(elements.astype(type.dtype).reshape(type.shape))
 
 

@@ -202,7 +202,7 @@ def _contents(cell: Cell) -> np.ndarray:
 
 
 def _closed(staging: Staging, params: list[Value], outputs: list[Value]) -> Region:
-    """The trace's graph as a function of `params`. The other parameters, which place captured views, become constants."""
+    """The trace's graph as a function of `params`. The others, which place captured views, become constants."""
     staging.graph.results = outputs
     with Builder() as builder:
         new = {param: builder.graph.add_param(param.type, param.name) for param in params}

@@ -17,7 +17,7 @@ from numhlo.api.program import Options
 from numhlo.api.transfer import to_device
 from numhlo.api.transforming import merge_status
 from numhlo.errors import Location
-from numhlo.ir import Region, Value, dtypes, foreign, ops
+from numhlo.ir import Region, Type, Value, dtypes, foreign, ops
 from numhlo.ir.copying import Copier
 from numhlo.lowering import Target, lower, reading
 from numhlo.runtime.jaxlib_adapter import modules
@@ -141,21 +141,29 @@ def _matched(stored: Stored, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return matcher
 
 
-def _run(stored: Stored, inputs: list[Value]) -> Sequence[Value]:
+def _run(stored: Stored, inputs: Sequence[Value]) -> Sequence[Value]:
     staging = current_staging()
-    if staging.derivative_order:
-        inputs = [_without_derivative(stored.name, x) if dtypes.is_inexact(x.dtype) else x for x in inputs]
+    inputs = _without_derivative(stored.name, inputs)
     location, run = staging.location, functools.partial(Copier().inline, stored.graph, inputs)
     # After an error the inputs may be anything, and the program's loops would not know that they should end.
     skip = staging.may_have_failed() and any(node.regions for node in stored.graph.nodes)
     outputs = ops.cond(staging.ok(), run, lambda: [ops.zeros(x.type) for x in stored.graph.results]) if skip else run()
     staging.location = location
-    return outputs
+    return _without_derivative(stored.name, outputs)
 
 
-def _without_derivative(name: str, value: Value) -> Value:
+def _without_derivative(name: str, values: Sequence[Value]) -> Sequence[Value]:
     """A file keeps no `stop_gradient` and no custom rule, so a derivative of its program might be wrong."""
-    identity = Region()
-    identity.results = [identity.add_param(value.type)]
-    code = modules.bytecode(lower(identity, Target()))
-    return foreign.call(foreign.Foreign(f"the loaded function `{name}`", [value.type], [value.type], code), [value])[0]
+
+    def marked(value: Value) -> Value:
+        identity = foreign.Foreign(f"the loaded function `{name}`", [value.type], [value.type], _identity(value.type))
+        return foreign.call(identity, [value])[0]
+
+    return [marked(x) if current_staging().derivative_order and dtypes.is_inexact(x.dtype) else x for x in values]
+
+
+@functools.lru_cache(maxsize=256)
+def _identity(type: Type) -> bytes:
+    graph = Region()
+    graph.results = [graph.add_param(type)]
+    return modules.bytecode(lower(graph, Target()))

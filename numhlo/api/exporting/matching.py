@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from typing import Any
 
@@ -11,6 +12,7 @@ from numhlo.errors import TraceError
 from numhlo.ir import Type
 from numhlo.staging import dicts, lists
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import MISSING, Choice, Mutable, Record, Unsupported, type_of
@@ -47,6 +49,16 @@ class Matcher:
             if a in written or b in written or (matters and self.found[a] is self.found[b]):
                 cause = f"`{self.name}` was exported for separate `{first}` and `{second}`, but they share memory."
                 raise refusal(cause, "Pass a copy.")
+        if identity:  # the usual guards keep apart only what is written
+            self._guard_identity(across_arguments=identity == "anywhere")
+
+    def _guard_identity(self, across_arguments: bool) -> None:
+        outside, groups = current_staging().outside, collections.defaultdict(list)
+        for number, value in self.found.items():
+            if id(value) in outside.names and not isinstance(value, tuple):
+                groups[across_arguments or self._labels[number][1]].append(f"id({outside.names[id(value)]})")
+        for members in groups.values():
+            outside.guards.require(f"len({{{', '.join(members)}}}) == {len(members)}")
 
     def differs(self, label: str, wanted: str, given: str) -> TraceError:
         cause = f"`{self.name}` was exported with {wanted} for `{label}`, but is given {given}."

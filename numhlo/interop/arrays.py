@@ -1,0 +1,90 @@
+"""Arrays to and from other libraries, on the same memory.
+
+XLA never writes to memory that it was lent, or that it has lent out: it copies first. So neither a write nor a
+donation on one side can destroy what the other side holds.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from numhlo import trees
+from numhlo.api.array import Array, Storage, from_numpy, whole_form
+from numhlo.api.dlpack import CPU
+from numhlo.ir import Type, dtypes
+from numhlo.runtime.devices import devices, putter, resolve_device
+
+
+def from_dlpack(tree: Any) -> Any:
+    """A copy of `tree` with an `Array` for each array of another library, on its memory if XLA can use it as it is."""
+
+    def adopt(leaf: Any) -> Any:
+        return _adopted(leaf) if hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Array) else leaf
+
+    return trees.map_leaves(adopt, tree)
+
+
+def to_jax(tree: Any) -> Any:
+    """A copy of `tree` with a JAX array on the memory of each `Array`."""
+    from numhlo.runtime.jaxlib_adapter import import_jax
+
+    jax = import_jax()
+    return trees.map_leaves(lambda x: jax.numpy.from_dlpack(_Lent(x)) if isinstance(x, Array) else x, tree)
+
+
+def to_torch(tree: Any) -> Any:
+    """A copy of `tree` with a tensor on the memory of each `Array`."""
+    import torch
+
+    def lend(array: Array) -> Any:
+        return torch.from_dlpack(_Lent(array if array._form.writeable else array.copy()))  # a tensor is always writable
+
+    return trees.map_leaves(lambda leaf: lend(leaf) if isinstance(leaf, Array) else leaf, tree)
+
+
+def is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+class _Lent:
+    """Offers an array without a copy, whichever version of DLPack is asked for. A view is first made whole."""
+
+    def __init__(self, array: Array) -> None:
+        array = array if array.device.mesh is None else array.to_device("cpu")
+        self.array = array.copy() if array._form.path else array
+        self.__dlpack_device__ = self.array.__dlpack_device__
+
+    def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
+        return self.array.__dlpack__(stream=stream, copy=False)
+
+
+def _adopted(source: Any) -> Array:
+    if is_tensor(source):
+        source = source.detach().resolve_conj().resolve_neg()
+    kind, index = (CPU, 0) if isinstance(source, np.ndarray) else source.__dlpack_device__()
+    if kind != CPU:
+        from numhlo.runtime.jaxlib_adapter.jax_bridge import adopt_buffer
+
+        resolve_device("gpu")  # which says what is missing, if there is none
+        device = [each for each in devices() if each.platform == "gpu"][index]
+        buffer = adopt_buffer(source.contiguous() if is_tensor(source) else source, device.handle)
+        return Array(Storage(buffer), whole_form(device, Type(buffer.shape, buffer.dtype)))
+    view, device = _host_view(source), resolve_device("cpu")
+    if not dtypes.is_supported(dtypes.native(view.dtype)):
+        raise TypeError(f"an array of dtype {view.dtype} cannot go to a device")
+    if not (view.flags.c_contiguous and view.dtype.isnative):
+        return from_numpy(view, device)
+    buffer = putter(device, view.shape, view.dtype, True)(view)
+    buffer.block_until_ready()  # memory that is not aligned is copied, and jaxlib 0.10 does so in the background
+    return Array(Storage(buffer), whole_form(device, Type(view.shape, view.dtype)))
+
+
+def _host_view(source: Any) -> np.ndarray:
+    if not str(source.dtype).endswith("bfloat16"):  # which NumPy's DLPack does not have
+        return source if isinstance(source, np.ndarray) else np.from_dlpack(source)
+    if is_tensor(source):
+        return np.from_dlpack(source.view(sys.modules["torch"].int16)).view(dtypes.BFLOAT16)
+    return np.asarray(source)

@@ -1,0 +1,194 @@
+"""A NumPy function called on JAX's arrays and tracers. Its graph becomes one operation of the JAX program."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numhlo.api import results
+from numhlo.api.cache import VARIANT_LIMIT, detached
+from numhlo.api.compiled import Compiled
+from numhlo.api.exporting.capture import require_self_contained
+from numhlo.api.program import MISS, Launcher, Options, ProgramError, make_launcher
+from numhlo.api.templates import contents, map_tree, settled
+from numhlo.api.tracing import StorageInput, trace_call
+from numhlo.errors import NumhloError
+from numhlo.interop.graph_function import GraphFunction
+from numhlo.ir import Type, Value, dtypes, ops
+from numhlo.ir.copying import Copier
+from numhlo.runtime.jaxlib_adapter import jax_bridge
+from numhlo.runtime.jaxlib_adapter.jax_bridge import jax
+from numhlo.staging.context import Staging, current_staging
+from numhlo.staging.outside import Outside
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.cells import Cell
+from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.tracer.state import OUTSIDE, UNROLLED_NODES, ErrorSite, Experience, refusal
+from numhlo.tracer.values import TracedArray, TracedScalar, new_array
+from numhlo.transforms.editing import inserting
+
+RULE_DEPTH = 2  # JAX may differentiate the call later, so custom rules are kept for derivatives up to this order
+_WORD = np.dtype(np.uint32)
+_WEAK_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
+_of_compiled: weakref.WeakKeyDictionary[Any, JaxCallable] = weakref.WeakKeyDictionary()
+
+
+class JaxCallable:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._options = function._options if isinstance(function, Compiled) else Options()
+        self._function = function._function if isinstance(function, Compiled) else function
+        functools.update_wrapper(self, self._function, updated=())
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self._launchers: list[Launcher] = []
+        self._experience = Experience()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for launcher in self._launchers:
+            if (result := launcher(self._function, args, kwargs)) is not MISS:
+                return result
+        traced = trace_call(self._function, args, kwargs, self._experience, self._options.checks, self._trace)
+        if traced.refusal:
+            raise detached(traced.refusal)
+        self._launchers = [traced.result, *self._launchers][:VARIANT_LIMIT]
+        if (result := traced.result(self._function, args, kwargs)) is MISS:
+            raise NumhloError(f"The inputs of `{self._name}` changed while it was being compiled.")
+        return result
+
+    def _trace(self, run: Callable[[], Any]) -> Launcher:
+        staging = current_staging()
+        staging.outside, staging.derivative_order = _WithJaxArrays(staging, staging.outside.spans), RULE_DEPTH
+        guards = staging.guards
+        guards.require(f"{guards.constant(_canonical)}({guards.constant(dtypes.FLOAT64)}) == {guards.constant(_canonical(dtypes.FLOAT64))}")
+        result = run()
+        require_self_contained(staging, result, "called from JAX")
+        _require_no_writes(staging, result)
+        after = results.Builder(staging, None)
+        ending = after.code(map_tree(_as_new_array, result))
+        may_fail = staging.may_have_failed()
+        outputs = [*(output.value for output in after.outputs), *[staging.error.value, staging.error_detail.value] * may_fail]
+        graph, graph.results = staging.graph, [ops.convert(x, _canonical(x.dtype)) for x in outputs]
+        types = [param.type for param in graph.params]
+
+        def emit(*operands: Value) -> list[Value]:
+            return Copier().inline(graph, list(map(_from_words, operands, types)))
+
+        function = GraphFunction(self._name, list(map(_as_operand_type, types)), [x.type for x in graph.results], emit, self._options.precision)
+        launch = guards.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
+        sources = {cell.initial: _source_of(cell) for cell in staging.outside.cells}
+        sources |= {param: guards.name(host) for param, host in guards.scalar_inputs.items()}
+        names, operands = ", ".join(x.name for x in after.outputs), ", ".join(sources[x] for x in graph.params)
+        return make_launcher(guards, [f"[{names}] = {launch}([{operands}])", *after.lines, f"return {ending}"])
+
+
+def call_compiled(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a compiled function does when JAX's tracers are among its arguments."""
+    if compiled not in _of_compiled:
+        _of_compiled[compiled] = JaxCallable(compiled)
+    return _of_compiled[compiled](*args, **kwargs)
+
+
+class _JaxInput:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class _WithJaxArrays(Outside):
+    def _mutable(self, name: str, example: Any) -> Any:
+        if not isinstance(example, jax.Array):
+            return super()._mutable(name, example)
+        form = shape, dtype, is_weak = _form_of(example)
+        self.guards.require(f"{self.guards.constant(_form_of)}({name}) == {self.guards.constant(form)}")
+        if not isinstance(dtype, np.dtype) or not dtypes.is_supported(dtype):
+            return self._unsupported(name, f"an array of dtype {dtype}")
+        cell = self.new_cell(Type(shape, dtype), self.guards.labels[name], _JaxInput(name))
+        if not shape:  # immutable, like a NumPy scalar; and a weak one is what JAX has made of a Python number
+            python = _WEAK_TYPES.get(dtype.kind) if is_weak else None
+            with inserting(self.trace.graph):  # it may be first read inside a branch
+                return TracedScalar(ops.convert(cell.initial, PYTHON_DTYPES[python] if python else dtype), python)
+        array = TracedArray(cell, (), layouts.dense(shape))
+        array.born = OUTSIDE
+        return array
+
+
+def _form_of(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.weak_type
+
+
+def _source_of(cell: Cell) -> str:
+    return f"{cell.origin.name}.read()" if isinstance(cell.origin, StorageInput) else cell.origin.name
+
+
+def _require_no_writes(staging: Staging, result: Any) -> None:
+    """JAX may run the call later, many times or never, so only its result can carry anything out."""
+    outside, returned = staging.outside, {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources}
+    labels = [
+        cell.initial.name
+        for cell in outside.cells
+        if cell.was_written() and not (isinstance(cell.origin, _JaxInput) and cell in returned)
+    ]
+    labels += [staging.guards.labels[each.name or ""] for each in outside.mutables if results.is_written(each)]
+    labels += [staging.guards.labels[name] for name, slot in outside.closure_cells.items() if results._is_changed(slot)]
+    if labels:
+        raise refusal(f"The function writes to `{labels[0]}`, which JAX cannot follow.", "Return the new value.")
+
+
+def _as_new_array(leaf: Any) -> Any:
+    leaf = settled(leaf)
+    is_computed = isinstance(leaf, TracedArray) or (isinstance(leaf, TracedScalar) and leaf.host is None)
+    return new_array(leaf.value) if is_computed else leaf
+
+
+def _canonical(dtype: np.dtype) -> np.dtype:
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+# Without x64, JAX would round NumPy's 64-bit operands. They pass through it as vectors of 32-bit words.
+
+
+def _as_operand_type(type: Type) -> Type:
+    return type if _canonical(type.dtype) == type.dtype else Type((type.nbytes // _WORD.itemsize,), _WORD)
+
+
+def _from_words(operand: Value, type: Type) -> Value:
+    if operand.type == type:
+        return operand
+
+    def pairs(vector: Value) -> list[Value]:
+        return [ops.slice_(vector, [min(first, vector.size)], [vector.size], [2]) for first in (0, 1)]
+
+    low, high = (ops.convert(half, dtypes.UINT64) for half in pairs(operand))
+    whole = ops.bitcast(low | ops.shl(high, 32), dtypes.real_part(type.dtype))
+    return ops.reshape(ops.complex_(*pairs(whole)) if type.dtype.kind == "c" else whole, type.shape)
+
+
+def _launch(function: GraphFunction, types: Sequence[Type], sites: Sequence[ErrorSite] | None, given: list[Any]) -> Any:
+    def operand(value: Any, type: Type, wanted: Type) -> Any:
+        if isinstance(value, jax.Array):
+            if type != wanted:
+                raise TypeError(f"A JAX array of dtype {type.dtype} needs JAX's x64 mode.")
+            return value
+        copy = np.array(value, type.dtype, order="C")  # JAX may read it after the caller has written to it again
+        return copy if type == wanted else copy.reshape(-1).view(_WORD)
+
+    found = jax_bridge.call(function, list(map(operand, given, types, function.inputs)))
+    if sites is None:
+        return found
+    *found, code, detail = found
+    report = functools.partial(_raise_if_failed, sites)
+    try:
+        numbers = int(code), int(detail)
+    except jax.errors.JAXTypeError:  # it runs later, and then only a failure calls Python
+        jax.lax.cond(code != 0, lambda: jax.debug.callback(report, code, detail), lambda: None)
+    else:
+        report(*numbers)
+    return found
+
+
+def _raise_if_failed(sites: Sequence[ErrorSite], code: Any, detail: Any) -> None:
+    if code:
+        site = sites[int(code) - 1]
+        raise ProgramError(site, int(detail), None, None, False).exception.with_traceback(site.location.traceback())
