@@ -26,6 +26,8 @@ def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
         return whole._storage.live_buffer().__dlpack__(stream=stream, dl_device=dl_device)
     if copy is False and not on_cpu:
         raise BufferError(f"An array on {array.device} cannot reach the host without a copy.")
+    if copy is None and max_version is None and array._form.writeable and not array._form.path:
+        copy = False  # JAX asks in this way, and never writes
     return _host_memory(np.asarray(array), max_version, copy).__dlpack__(
         stream=stream, max_version=max_version, dl_device=dl_device
     )

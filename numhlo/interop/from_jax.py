@@ -31,7 +31,9 @@ class JaxFunction(Foreign):
         with jax.enable_x64(wide):
             program = jax.make_jaxpr(function)(*specs)
         if program.effects:
-            raise refusal(f"{name} has effects, such as printing or callbacks.", "Splice in only pure functions.")
+            raise refusal(
+                f"A part of {name} has effects, such as printing or callbacks.", "Splice in only pure functions."
+            )
         self._function = functools.partial(jax.core.eval_jaxpr, program.jaxpr, program.consts)
         super().__init__(name, list(map(_type_of, specs)), list(map(_type_of, program.out_avals)))
         self.module = functools.cache(self.module)  # type: ignore[method-assign]
@@ -44,7 +46,7 @@ class JaxFunction(Foreign):
         try:
             return JaxFunction(self.name, function, specs, self._wide)
         except (TypeError, ValueError, NotImplementedError) as error:
-            raise NotImplementedError(f"{self.name}: JAX says \"{str(error).splitlines()[0]}\"") from None
+            raise NotImplementedError(f'{self.name}: JAX says "{str(error).splitlines()[0]}"') from None
 
     def _of_active(self, inputs: Sequence[Any], active: Flags) -> Callable[..., Any]:
         def function(*variables: Any) -> list[Any]:

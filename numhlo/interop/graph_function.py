@@ -94,7 +94,10 @@ class GraphFunction(Foreign):
     def batched(self, size: int, has_batch: Flags) -> GraphFunction:
         def emit(*values: Value) -> list[Value]:
             start = Bookmark()
-            examples = [Value(type, start.region) if flag else x for x, type, flag in zip(values, self.inputs, has_batch, strict=True)]
+            examples = [
+                Value(type, start.region) if flag else x
+                for x, type, flag in zip(values, self.inputs, has_batch, strict=True)
+            ]
             results = Copier().inline(self._graph, examples)
             batcher = Batcher(size, dict(chosen([*zip(examples, values, strict=True)], has_batch)), False)
             batcher.rewrite(start.since())

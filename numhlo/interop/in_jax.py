@@ -62,21 +62,32 @@ class JaxCallable:
         staging = current_staging()
         staging.outside, staging.derivative_order = _WithJaxArrays(staging, staging.outside.spans), RULE_DEPTH
         guards = staging.guards
-        guards.require(f"{guards.constant(_canonical)}({guards.constant(dtypes.FLOAT64)}) == {guards.constant(_canonical(dtypes.FLOAT64))}")
+        guards.require(
+            f"{guards.constant(_canonical)}({guards.constant(dtypes.FLOAT64)}) == {guards.constant(_canonical(dtypes.FLOAT64))}"
+        )
         result = run()
         require_self_contained(staging, result, "called from JAX")
         _require_no_writes(staging, result)
         after = results.Builder(staging, None)
         ending = after.code(map_tree(_as_new_array, result))
         may_fail = staging.may_have_failed()
-        outputs = [*(output.value for output in after.outputs), *[staging.error.value, staging.error_detail.value] * may_fail]
+        outputs = [
+            *(output.value for output in after.outputs),
+            *[staging.error.value, staging.error_detail.value] * may_fail,
+        ]
         graph, graph.results = staging.graph, [ops.convert(x, _canonical(x.dtype)) for x in outputs]
         types = [param.type for param in graph.params]
 
         def emit(*operands: Value) -> list[Value]:
             return Copier().inline(graph, list(map(_from_words, operands, types)))
 
-        function = GraphFunction(self._name, list(map(_as_operand_type, types)), [x.type for x in graph.results], emit, self._options.precision)
+        function = GraphFunction(
+            self._name,
+            list(map(_as_operand_type, types)),
+            [x.type for x in graph.results],
+            emit,
+            self._options.precision,
+        )
         launch = guards.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
         sources = {cell.initial: _source_of(cell) for cell in staging.outside.cells}
         sources |= {param: guards.name(host) for param, host in guards.scalar_inputs.items()}
@@ -124,7 +135,10 @@ def _source_of(cell: Cell) -> str:
 
 def _require_no_writes(staging: Staging, result: Any) -> None:
     """JAX may run the call later, many times or never, so only its result can carry anything out."""
-    outside, returned = staging.outside, {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources}
+    outside, returned = (
+        staging.outside,
+        {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources},
+    )
     labels = [
         cell.initial.name
         for cell in outside.cells

@@ -30,7 +30,9 @@ class TorchCallable:
             return trees.map_leaves(_as_tensor, call.run())
         outputs = Numhlo.apply(call, *(tensor for _, _, tensor in call.variables))
         tracked = {id(array): tensor for array, tensor in zip(call.outputs, outputs, strict=True)}
-        return trees.map_leaves(lambda leaf: tracked[id(leaf)] if id(leaf) in tracked else _as_tensor(leaf), call.result)
+        return trees.map_leaves(
+            lambda leaf: tracked[id(leaf)] if id(leaf) in tracked else _as_tensor(leaf), call.result
+        )
 
     apply = __call__
 
@@ -92,7 +94,9 @@ class _Call:
 def _differentiable_leaves(result: Any) -> tuple[Any, ...]:
     found: dict[int, Any] = {}
     map_tree(lambda leaf: found.setdefault(id(leaf), leaf), result)
-    return tuple(x for x in found.values() if is_differentiable(x) and hasattr(x, "shape") and not getattr(x, "python", None))
+    return tuple(
+        x for x in found.values() if is_differentiable(x) and hasattr(x, "shape") and not getattr(x, "python", None)
+    )
 
 
 class Numhlo(torch.autograd.Function):

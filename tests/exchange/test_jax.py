@@ -118,7 +118,9 @@ def test_a_jax_function_is_spliced_differentiably():
 
 
 def test_a_spliced_function_in_a_loop_and_in_a_file(tmp_path):
-    step = interop.splice_jax(lambda x: jnp.linalg.solve(W + 5 * jnp.eye(4, dtype=x.dtype), x) + jax.scipy.special.erf(x))
+    step = interop.splice_jax(
+        lambda x: jnp.linalg.solve(W + 5 * jnp.eye(4, dtype=x.dtype), x) + jax.scipy.special.erf(x)
+    )
 
     def loss(x, n):
         for _ in range(n):
@@ -166,7 +168,11 @@ def test_modules_that_jax_wrote():
         carried = jax.lax.scan(lambda c, row: (c + row @ x, c), 0.0, w)[1]
         switched = jax.lax.switch(jnp.argmax(x), [jnp.sin, jnp.cos, jnp.tanh], x)
         noise = jax.random.uniform(jax.random.key(0), (3,))
-        moved = w.at[:, 1].add(x).T[jnp.argsort(x)][:, ::-1], jnp.broadcast_to(x[:, None], (4, 3)), w[:, jnp.array([2, 0])]
+        moved = (
+            w.at[:, 1].add(x).T[jnp.argsort(x)][:, ::-1],
+            jnp.broadcast_to(x[:, None], (4, 3)),
+            w[:, jnp.array([2, 0])],
+        )
         return carried, switched, noise, *moved, jnp.linalg.cholesky(w @ w.T), jax.nn.sigmoid(x), (x > 0).any(), x * 1j
 
     for code in (jax.jit(f).lower(W, X).as_text(), jax.export.export(jax.jit(f))(W, X).mlir_module_serialized):

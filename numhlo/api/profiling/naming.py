@@ -50,7 +50,9 @@ class _Program:
         module = Message(self._data).message(MODULE)
         index = module.message(FRAME_INDEX)
         files, functions = ([name.decode(errors="replace") for name in index.all(x)] for x in (FILES, FUNCTIONS))
-        places = [Location(files[x.integer(1) - 1], x.integer(3), functions[x.integer(2) - 1]) for x in index.messages(PLACES)]
+        places = [
+            Location(files[x.integer(1) - 1], x.integer(3), functions[x.integer(2) - 1]) for x in index.messages(PLACES)
+        ]
         frames = [places[frame.integer(1) - 1] for frame in index.messages(FRAMES)]
         found: dict[str, list[Location]] = {}
         inside: dict[int, list[Location]] = {}
@@ -114,7 +116,9 @@ class _Plane:
             source = "\n".join(f"{line} in {line.function}" for line in sorted(lines))
             event.add(EVENT_STATS, Message.of({ID: self._source_stat, TEXT: source}))
 
-    def _tracks(self, calls: dict[tuple[str, object], list[tuple[int, int, int]]], lines: list[Message]) -> list[Message]:
+    def _tracks(
+        self, calls: dict[tuple[str, object], list[tuple[int, int, int]]], lines: list[Message]
+    ) -> list[Message]:
         """A call lasts from its first operation to its last, and goes on the track of the thread that began it."""
         tracks: dict[int, Message] = {}
         for (name, _), operations in calls.items():
@@ -124,7 +128,9 @@ class _Plane:
                 free = next(each for each in range(1, len(taken) + 2) if each not in taken)
                 tracks[number] = Message.of({ID: free, NAME: "compiled calls", LINE_START: origin})
             duration = max(end for _, end, _ in operations) - start
-            tracks[number].add(EVENTS, Message.of({ID: self._kind(name), OFFSET: start - origin * 1000, DURATION: duration}))
+            tracks[number].add(
+                EVENTS, Message.of({ID: self._kind(name), OFFSET: start - origin * 1000, DURATION: duration})
+            )
         return list(tracks.values())
 
 

@@ -26,6 +26,14 @@ def call(function: Any, operands: Sequence[Any]) -> list[Any]:
     return _call.bind(*operands, function=function)
 
 
+def is_tracing() -> bool:
+    return not core.trace_state_clean()
+
+
+def is_tracer(x: Any) -> bool:
+    return isinstance(x, core.Tracer)
+
+
 def is_inexact(x: Any) -> bool:
     return jax.numpy.issubdtype(x.dtype, jax.numpy.inexact)
 
@@ -38,7 +46,9 @@ def _result_types(*operands: Any, function: Any) -> list[Any]:
 def _lower(context: Any, *operands: Any, function: Any) -> list[Any]:
     outer = context.module_context
     is_one_cpu = tuple(outer.platforms) == ("cpu",) and getattr(outer.axis_context, "num_devices", 0) == 1
-    return modules.call_linked(function.module("cpu" if is_one_cpu else None), outer.module, operands, outer.symbol_table)
+    return modules.call_linked(
+        function.module("cpu" if is_one_cpu else None), outer.module, operands, outer.symbol_table
+    )
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Any) -> tuple[list[Any], list[Any]]:
@@ -46,7 +56,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, function: Any) -> t
     results = call(function, primals)
     given = [tangent for tangent, flag in zip(tangents, active, strict=True) if flag]
     found = iter(call(function.tangent(active), [*primals, *given]) if given else ())
-    return results, [next(found) if given and is_inexact(x) else ad.Zero(core.typeof(x).to_tangent_aval()) for x in results]
+    return results, [
+        next(found) if given and is_inexact(x) else ad.Zero(core.typeof(x).to_tangent_aval()) for x in results
+    ]
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, function: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxlib import _jax
 
-from numhlo.runtime.jaxlib_adapter import XlaError, func, lapack_target, mlir, stablehlo
+from numhlo.runtime.jaxlib_adapter import XlaError, func, lapack_target, mlir, sdy, stablehlo
 
 _BYTECODE = b"ML\xefR"
 _LAPACK_DTYPES = {"s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
@@ -16,6 +16,7 @@ _LAPACK_DTYPES = {"s": "float32", "d": "float64", "c": "complex64", "z": "comple
 
 def parse(code: bytes | str) -> Any:
     """A module in the current context, from text, bytecode or a portable artifact. Raises `ValueError`."""
+    sdy.register_dialect(mlir.Context.current)  # JAX marks some operations with its attributes
     try:
         if isinstance(code, bytes) and code.startswith(_BYTECODE) and b"StableHLO_v" in code[:32]:
             return stablehlo.deserialize_portable_artifact(mlir.Context.current, code)

@@ -1,0 +1,25 @@
+"""A compiled function that is called on JAX's tracers becomes part of JAX's program."""
+
+import importlib
+import sys
+from typing import Any
+
+from numhlo import trees
+from numhlo.api.cache import Declined
+from numhlo.errors import TraceError
+
+
+class ForJax(Declined):
+    def run(self, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        bridge = importlib.import_module("numhlo.interop.in_jax")  # by name, since it lies above this layer
+        return bridge.call_compiled(compiled, args, kwargs)
+
+
+def decline_jax_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """This is asked only when no program serves a call, so other calls pay nothing for it."""
+    if "jax" not in sys.modules:
+        return
+    from numhlo.runtime.jaxlib_adapter import jax_bridge
+
+    if jax_bridge.is_tracing() and any(jax_bridge.is_tracer(leaf) for _, leaf in trees.leaves((args, kwargs))):
+        raise ForJax(TraceError("JAX's tracers are among the arguments."))
