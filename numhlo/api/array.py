@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api import dlpack, resharding
+from numhlo.api import dlpack, resharding, sharing
 from numhlo.api.views import view_of
 from numhlo.errors import DonatedArrayError
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
+from numhlo.runtime import forks
 from numhlo.runtime.devices import Device, devices, resolve_device
 from numhlo.runtime.meshes import Sharding
 from numhlo.tracer import strides as layouts
@@ -49,7 +50,7 @@ class Storage:
 
     def read(self) -> np.ndarray:
         """The contents, read-only. While they live, XLA copies the buffer before it writes."""
-        return _reader()(self.live_buffer())
+        return sharing.reading(self, _reader())
 
 
 @functools.cache
@@ -81,7 +82,7 @@ class Form:
 
 
 _forms: weakref.WeakValueDictionary[tuple[Any, ...], Form] = weakref.WeakValueDictionary()
-_forms_lock = threading.Lock()
+_forms_lock = forks.released_in_child(threading.Lock())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -163,7 +164,7 @@ class Array(NumpyOperators):
         buffer = self._storage.live_buffer()
         if self.device.platform == "cpu" or self.device.mesh is not None:  # a sharded array is gathered on the host
             return dlpack.CPU, 0
-        return buffer.__dlpack_device__()
+        return buffer.__dlpack_device__()  # a method that jax supplies, and a plugin has imported it
 
     def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
         """This array if it is on `device`, and otherwise a copy there."""
@@ -259,7 +260,7 @@ def copy_to(array: Array, device: Device) -> Array:
     if device.mesh is None or device.mesh != form.device.mesh or form.path:
         return from_numpy(np.asarray(array), device, form.is_scalar)
     device = device.fitted(array.shape)
-    buffer = resharding.moved(array._storage.live_buffer(), form.device, device)
+    buffer = sharing.reading(array._storage, lambda buffer: resharding.moved(buffer, form.device, device))
     return Array(Storage(buffer), whole_form(device, form.stored, form.is_scalar))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from numhlo import passes
-from numhlo.api import results
+from numhlo.api import results, sharing
 from numhlo.api.convention import Convention, Input
 from numhlo.api.donation import require_unclaimed, shared_buffer
 from numhlo.api.partitioned import MeshConvention, partitioning_of
@@ -153,7 +153,7 @@ class Program:
         self._error_code = after.output(staging.error.value, results.NUMBER)
         self._error_detail = after.output(staging.error_detail.value, results.NUMBER)
         self._error_args = after.code(error_args if self.may_fail else None)
-        self._building = [*after.lines, *journal]
+        self._building, self._has_journal = [*after.lines, *journal], bool(journal)
         self.outputs = after.outputs
         staging.graph.results = [output.value for output in after.outputs]
         sources = {cell.initial: self._input_of(cell) for cell in outside.cells}
@@ -166,11 +166,10 @@ class Program:
         self.inputs = [sources[param] for param in staging.graph.params]
 
     def _input_of(self, cell: Cell) -> Input:
-        origin, guards = cell.origin, self.guards
+        origin = cell.origin
         if isinstance(origin, StorageInput):
-            source = Input(
-                guards.bind(f"{origin.name}.buffer"), on_device=True, write_back=f"{origin.name}.buffer = {{}}"
-            )
+            # The buffer is read at the launch, as another thread may rebind it after the guards.
+            source = Input(f"{origin.name}.buffer", on_device=True, write_back=f"{origin.name}.buffer = {{}}")
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             source.donated = cell in self._released and not self.may_fail
             self._places[cell.initial] = origin.device
@@ -290,26 +289,44 @@ class Program:
         if self.staging.run_id is not None:
             body.insert(0, f"run = {constant(Run)}({run}, {', '.join(self.staging.shared_objects)})")
             run = "run.launch"
-        if convention.rebind:  # an interrupt that arrives during the run must not lose the new buffers
+        if convention.rebind:  # an interrupt that arrives during the run waits until all of its writes are made
             body += [
-                "out = []",
+                "out, interrupts = [], []",
                 f"try: {run}({arguments}, out)",
-                "finally:",
-                f"    if out: {'; '.join(convention.rebind)}",
+                "except BaseException as interrupt:",
+                "    if not out: raise",
+                "    interrupts += [interrupt]",
+                *convention.rebind,
             ]
         else:
             body.append(f"out = {run}({arguments})")
-        body += convention.after
+        commit = list(convention.after)
         code, sites = self._error_code, self.staging.sites
         failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
         state = "None" if self.staging.run_id is None else "run"
         beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
         for index, site in enumerate(sites, 1):
             if site.capacity and not self._has_effects():
-                body.append(f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS")
+                commit.append(
+                    f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS"
+                )
         if beyond and not self._has_effects():
-            body.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")
-        body += [*convention.write_back, *self._building]
+            commit.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")
+        commit += [*convention.write_back, *self._building]
+        if commit and (convention.rebind or convention.write_back or self._has_journal):
+            note = constant(f"`{self.name}` was stopped while it stored its writes, so some arguments may lack theirs.")
+            passed_on = f"except {constant(ProgramError)}: raise"
+            noted = f"except BaseException as error: error.add_note({note}); raise"
+            commit = ["try:", *(f"    {line}" for line in commit), passed_on, noted]
+        body += [*commit, *["if interrupts: raise interrupts.pop()"] * bool(convention.rebind)]
         if self.may_fail:
             body.append(f"if {code}: raise {failure}, {self._error_args}, {state}, has_effects=True)")
-        return make_launcher(self.guards, [*body, *self._ending])
+        return make_launcher(self.guards, self._in_turn([*body, *self._ending]))
+
+    def _in_turn(self, body: list[str]) -> list[str]:
+        outside = self.staging.outside
+        stored = [cell for cell in outside.cells if isinstance(cell.origin, StorageInput)]
+        taken = {cell for cell in stored if cell.was_written()}.union(self._released)
+        read, written = ([cell.origin.name for cell in stored if (cell in taken) is side] for side in (False, True))
+        ndarrays = [record.name for record in outside.arrays if record.array.cell.was_written()]
+        return sharing.in_turn(body, self.guards.constant, read, written, ndarrays)

@@ -134,7 +134,7 @@ def trace_call(
 
 def _internal_refusal(error: Exception) -> TraceError:
     if isinstance(error, RecursionError):
-        made = refusal("Branches, loops and calls nest too deeply here.")
+        made = refusal("Branches, loops, calls or containers nest too deeply here, or a value contains itself.")
     else:
         made = refusal(f"This line could not be traced ({type(error).__name__}: {error}).")
     made.internal = error

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numhlo import trees
-from numhlo.api import eager, namespace  # noqa: F401  (they complete `Array` and the tracers)
+from numhlo.api import eager, namespace, sharing  # noqa: F401  (they complete `Array` and the tracers)
 from numhlo.api.array import Array, copy_to, from_numpy
 from numhlo.ir import dtypes
 from numhlo.runtime.devices import Device, resolve_device
@@ -56,7 +56,7 @@ def wait(tree: T) -> T:
 
     for path, leaf in trees.leaves(tree, "tree"):
         if isinstance(leaf, Array):
-            wait_for(leaf._storage.live_buffer(f"`{path}`"))
+            sharing.reading(leaf._storage, wait_for, f"`{path}`")
     return tree
 
 

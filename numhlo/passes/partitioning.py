@@ -11,10 +11,8 @@ from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.sharding import aligned_gather, aligned_scatter, constraint
 from numhlo.passes import DEAD_CODE, tuning
-from numhlo.passes.cpu import nan_extrema
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.stages import Observer, Stage, run
-from numhlo.runtime.versions import jaxlib_is_before
 
 
 def settle_constraints(graph: Region, mesh: Any) -> Region:
@@ -109,9 +107,9 @@ def keep_nan_across_devices(node: Node) -> Value | None:
 
 
 def tune(graph: Region, backend: str, observer: Observer | None = None) -> Region:
-    drops_nan = backend == "cpu" and jaxlib_is_before(0, 12)
     stages = [
-        Stage("nan_extrema", [keep_nan_across_devices, *[nan_extrema.in_elementwise] * drops_nan], required=True),
+        Stage("nan_across_devices", [keep_nan_across_devices], required=True),
+        *(tuning.cpu_workarounds() if backend == "cpu" else ()),
         Stage("partitionable", [update_by_selection, rows_by_gather, align_with_indices]),
     ]
     return run([*stages, *tuning.device_stages("mesh"), DEAD_CODE], graph, observer)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import NumhloError
+from numhlo.runtime import forks
 
 VARIABLE = "NUMHLO_DEVICE"
-_lock = threading.RLock()
+_lock = forks.released_in_child(threading.RLock())
 _found: dict[str, list[Device]] = {}  # by "cpu", "gpu" or the path of a plugin
 
 

@@ -1,8 +1,10 @@
 """What can be checked for CUDA with no GPU: valid modules, and custom calls that agree with those of jax."""
 
+import contextlib
 import functools
 import glob
 import importlib.util
+import itertools
 import mmap
 import operator
 import os
@@ -16,10 +18,10 @@ from oracle import assert_close, outcome
 
 import numhlo
 from numhlo import passes
-from numhlo.ir import Builder, Type, linalg, marks, matrices
+from numhlo.ir import Builder, Type, foreign, linalg, marks, matrices, ops, sharding
 from numhlo.ir import primitives as p
-from numhlo.ir.graph import PRIMITIVES
-from numhlo.lowering import RULES, Target, lower
+from numhlo.ir.graph import PRIMITIVES, IRError
+from numhlo.lowering import Target, lower
 from numhlo.lowering import linalg as linalg_lowering
 from numhlo.runtime import devices, executables, jaxlib_adapter
 from numhlo.runtime.jaxlib_adapter import plugins
@@ -54,37 +56,61 @@ def custom_calls(module):
     return found
 
 
-def control_and_effects(x, rng, bits):
+def most_primitives(x, a, rng, bits):
     while x.sum() > 1:
         if x[0] > 2:
             print(x)
-        x = numhlo.checkpoint(np.sin)(x) * rng.random()
-    return numhlo.grad(lambda x: numhlo.checkpoint(np.sin)(x).sum())(x), bits.normal(size=2)
+        x = np.tanh(x) * rng.random()
+    i, image = x.argmax(), a.reshape(1, 3, 3, 1)
+    x[i] = np.cumsum(x)[i]
+    x[np.argsort(x)[:2]] = np.pad(x[::-1], 1)[np.argsort(-x)[:2]]
+    decompositions = [f(a) for f in (np.linalg.cholesky, np.linalg.qr, np.linalg.eigh, np.linalg.eig, np.linalg.pinv)]
+    windows = numhlo.ops.conv(image, image.reshape(3, 3, 1, 1)), numhlo.ops.reduce_window(a, "max", (2, 2))
+    solved = np.linalg.solve(a, x), numhlo.grad(lambda a: np.linalg.solve(a, x).sum() + np.linalg.det(a))(a)
+    return (
+        x,
+        np.concatenate([x, x @ a]).view(np.int64),
+        np.fft.rfft(x),
+        bits.normal(size=2),
+        decompositions,
+        windows,
+        solved,
+    )
 
 
-def catalog_graphs(every_dtype=False):
-    yield "control", graph_of(control_and_effects, np.ones(3), np.random.default_rng(0), numhlo.random.default_rng(0))
+def elementwise_graph(primitive):
+    for arity, code in itertools.product((1, 2), ("f8", "i8", "c16")):
+        with contextlib.suppress(IRError, TypeError):
+            return built(lambda *inputs: [ops.emit(primitive, *inputs)], *[Type((3,), np.dtype(code))] * arity)
+    return None
+
+
+def sample_graphs():
+    yield graph_of(most_primitives, np.ones(3), np.eye(3), np.random.default_rng(0), numhlo.random.default_rng(0))
+    yield from filter(None, (elementwise_graph(each) for each in PRIMITIVES.values() if each.elementwise))
+    scalar = Type((), np.dtype("f8"))
+    identity = "func.func @main(%x: tensor<f64>) -> tensor<f64> { return %x : tensor<f64> }"
+    yield built(lambda x: foreign.call(foreign.Foreign("identity", [scalar], [scalar], identity), [x]), scalar)
+    yield built(lambda x: [ops.emit(marks.barrier, x)], scalar)
+
+
+def catalog_graphs():
     for case in catalog.load():
-        accepted = (x for x in case.dtypes[::-1] if "raised" not in outcome(case.call, case.arguments(x)))
-        for dtype in accepted:
-            yield f"{case.name} {np.dtype(dtype)}", graph_of(case.call, *case.arguments(dtype))
-            if not every_dtype:
-                break
+        for dtype in case.dtypes:
+            if "raised" not in outcome(case.call, case.arguments(dtype)):
+                yield graph_of(case.call, *case.arguments(dtype))
 
 
 def test_every_primitive_lowers_for_cuda():
-    dropped = {p.constant, p.variable, p.detach, marks.checkpoint, *marks.CUSTOM, numhlo.ir.sharding.constraint}
+    dropped = {p.constant, p.variable, p.detach, marks.checkpoint, *marks.CUSTOM, sharding.constraint}
     missing = set(PRIMITIVES.values()) - dropped
-    assert missing <= set(RULES)
-    for name, graph in catalog_graphs():
-        used = {node.op for node in graph.walk()}
-        if not missing.isdisjoint(used):
-            missing -= used
-            module = for_cuda(graph)
-            assert "xla_cpu" not in str(module), name
-            for target, *_ in custom_calls(module):
-                assert re.fullmatch(r'"(cusolver_\w+_ffi|cuhybrid_eig_\w+|xla_ffi_python_gpu_callback)"', target), name
-    assert not missing
+    for graph in sample_graphs():
+        missing -= {node.op for node in graph.walk()}
+        module = for_cuda(graph)
+        assert "xla_cpu" not in str(module)
+        for target, *_ in custom_calls(module):
+            assert re.fullmatch(r'"(cusolver_\w+_ffi|cuhybrid_eig_\w+|xla_ffi_python_gpu_callback)"', target)
+    assert not missing, "give `sample_graphs` a use of each"
 
 
 QR, JACOBI = la.SvdAlgorithm.QR, la.SvdAlgorithm.JACOBI
@@ -202,16 +228,16 @@ def compiler_for_an_h100():
 
 
 @pytest.mark.slow
-def test_xla_compiles_the_catalog_for_an_h100():
-    device, failures = compiler_for_an_h100(), []
+@pytest.mark.parametrize("graphs", [sample_graphs, catalog_graphs])
+def test_xla_compiles_for_an_h100(graphs):
+    device, failures, seen = compiler_for_an_h100(), [], set()
     options = jaxlib_adapter.compile_options(device.handle, executables.xla_options(device, fast_math=False))
-    seen = set()
-    for name, graph in catalog_graphs(every_dtype=True):
+    for graph in graphs():
         kinds = {(node.op, node.output.dtype) for node in graph.walk()}
         if not kinds <= seen:
             seen |= kinds
             try:
                 device.handle.client.compile(for_cuda(graph), jaxlib_adapter.device_list(device.handle), options)
             except jaxlib_adapter.XlaError as error:
-                failures.append(f"{name}: {str(error)[:300]}")
+                failures.append(f"{graph.nodes[-1].location}: {str(error)[:300]}")
     assert not failures, "\n".join(failures)
