@@ -66,7 +66,7 @@ def test_the_manual_builds_and_has_every_public_name(tmp_path):
 def test_the_stated_limits_are_the_real_ones():
     stated = re.findall(r"\| ([\d,]+)( GiB)? \|$", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.M)
     assert [int(number.replace(",", "")) << 30 * bool(unit) for number, unit in stated] == [
-        *(loops.UNROLLED_TRIPS, state.UNROLLED_NODES, calls.CALL_DEPTH, state.CALLS, outside.CONTAINER_LIMIT),
-        *(state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES, cache.VARIANT_LIMIT, programs.CACHE_SIZE),
-        *(memory.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
+        *(loops.UNROLLED_TRIPS, state.UNROLLED_NODES, calls.CALL_DEPTH, state.LOOP_DEPTH, state.CALLS),
+        *(outside.CONTAINER_LIMIT, state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES, cache.VARIANT_LIMIT),
+        *(programs.CACHE_SIZE, memory.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
     ]

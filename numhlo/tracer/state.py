@@ -17,6 +17,7 @@ OUTSIDE = 0  # the birth time of everything that existed before the trace
 # Of one trace. Past these it is refused, since it would take minutes, or never end.
 UNROLLED_NODES = 20_000
 CALLS = 30_000
+LOOP_DEPTH = 12  # a loop traces its body at least twice, so each level doubles the work
 ITEMS = 32_768  # read from the caller's lists, tuples and dictionaries
 _clock = itertools.count(1)
 
