@@ -27,6 +27,7 @@ from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.causes import FIRST_CALL, times_built_afresh
 from numhlo.api.donation import Donation
 from numhlo.api.fallback import Fallback, run_donating
+from numhlo.api.handover import ForJax, decline_jax_tracers
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
 from numhlo.api.methods import Method
 from numhlo.api.notices import LongCompilation
@@ -88,6 +89,8 @@ class Compiled(Generic[P, R]):
             return self._donation.around(self._launch, args, kwargs)
         except (ProgramError, Declined, NumhloError) as error:
             outcome = error
+        if type(outcome) is ForJax:
+            return outcome.run(self, args, kwargs)
         if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
             if self._donation is None or switches.current():
                 return self._fall_back(reason)(*args, **kwargs)
@@ -181,6 +184,8 @@ class Compiled(Generic[P, R]):
     def _build(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None
     ) -> tuple[Traced, Program | TraceError]:
+        if experience is None:
+            decline_jax_tracers(args, kwargs)
         with LongCompilation(self._name) as compilation:
             learnt = experience or self._cache.experience(args)
             traced = trace_call(self._function, args, kwargs, learnt, self._options.checks)

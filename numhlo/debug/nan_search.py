@@ -11,6 +11,7 @@ import numpy as np
 from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
+from numhlo.api.partitioned import partitioning
 from numhlo.api.program import Program
 from numhlo.api.pullbacks import ReverseGraph
 from numhlo.api.tracing import Traced, _definition_of
@@ -48,7 +49,8 @@ class _Tracking(Compiled[..., Any]):
         traced.result = traced.result, TracedScalar(key, int), origins
         program = super()._program_of(traced)
         graph = traced.staging.graph
-        program.graph = passes.simplify(origins.tracked(graph, graph.results.index(key)))
+        tracked = origins.tracked(graph, graph.results.index(key))
+        program.graph = passes.simplify(partitioning.settle_constraints(tracked, program.device.mesh))
         return program
 
     def _warn_if_recompiling(self) -> None:

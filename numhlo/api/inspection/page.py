@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 
 from numhlo import passes
+from numhlo.api.partitioned import partitioning
 from numhlo.api.program import Program
 from numhlo.ir import Region
 from numhlo.ir import primitives as p
@@ -123,13 +124,15 @@ def _unescaped(text: str) -> str:
 
 
 def _passes(program: Program) -> list[str]:
-    graphs, entries = [program.staging.graph], []
+    graphs, entries = [partitioning.settle_constraints(program.staging.graph, program.device.mesh)], []
 
     def observe(name: str, fired: Mapping[str, int], graph: Region) -> None:
         entries.append(_effect(name, fired, graphs[-1], graph))
         graphs.append(graph)
 
-    passes.tune(passes.simplify(graphs[0], observe), program.device.platform, observe)
+    passes.simplify(graphs[0], observe)
+    observe("packing of arguments", {}, program._convention.graph)
+    program.tuned_graph(observe)
     return entries
 
 
