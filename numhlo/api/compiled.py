@@ -197,6 +197,8 @@ class Compiled(Generic[P, R]):
                 return traced, program
             except TraceError as reason:
                 return traced, reason
+            except RecursionError:  # in a pass or the lowering
+                return traced, TraceError(f"The branches and loops of `{self._name}` nest too deeply.")
 
     def _program_of(self, traced: Traced) -> Program:
         return Program(traced, self._name, self._options, self._donation.labels if self._donation else ())
