@@ -40,9 +40,25 @@ def elu(x: Any, alpha: float = 1.0) -> Any:
     return relu(x) + alpha * np.expm1(np.where(x > 0, 0, x))
 
 
+def _gelu_switch(x: Any) -> Any:
+    return np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))
+
+
+@numhlo.custom_jvp
+def _gelu(x: Any) -> Any:
+    return 0.5 * x * (1 + _gelu_switch(x))
+
+
+@_gelu.defjvp
+def _gelu_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    (x,), switch = primals, _gelu_switch(primals[0])
+    rise = (1 - switch) * x * (0.5 * 0.7978845608028654 + 1.5 * 0.7978845608028654 * 0.044715 * x * x)
+    return _gelu(x), tangents[0] * ((1 + switch) * (0.5 + rise))
+
+
 def gelu(x: Any) -> Any:
     """The form with tanh."""
-    return 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+    return _gelu(x)
 
 
 @numhlo.custom_jvp
