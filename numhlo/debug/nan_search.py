@@ -11,7 +11,6 @@ import numpy as np
 from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
-from numhlo.api.partitioned import partitioning
 from numhlo.api.program import Program
 from numhlo.api.pullbacks import ReverseGraph
 from numhlo.api.tracing import Traced, _definition_of
@@ -20,6 +19,7 @@ from numhlo.debug.plain_run import in_numpy, relative, run_program, silenced
 from numhlo.debug.snapshots import Snapshot
 from numhlo.errors import DerivedLocation, Location, NumhloError, is_own_file, warn_at_call
 from numhlo.ir import dtypes, ops
+from numhlo.passes import partitioning
 from numhlo.staging.source import is_library
 from numhlo.tracer.values import TracedScalar
 from numhlo.transforms.editing import new_variable

@@ -14,11 +14,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 
 from numhlo import passes
-from numhlo.api.partitioned import partitioning
 from numhlo.api.program import Program
 from numhlo.ir import Region
 from numhlo.ir import primitives as p
 from numhlo.ir.printer import graph_lines
+from numhlo.passes import partitioning
 
 Place = tuple[str, int]  # a file and a line
 
