@@ -99,7 +99,7 @@ def shard_local(tree: Any, mesh: Mesh, *axes: Axis) -> Any:
             return np.asarray(part[tuple(map(slice, starts, map(operator.add, starts, sizes)))], type.dtype)
 
         sharding = placement(mesh, axes, type.shape)
-        buffer = mesh.handle.assemble(sharding.axes, type.shape, list(map(piece, blocks)))
+        buffer = mesh.handle.assembler(sharding.axes, *type)(list(map(piece, blocks)))
         return Array(Storage(buffer), whole_form(sharding, type))
 
     return trees.map_leaves(place, tree)

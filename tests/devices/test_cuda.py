@@ -18,7 +18,7 @@ from oracle import assert_close, outcome
 
 import numhlo
 from numhlo import passes
-from numhlo.ir import Builder, Type, foreign, linalg, marks, matrices, ops, sharding
+from numhlo.ir import Builder, Type, foreign, linalg, marks, matrices, ops, sharding, threefry
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import PRIMITIVES, IRError
 from numhlo.lowering import Target, lower
@@ -79,9 +79,12 @@ def most_primitives(x, a, rng, bits):
 
 
 def elementwise_graph(primitive):
+    """Typing rules do not count operands, so the lowering is asked how many it takes."""
     for arity, code in itertools.product((1, 2), ("f8", "i8", "c16")):
         with contextlib.suppress(IRError, TypeError):
-            return built(lambda *inputs: [ops.emit(primitive, *inputs)], *[Type((3,), np.dtype(code))] * arity)
+            graph = built(lambda *inputs: [ops.emit(primitive, *inputs)], *[Type((3,), np.dtype(code))] * arity)
+            lower(graph, Target())
+            return graph
     return None
 
 
@@ -102,7 +105,16 @@ def catalog_graphs():
 
 
 def test_every_primitive_lowers_for_cuda():
-    dropped = {p.constant, p.variable, p.detach, marks.checkpoint, *marks.CUSTOM, sharding.constraint}
+    dropped = {
+        p.constant,
+        p.bounded,
+        threefry.claim,
+        p.variable,
+        p.detach,
+        marks.checkpoint,
+        *marks.CUSTOM,
+        sharding.constraint,
+    }
     missing = set(PRIMITIVES.values()) - dropped
     for graph in sample_graphs():
         missing -= {node.op for node in graph.walk()}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from numhlo.runtime import failures
-from numhlo.runtime.jaxlib_adapter import _COPY_NOW, XlaError, _jax, import_jax, read_buffer
+from numhlo.runtime.jaxlib_adapter import _jax, import_jax, make_putter, read_buffer
 
 jax = import_jax()
 
@@ -53,20 +53,22 @@ class Grid:
         found = self.sharding(axes).devices_indices_map(shape)
         return [found[device] for device in self.local]
 
-    def assemble(self, axes: Axes, shape: tuple[int, ...], pieces: Sequence[np.ndarray]) -> Any:
-        """A buffer that holds copies of `pieces`, one for each of this process's devices."""
-        aval = jax.core.ShapedArray(shape, pieces[0].dtype)
-        try:
-            return _jax.batched_device_put(aval, self.sharding(axes), pieces, self.local, True, True, _COPY_NOW, True)
-        except XlaError as error:
-            raise failures.explain(error, self, array=pieces[0]) from None
+    def assembler(self, axes: Axes, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Sequence[np.ndarray]], Any]:
+        """A function from a piece for each of this process's devices to a buffer that holds copies of them.
+
+        They go one by one, because jaxlib 0.10 fails on a batch in which only some devices get the same piece.
+        """
+        aval, sharding = jax.core.ShapedArray(shape, dtype), self.sharding(axes)
+        putters = [make_putter(device, sharding.shard_shape(shape), dtype, False) for device in self.local]
+        return lambda pieces: _jax.ArrayImpl(aval, sharding, list(map(operator.call, putters, pieces)), True, True)
 
     def make_putter(self, axes: Axes, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Any], Any]:
         places = [(*place, ...) for place in self.places(axes, shape)]
+        assemble = self.assembler(axes, shape, dtype)
 
         def put(contents: Any) -> Any:
             array = np.asarray(contents, dtype)
-            return self.assemble(axes, shape, [array[place] for place in places])
+            return assemble([array[place] for place in places])
 
         return put
 
