@@ -1,215 +1,220 @@
 """Seeded random programs, compared with plain execution. `python tests/random_programs.py FIRST COUNT` runs many.
 
-They mix nested loops, branches, early exits, views, writes, dtypes and errors. All their numbers stay whole and small,
-so rounding never decides a branch.
+A seed fixes the program, its mode, and which passes are switched off. Each worker is a process of its own, so one that
+aborts or hangs costs a single seed.
 """
 
+import argparse
 import collections
 import linecache
+import multiprocessing
+import os
 import random
+import signal
 import sys
+import traceback
+from multiprocessing.connection import wait
 
 import numpy as np
-from oracle import assert_matches
+from oracle import assert_close, assert_matches, outcome
+from writers.arrays import Arrays
+from writers.nests import Nests, SmoothNests
+from writers.statements import Aliases, Smooth, Statements
 
 import numhlo
+from numhlo import passes, trees
 
-SIZE = 4
-DTYPES = ("float64", "float64", "float32", "int64", "int32", "int16")
-
-
-class Generator:
-    """Writes `f(a, b, m, k, box)`. `a`, `b`, `u` and `v` name vectors, `m` is a matrix, and `s` and `t` are scalars."""
-
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.counters = []
-        self.loops = 0
-        self.budget = self.random.randint(3, 7)
-
-    def pick(self, *options):
-        option = self.random.choice(options)
-        return option() if callable(option) else option
-
-    def small(self):
-        return str(self.random.randint(-3, 4))
-
-    def index(self):
-        counters = [lambda: self.pick(*self.counters) + self.pick("", "", "", " - 1", " + 1")] * 4 * bool(self.counters)
-        constant = str(self.random.randrange(-SIZE, SIZE))
-        return self.pick(constant, constant, "k", lambda: f"int({self.name()}[0]) % {SIZE + 1}", *counters)
-
-    def name(self):
-        return self.pick("a", "b", "u", "v")
-
-    def view(self):
-        return self.pick(
-            self.name,
-            self.name,
-            lambda: f"{self.name()}[::-1]",
-            lambda: f"m[{self.index()}]",
-            lambda: f"m[:, {self.index()}]",
-            lambda: f"m.T[{self.index()}]",
-            lambda: f"m.reshape(-1)[{self.random.randrange(3)}::3][:{SIZE}]",
-            "box['x']",
-        )
-
-    def vector(self):
-        return self.pick(
-            self.view,
-            self.view,
-            lambda: f"({self.view()} {self.pick('+', '-')} {self.pick(self.view, self.scalar)})",
-            lambda: f"({self.view()} * {self.small()} % 7)",
-            lambda: f"np.where({self.view()} > {self.small()}, {self.view()}, {self.small()})",
-            lambda: f"np.maximum({self.view()}, {self.scalar()})",
-            lambda: f"{self.view()}.{self.pick('copy()', lambda: f'astype(np.{self.pick(*DTYPES)})')}",
-            lambda: f"{self.view()}[[{', '.join(self.index() for _ in range(SIZE))}]]",
-            lambda: f"(m @ ({self.view()} % 3) % 5)",
-        )
-
-    def part(self):
-        return self.pick(lambda: f":{self.index()}", lambda: f"{self.index()}:", "1:3", "::2")
-
-    def scalar(self):
-        return self.pick(
-            "s",
-            "t",
-            self.small,
-            self.index,
-            "box['n']",
-            lambda: f"{self.view()}[{self.index()}]",
-            lambda: f"m[{self.index()}, {self.index()}]",
-            lambda: f"{self.view()}[{self.part()}].{self.pick('sum', 'sum', 'max')}()",
-            lambda: f"({self.scalar()} {self.pick('+', '-')} {self.scalar()})",
-            lambda: f"({self.scalar()} {self.pick('//', '%')} {self.pick('2', '3', '-2', 'k')})",
-            lambda: f"{self.pick('min', 'max')}({self.scalar()}, {self.small()})",
-        )
-
-    def condition(self):
-        def comparison():
-            return f"{self.scalar()} {self.pick('<', '>', '>=', '==', '!=')} {self.pick(self.small, self.scalar)}"
-
-        return self.pick(
-            comparison,
-            comparison,
-            comparison,
-            lambda: f"{comparison()} {self.pick('and', 'or', 'and not')} {comparison()}",
-            lambda: f"({self.view()} > {self.small()}).{self.pick('any', 'all')}()",
-            lambda: f"{self.name()} is {self.name()}",
-        )
-
-    def simple(self):
-        part, name, mask = self.part(), self.name(), self.small()
-        return self.pick(
-            lambda: f"{self.pick('u', 'v')} = {self.vector()}",
-            lambda: f"{self.pick('u', 'v')} = {self.vector()}",
-            lambda: f"{self.pick('s', 't')} {self.pick('=', '+=', '-=')} {self.scalar()}",
-            lambda: f"{self.pick('s', 't')} {self.pick('=', '+=', '-=')} {self.scalar()}",
-            lambda: f"{self.view()}[{self.index()}] {self.pick('=', '+=')} {self.scalar()} % 9",
-            lambda: f"{self.view()}[{self.pick(':', '...')}] = {self.vector()} % 11",
-            lambda: f"{self.view()}[{part}] = {self.view()}[{part}] - 1",
-            lambda: f"{name} {self.pick('+=', '-=')} {self.pick(self.small, f'{name}[::-1] % 3')}",
-            lambda: f"{name}[{name} > {mask}] = {self.pick(self.small, f'{name}[{name} > {mask}] // 2')}",
-            lambda: self.pick("u, v = v, u", "a, b = b, a", "s, t = t, s", "u, v, b = v, b, u"),
-            lambda: self.pick(lambda: f"box['x'] = {self.vector()}", lambda: f"box['n'] = {self.scalar()}"),
-        )
-
-    def exit(self):
-        jumps = ["break", "continue", "break"] if self.loops else []
-        return self.pick(lambda: f"return {self.pick(self.scalar, self.vector)}", "raise KeyError(s)", *jumps)
-
-    def block(self, depth):
-        lines = self.statement(depth)
-        while self.budget > 0 and (depth == 0 or self.random.random() < 0.5):
-            lines += self.statement(depth)
-        return ["    " + line for line in lines]
-
-    def statement(self, depth):
-        self.budget -= 1
-        if depth >= 3 or self.budget < 0 or self.random.random() < 0.4:
-            return [self.simple()]
-        return self.random.choice(
-            [*[self.branch, self.counted] * 3, self.leave, self.leave, self.repeated, self.guarded]
-        )(depth + 1)
-
-    def branch(self, depth):
-        lines = [f"if {self.condition()}:", *self.block(depth)]
-        return lines + (["else:", *self.block(depth)] if self.random.random() < 0.4 else [])
-
-    def leave(self, depth):
-        return self.pick(
-            [f"if {self.condition()}:", f"    {self.exit()}"],
-            [f"if {self.condition()}:", f"    {self.exit()}"],
-            [f"assert {self.condition()} or s < 2"],
-        )
-
-    def loop_body(self, depth, counter):
-        self.counters.append(counter)
-        self.loops += 1
-        lines = self.block(depth)
-        self.loops -= 1
-        self.counters.pop()
-        return lines + (["else:", f"    {self.simple()}"] if self.random.random() < 0.1 else [])
-
-    def counted(self, depth):
-        limits = self.pick("3", "4", "1, 4", "3, -1, -1", self.index, lambda: f"{self.index()}, 4")
-        return [f"for i{depth} in range({limits}):", *self.loop_body(depth, f"i{depth}")]
-
-    def repeated(self, depth):
-        head = [f"w{depth} = -1", f"while w{depth} < 2 and ({self.condition()}):", f"    w{depth} += 1"]
-        return head + self.loop_body(depth, f"w{depth}")
-
-    def guarded(self, depth):
-        lines = ["try:", *self.block(depth)]
-        return lines + [self.pick("except IndexError:", "except Exception:", "finally:"), f"    {self.simple()}"]
-
-    def source(self):
-        firsts = self.pick("a", "a + 1", "m[1]"), self.pick("b", "b.copy()"), self.pick("0", "1.0"), "a[0]"
-        start = f"    u, v, s, t = {', '.join(firsts)}"
-        body = self.block(0)
-        kept = ", ".join(self.random.sample(["a", "b", "u", "v", "s", "t"], 3))
-        return "\n".join(["def f(a, b, m, k, box):", start, *body, f"    return {kept}", ""])
+SLACK = 1e4  # for real numbers, whose sums may be reordered and then fed back
+LARGE = 1e3  # beyond this, a program has amplified its rounding errors too
+STEP = 1e-6
+LANES = 3
+SECONDS = 120  # for one program
+SEEDS_PER_WORKER = 250  # XLA does not give back all that it compiles
 
 
-def build(seed):
-    """The function for a seed, its text, and makers of two sets of arguments."""
-    generator = Generator(seed)
-    text, file = generator.source(), f"<random program {seed}>"
+class Inconclusive(Exception):
+    """The plain function is too steep, or has a kink, at these arguments."""
+
+
+def _require_moderate(result):
+    leaves = [leaf for _, leaf in trees.leaves(result) if np.asarray(leaf).dtype.kind == "f"]
+    if any((np.abs(leaf) > LARGE).any() for leaf in leaves):
+        raise Inconclusive
+
+
+def same_results(function, calls):
+    assert_matches(function, *calls)
+
+
+def close_results(function, calls):
+    for call in calls:
+        plain = outcome(function, call())
+        _require_moderate([plain.get("result", 0), plain["arguments"]])
+    assert_matches(function, *calls, slack=SLACK)
+
+
+def _slope(function, call, directions):
+    """The derivative along `directions`, if the differences on both sides of the point agree on it."""
+    values = []
+    for step in (-STEP, 0, STEP):
+        moved = [x + step * directions[i] if i in directions else x for i, x in enumerate(call())]
+        values.append(outcome(function, moved).get("result", np.nan))
+    left, right = np.diff(values) / STEP
+    if not abs(left - right) < 1e-3 * (1 + abs(left)) < LARGE:
+        raise Inconclusive
+    return (left + right) / 2, abs(left - right)
+
+
+def same_gradients(function, calls):
+    positions = tuple(i for i, x in enumerate(calls[0]()) if x.dtype.kind == "f")
+    derivative, rng = numhlo.value_and_grad(function, positions), np.random.default_rng(0)
+    for call in calls:
+        want, got = outcome(function, call()), outcome(derivative, call())
+        assert want.get("raised") == got.get("raised"), f"{got}, not {want}"
+        _require_moderate([want.get("result", 0), want["arguments"]])
+        assert_close(want["arguments"], got["arguments"], SLACK)
+        if "result" in want:
+            value, gradients = got["result"]
+            assert_close(want["result"], value, SLACK)
+            for position, gradient in zip(positions, gradients, strict=True):
+                direction = rng.uniform(-1, 1, gradient.shape)
+                slope, doubt = _slope(function, call, {position: direction})
+                found = np.sum(gradient * direction)
+                assert abs(found - slope) < doubt + 1e-5 * (1 + abs(slope)), (
+                    f"argument {position}: {found}, not {slope}"
+                )
+
+
+def same_as_a_loop(function, calls):
+    """The last argument, an integer, is batched in about half of the programs."""
+    is_shared = bool(calls[0]()[-1] % 2)
+
+    def batch():
+        lanes = [calls[lane % len(calls)]() for lane in range(LANES)]
+        *arrays, last = (np.stack(column) for column in zip(*lanes, strict=True))
+        arrays[0][-1] *= -0.7
+        return *arrays, last[0] if is_shared else last
+
+    def loop(*arguments):
+        *arrays, last = arguments
+        return np.stack([function(*(x[i] for x in arrays), last if is_shared else last[i]) for i in range(LANES)])
+
+    axes = (0,) * (len(batch()) - 1) + (None if is_shared else 0,)
+    want, got = outcome(loop, batch()), outcome(numhlo.vmap(function, axes), batch())
+    assert want.get("raised") == got.get("raised"), f"{got}, not {want}"
+    if "result" in want:
+        _require_moderate([want["result"], want["arguments"]])
+        assert_close(want, got, SLACK)
+
+
+MODES = {
+    "statements": (Statements, same_results),
+    "aliases": (Aliases, same_results),
+    "arrays": (Arrays, same_results),
+    "nests": (Nests, close_results),
+    "grad": (Smooth, same_gradients),
+    "grad-nests": (SmoothNests, same_gradients),
+    "vmap": (Smooth, same_as_a_loop),
+    "vmap-nests": (SmoothNests, same_as_a_loop),
+}
+_ROTA = [*MODES, *["statements", "nests"] * 3, "aliases", "arrays", "arrays"]
+
+
+def mode_of(seed):
+    return _ROTA[seed % len(_ROTA)]
+
+
+def switched_off(seed):
+    """Nothing for most seeds, and otherwise everything, or a random part of it."""
+    rng = random.Random(f"switches {seed}")
+    return rng.choice([[], [], [], [], ["all"], [name for name in passes.switches() if rng.random() < 0.3]])
+
+
+def build(seed, mode):
+    """The function for a seed, its text, and makers of arguments for it."""
+    writer = MODES[mode][0](seed)
+    text, file = writer.source(), f"<random program {mode} {seed}>"
     linecache.cache[file] = (len(text), None, text.splitlines(True), file)
     namespace = {"np": np}
     exec(compile(text, file, "exec"), namespace)
-    first, second = generator.pick(*DTYPES), generator.pick(*DTYPES)
-    k, overlaps = generator.random.randrange(SIZE), generator.random.random() < 0.1
-
-    def arguments(variant):
-        rng = np.random.default_rng([seed, variant])
-        a, b, x = (rng.integers(-4, 5, SIZE).astype(dtype) for dtype in (first, second, first))
-        m = rng.integers(-4, 5, (SIZE, SIZE)).astype(first)
-        return m[2] if overlaps else a, b, m, k, {"x": x, "n": float(rng.integers(3))}
-
-    return namespace["f"], text, [lambda: arguments(0), lambda: arguments(1)]
+    return namespace["f"], text, writer.calls()
 
 
-def verdict(seed):
-    """One of "same", "refused" and "different", with the details."""
-    function, text, calls = build(seed)
+def verdict(seed, mode="statements", off=()):
+    """One of "same", "inconclusive", "refused" and "different", with the details."""
+    function, text, calls = build(seed, mode)
     try:
-        assert_matches(function, *calls)
+        with passes.disabled(*off):
+            MODES[mode][1](function, calls)
+    except Inconclusive:
+        return "inconclusive", ""
     except numhlo.TraceError as error:
-        return "refused", f"{error.cause} (line {error.stack[-1].line if error.stack else '?'})\n{text}"
-    except Exception as error:
-        return "different", f"{error}\n{text}"
+        kind = "refused" if getattr(error, "internal", None) is None else "different"
+        return kind, f"{error.cause} (line {error.stack[-1].line if error.stack else '?'})\n{text}"
+    except AssertionError as error:
+        return "different", f"{str(error)[:600] or traceback.format_exc(-3)}\n{text}"
+    except Exception:
+        return "different", f"{traceback.format_exc(-3)}\n{text}"
     return "same", ""
 
 
-if __name__ == "__main__":
-    counts = collections.Counter()
-    for seed in range(int(sys.argv[1]), int(sys.argv[1]) + int(sys.argv[2])):
-        kind, details = verdict(seed)
-        counts[kind] += 1
+def _work(tasks, connection):
+    for task in tasks:
+        signal.alarm(SECONDS)
+        connection.send(verdict(*task))
+
+
+def verdicts(tasks, jobs):
+    """Yields each task with its verdict, which is "crashed" if its process died."""
+    share = min(SEEDS_PER_WORKER, -(-len(tasks) // jobs))
+    waiting = collections.deque(tasks[start : start + share] for start in range(0, len(tasks), share))
+    context, running = multiprocessing.get_context("spawn"), {}
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            (ours, theirs), batch = context.Pipe(duplex=False), waiting.popleft()
+            process = context.Process(target=_work, args=(batch, theirs), daemon=True)
+            process.start()
+            theirs.close()
+            running[ours] = process, collections.deque(batch)
+        for connection in wait(running):
+            process, left = running[connection]
+            try:
+                found = connection.recv()
+            except EOFError:
+                process.join()
+                del running[connection]
+                if not left:
+                    continue
+                found = "crashed", f"exit status {process.exitcode}"
+                waiting.extendleft([list(left)[1:]] * (len(left) > 1))
+            yield left.popleft(), found
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--mode", choices=MODES, help="one mode for all seeds")
+    parser.add_argument("--off", nargs="*", help="the passes to switch off for all seeds: none, names, or 'all'")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    os.environ["NUMHLO_CACHE"] = "off"  # no program comes twice
+    tasks = [
+        (seed, options.mode or mode_of(seed), switched_off(seed) if options.off is None else options.off)
+        for seed in range(options.first, options.first + options.count)
+    ]
+    counts, totals = collections.defaultdict(collections.Counter), collections.Counter()
+    for (seed, mode, off), (kind, details) in verdicts(tasks, options.jobs):
+        counts[mode][kind] += 1
+        totals[kind] += 1
         if details:
-            print(f"seed {seed}: {kind}: {details}", flush=True)
-        if counts.total() % 500 == 0:
-            print(dict(counts), flush=True)
-    print(dict(counts))
-    sys.exit(bool(counts["different"]))
+            print(f"{kind}: {seed} 1 --mode {mode} --off {' '.join(off)}\n{details}", flush=True)
+        if totals.total() % 500 == 0:
+            print(dict(totals), flush=True)
+    for mode, found in (*sorted(counts.items()), ("all", totals)):
+        print(f"{mode:12}", ", ".join(f"{count} {kind}" for kind, count in found.most_common()))
+    return bool(totals["different"] or totals["crashed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

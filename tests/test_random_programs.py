@@ -1,15 +1,20 @@
 import pytest
-from random_programs import verdict
+from random_programs import MODES, switched_off, verdict, verdicts
 
+from numhlo.ir import ops
+from numhlo.ir import primitives as p
+from numhlo.passes import slices
 from numhlo.staging import loops
 from numhlo.tracer import state, windows
+from numhlo.transforms import partials
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
-def test_compiled_programs_match_plain_ones(first):
-    verdicts = [verdict(seed) for seed in range(first, first + 20)]
-    assert [details for kind, details in verdicts if kind == "different"] == []
-    assert sum(kind == "refused" for kind, _ in verdicts) <= 2
+@pytest.mark.parametrize("mode", MODES)
+def test_compiled_programs_match_plain_ones(mode):
+    seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10}.get(mode, 5))
+    found = [verdict(seed, mode, switched_off(seed)) for seed in seeds]
+    assert [details for kind, details in found if kind == "different"] == []
+    assert sum(kind == "same" for kind, _ in found) >= 0.6 * len(found)
 
 
 @pytest.mark.parametrize("seed", [1314, 2870, 4455, 13155, 17887, 19034])
@@ -28,3 +33,19 @@ PLANTED = {
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(*PLANTED[bug])
     assert any(verdict(seed)[0] == "different" for seed in range(300))
+
+
+def test_a_planted_bug_in_a_derivative_is_caught(monkeypatch):
+    monkeypatch.setitem(partials.PARTIALS, p.sin, partials.PARTIALS[p.cos])
+    assert any(verdict(seed, "grad")[0] == "different" for seed in range(100, 105))
+
+
+def test_a_planted_bug_in_a_rule_is_caught_only_while_the_rule_is_on(monkeypatch):
+    monkeypatch.setattr(slices.merge_slices, "apply", lambda node: ops.zeros(node.output.type))
+    seed = next(seed for seed in range(20) if verdict(seed, "arrays")[0] == "different")
+    assert verdict(seed, "arrays", ["merge_slices"]) == ("same", "")
+
+
+def test_a_run_outlives_a_worker():
+    tasks = [(0, "arrays", ()), (1, "no such mode", ()), (2, "arrays", ())]
+    assert [kind for _, (kind, _) in verdicts(tasks, jobs=1)] == ["same", "crashed", "same"]

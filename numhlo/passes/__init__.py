@@ -1,14 +1,28 @@
 """Graph to graph: simplification for every device, then tuning for one."""
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 
 from numhlo.ir import Region
-from numhlo.passes import branches, checks, cleanup, dots, gathers, loops, raising, shapes, slices, tuning, updates
+from numhlo.passes import (
+    branches,
+    checks,
+    cleanup,
+    dots,
+    gathers,
+    loops,
+    raising,
+    scalars,
+    shapes,
+    slices,
+    tuning,
+    updates,
+)
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, sink_broadcasts
 from numhlo.passes.rewriting import Rule
-from numhlo.passes.stages import Observer, Stage, disabled, is_enabled, run
+from numhlo.passes.stages import EVERYTHING, Observer, Stage, disabled, is_enabled, run, switched_off
 
 __all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]
 
@@ -65,11 +79,14 @@ def _followed_by_rules(function: Callable[[Region, Sequence[Rule]], Region]) -> 
 DEAD_CODE = Stage("dead_code", remove_dead_code)
 CLEANING = [Stage("rules", RULES), DEAD_CODE, _followed_by_rules(updates.drop_overwritten_writes)]
 FINISHING = [_followed_by_rules(updates.join_neighbouring_writes), Stage("hoist_invariants", hoist_invariants)]
+SCALARS = _followed_by_rules(scalars.vectorise_scalars)  # after the calling convention has packed them
 LAST = [DEAD_CODE, Stage("sink_broadcasts", sink_broadcasts)]
 
 
 def simplify(graph: Region, observer: Observer | None = None) -> Region:
     """The same parameters and results from fewer, cheaper nodes."""
+    if switched_off() and (unknown := switched_off() - {EVERYTHING, *switches("cpu"), *switches("gpu")}):
+        warnings.warn(f"No pass that can be switched off is called {', '.join(sorted(unknown))}.", stacklevel=2)
     graph = run([DEAD_CODE, *CLEANING], graph, observer)
     raised = run(raising.STAGES, graph, observer)
     return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
@@ -82,10 +99,18 @@ def before_derivatives(graph: Region) -> Region:
 
 
 def tune(graph: Region, platform: str, observer: Observer | None = None) -> Region:
-    return run([*tuning.device_stages(platform), *LAST], graph, observer)
+    return run([SCALARS, *tuning.device_stages(platform), *LAST], graph, observer)
 
 
 def switches(platform: str = "cpu") -> list[str]:
     """The names of the stages and rules that can be switched off."""
-    stages = [*CLEANING, *raising.STAGES, *FINISHING, *tuning.device_stages(platform), *LAST]
+    stages = [
+        *CLEANING,
+        *raising.STAGES,
+        *raising.BEFORE_DERIVATIVES,
+        *FINISHING,
+        SCALARS,
+        *tuning.device_stages(platform),
+        *LAST,
+    ]
     return list(dict.fromkeys(name for stage in stages for name in stage.names()))

@@ -101,10 +101,10 @@ def remove_dead_code(graph: Region) -> Region:
 
 
 def prune(region: Region) -> None:
-    """Drop, in place, the nodes of a finished region that nothing in it uses. Constants stay."""
+    """Drop, in place, the nodes of a finished region that nothing in it uses."""
     needed, kept = set(region.results), []
     for node in reversed(region.nodes):
-        if node.effectful or node.op is p.constant or not needed.isdisjoint(node.outputs):
+        if node.effectful or not needed.isdisjoint(node.outputs):
             kept.append(node)
             needed.update(node.operands() if node.regions else node.inputs)
     region.nodes, region.interned = kept[::-1], {}

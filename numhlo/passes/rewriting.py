@@ -51,6 +51,7 @@ class Rewriter(Builder):
         super().__init__()
         self.source, self.fired = source, fired
         self.on_copy = _by_primitive(each for each in rules if not each.cascades)
+        self.copier = Copier()  # the one that copies `source`
         self.facts: list[LinearForm] = []
         self._on_emit = _by_primitive(each for each in rules if each.cascades)
         self._depth = self._replacements = 0
@@ -131,6 +132,11 @@ def is_unused(output: Value) -> bool:
     return _rewriter().uses.get(output) == 0
 
 
+def copy_of(value: Value) -> Value:
+    """For rules: what a value of the old graph, which comes before the node, has become."""
+    return _rewriter().copier.get(value)
+
+
 def conjuncts(predicate: Value) -> list[Value]:
     """The predicates that must all hold for this one to."""
     found, pending = [], [predicate]
@@ -205,7 +211,8 @@ def rewrite(graph: Region, rules: Sequence[Rule], fired: Counter[str] | None = N
     if not any(node.op in primitives for node in graph.walk()):
         return graph
     with Rewriter(graph, rules, Counter()) as builder:
-        result = Rewriting().graph(graph, builder)
+        builder.copier = Rewriting()
+        result = builder.copier.graph(graph, builder)
     if fired is not None:
         fired.update(+builder.fired)
     prune(result)

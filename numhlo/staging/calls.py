@@ -141,6 +141,7 @@ def _run_body(function: Function, node: source.FunctionNode, frame: Frame) -> An
     staging = current_staging()
     if staging.depth >= CALL_DEPTH:
         raise refusal(f"Calls nest more than {CALL_DEPTH} deep, as a recursion on data does.", "Write it as a loop.")
+    staging.count_call()
     location, namespace = staging.location, staging.namespace
     if not function.environment.file.startswith(OWN_CODE):
         staging.namespace = function.environment.globals.example

@@ -1,0 +1,24 @@
+"""Tracing, passes and lowering grow no faster than a function does. Calls are counted, as times are noisy."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+SCALING = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scaling.py"))
+
+
+def growth(kind, lines, differentiated=False):
+    counts = [SCALING["python_calls"](kind, count, differentiated) for count in (2, lines, 10 * lines)]
+    return counts[2] / counts[1]  # the first run loads what is imported on first use
+
+
+@pytest.mark.parametrize("kind", ["arithmetic", "calls"])
+def test_ten_times_the_operations_cost_at_most_twelve_times_the_work(kind):
+    assert growth(kind, 20) <= 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", SCALING["LINES"])
+def test_in_longer_functions_of_every_kind(kind):
+    assert growth(kind, 50) <= 12

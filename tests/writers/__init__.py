@@ -1,0 +1,1 @@
+"""Writers of seeded random programs, for `random_programs.py`."""
