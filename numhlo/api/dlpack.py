@@ -16,6 +16,8 @@ def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
             raise BufferError("A sharded array cannot be exported without a copy.")
         array = array.to_device("cpu")
     on_cpu = array.device.platform == "cpu"
+    if copy is None and on_cpu and array._form.writeable and not array._form.path:
+        copy = False  # also for a consumer that knows no read-only mark, such as JAX
     if array.dtype == dtypes.BFLOAT16 or not (on_cpu or dl_device == (CPU, 0)):  # beyond NumPy's exporter
         if copy is False and array._form.path:
             raise BufferError("This view cannot be exported without a copy.")
@@ -26,8 +28,6 @@ def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
         return whole._storage.live_buffer().__dlpack__(stream=stream, dl_device=dl_device)
     if copy is False and not on_cpu:
         raise BufferError(f"An array on {array.device} cannot reach the host without a copy.")
-    if copy is None and max_version is None and array._form.writeable and not array._form.path:
-        copy = False  # JAX asks in this way, and never writes
     return _host_memory(np.asarray(array), max_version, copy).__dlpack__(
         stream=stream, max_version=max_version, dl_device=dl_device
     )

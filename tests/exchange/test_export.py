@@ -67,6 +67,17 @@ def test_signature_and_scalars(saved):
         g()
 
 
+def test_a_decorator_keeps_its_own_defaults(saved):
+    def scale(x, by=1.0):
+        return x * by
+
+    @functools.wraps(scale)
+    def decorated(*args, **kwargs):
+        return scale(*args, **{"by": 3.0} | kwargs)
+
+    agree(saved(decorated, X), decorated, X)
+
+
 def test_arguments_that_differ(saved):
     def f(x, n, mode, step, pair):
         return np.zeros(n) + x.sum() * (mode == "a") + np.ones(int(1 / step)).sum() + pair[1]

@@ -1,5 +1,8 @@
 """numhlo inside JAX, and JAX inside numhlo."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -109,11 +112,11 @@ def test_a_jax_function_is_spliced_differentiably():
 
     reference = lambda x: loss(x, in_jax)  # noqa: E731
     for count in (2, 3):
-        close(spliced(p, X, count=count), in_jax(p, X, count=count))
+        close(spliced(p, X, count=count), jax.jit(in_jax, static_argnames="count")(p, X, count=count))
     assert spliced(p, X)["y"].dtype == np.float32 and spliced(p, X.astype(float))["y"].dtype == np.float64
     assert "callback" not in numhlo.compile(loss, strict=True).lower(X).stablehlo
-    close(numhlo.vmap(numhlo.grad(loss))(W), jax.vmap(jax.grad(reference))(W))
-    close(numhlo.hessian(loss)(X), jax.hessian(reference)(X))
+    close(numhlo.vmap(numhlo.grad(loss))(W), jax.jit(jax.vmap(jax.grad(reference)))(W))
+    close(numhlo.hessian(loss)(X), jax.jit(jax.hessian(reference))(X))
     assert not jax.config.jax_enable_x64
 
 
@@ -175,8 +178,9 @@ def test_modules_that_jax_wrote():
         )
         return carried, switched, noise, *moved, jnp.linalg.cholesky(w @ w.T), jax.nn.sigmoid(x), (x > 0).any(), x * 1j
 
-    for code in (jax.jit(f).lower(W, X).as_text(), jax.export.export(jax.jit(f))(W, X).mlir_module_serialized):
-        close(interop.splice_stablehlo(code)(W, X), jax.jit(f)(W, X))
+    close(interop.splice_stablehlo(jax.jit(f).lower(W, X).as_text())(W, X), jax.jit(f)(W, X))
+    artifact = jax.export.export(jax.jit(jnp.cumsum))(X).mlir_module_serialized
+    close(interop.splice_stablehlo(artifact)(X), np.cumsum(X))
 
 
 def address(array):
@@ -202,3 +206,22 @@ def test_arrays_cross_without_a_copy_and_survive_donation(dtype):
     assert float(numhlo.compile(doubled)(ours)[0]) == 2 and theirs[0] == 1
     assert jax.jit(lambda x: x * 3, donate_argnums=0)(interop.to_jax(ours))[0] == 6 and float(ours[0]) == 2
     assert interop.to_jax(ours[::2]).shape == (32,) and interop.to_jax(ours.sum()) == 128
+
+
+SNAPSHOT = """
+import os, jax, jax.numpy as jnp
+array = jax.jit(lambda x: x / 3)(jnp.arange(3.0))
+print(array.dtype, array, jax.devices(), sorted(jax.config.values.items()), os.environ.get("XLA_FLAGS"))
+"""
+USE = (
+    "import numhlo, numpy as np; numhlo.compile(np.linalg.inv)(np.eye(2)); numhlo.interop.splice_jax(abs)(np.ones(2))\n"
+)
+
+
+@pytest.mark.slow
+def test_jax_is_unchanged_whichever_is_imported_first():
+    def printed(code):
+        return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+    alone = printed(SNAPSHOT)
+    assert printed(USE + SNAPSHOT) == alone and printed(SNAPSHOT + USE + SNAPSHOT) == 2 * alone

@@ -1,10 +1,13 @@
 """A function's parameters and defaults, as JSON."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from numhlo.api.exporting import constants
+from numhlo.errors import is_own_file
+from numhlo.tracer import table
 from numhlo.tracer.state import Marker
 
 _KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
@@ -12,18 +15,27 @@ CAPTURED = Marker("<captured>")  # stands for a default that the file holds only
 
 
 def describe(function: Callable[..., Any]) -> list[dict[str, Any]]:
-    try:
-        signature = inspect.signature(function)
-    except (TypeError, ValueError):
-        signature = inspect.signature(lambda *args, **kwargs: None)
-    described = []
-    for name, parameter in signature.parameters.items():
+    described: list[dict[str, Any]] = []
+    for name, parameter in _true_signature(function).parameters.items():
         described.append({"name": name, "kind": parameter.kind.name.lower()})
         if parameter.default is not parameter.empty:
             described[-1] |= (
                 {"default": constants.encode(parameter.default)} if _is_plain(parameter.default) else {"captured": True}
             )
     return described
+
+
+def _true_signature(function: Any) -> inspect.Signature:
+    """One by which a call can be respelled safely. A user's decorator or a library may treat spellings differently."""
+
+    def is_users(each: Any) -> bool:
+        return hasattr(each, "__code__") and not is_own_file(each.__code__.co_filename)
+
+    inner = inspect.unwrap(function, stop=is_users)
+    if not hasattr(inner, "__wrapped__") and not table.lookup(inner):
+        with contextlib.suppress(TypeError, ValueError):
+            return inspect.signature(function)
+    return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _is_plain(value: Any) -> bool:
