@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _HEAP_TYPE = 1 << 9
-_OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "torch", *sys.stdlib_module_names}
+_OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
 
 
 def is_ordinary_class(cls: type) -> bool:

@@ -21,7 +21,7 @@ from numhlo.staging.frames import CONTINUE, NORMAL
 from numhlo.staging.merging import VARYING, Flat, Layout, Unpacker, committed, leaf_value, local_objects
 from numhlo.staging.objects import MISSING, UNREAD, Unsettled
 from numhlo.tracer.concrete import NeedsConcrete
-from numhlo.tracer.state import Pending, Slot, now
+from numhlo.tracer.state import LOOP_DEPTH, Pending, Slot, now, refusal
 from numhlo.tracer.values import TracedArray
 
 PEELED_TRIPS = 2
@@ -76,6 +76,8 @@ class Loop:
 
     def attempt(self) -> TraceError | None:
         """Roll the loop, or leave everything as it was and return a reason that unrolling might overcome."""
+        if len(self.staging.trip_limits) >= LOOP_DEPTH:
+            raise refusal(f"Loops nest more than {LOOP_DEPTH} deep.", "Join some of them with `np.ndindex`.")
         try:
             with self.staging.undone_on(NeedsConcrete, Unsettled, Rotates):
                 self._run([], 0)
