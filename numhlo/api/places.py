@@ -96,7 +96,9 @@ def _traced_memory(node: Any) -> tuple[Any, bool] | None:
 
 @models(places)
 def _traced_places(tree: Any) -> tuple[Place, ...]:
-    return _places(narrow(tree), _traced_children, type_of, _traced_memory)
+    found = _places(narrow(tree), _traced_children, type_of, _traced_memory)
+    current_staging().outside.require_distinct(place.value for place in found)
+    return found
 
 
 models(trees.map_leaves)(lambda function, tree: templates.map_tree(functools.partial(calls.call, function), tree))

@@ -36,6 +36,8 @@ class Variables:
         self.copy = map_tree(self._variable, tree, copies, tied)
         self.template = map_tree(lambda leaf: self._leaves.get(id(leaf)), self.copy)
         self._pairs = [(original, copy) for original, copy in copies.values() if copy is not original]
+        if tied:
+            current_staging().outside.require_distinct(original for original, _ in self._pairs)
         self._originals |= {id(copy): original for original, copy in self._pairs}
         self._before = {
             slot: (slot.value, slot.reads) for pair in self._pairs for each in pair for slot in slots_of(each)

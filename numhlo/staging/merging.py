@@ -389,3 +389,16 @@ def committed(value: Any, slot: Slot | None = None) -> Any:
     flat = Flat({root: value}, NEVER)
     layout = Layout(flat)
     return Unpacker(layout, layout.pack(flat)).root(root)
+
+
+def delivered(value: Any, slot: Slot) -> Any:
+    """As `committed`, for the caller. It must get the very array that other results hold, which a merged one is not."""
+    if type(value) is not Pending:
+        return slot.resolve(value)
+    if ops.uniform(value.ok) is not None or not _holds_array(value.new):
+        return committed(value, slot)
+    return Choice([(value.ok, delivered(value.new, slot)), (~value.ok, delivered(value.old, slot))])
+
+
+def _holds_array(value: Any) -> bool:
+    return any(map(_holds_array, value)) if isinstance(value, tuple) else isinstance(value, TracedArray)

@@ -9,7 +9,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,6 +125,12 @@ class Outside:
         if first != name:
             self.guards.require(f"{name} is {first}")
         return value
+
+    def require_distinct(self, values: Iterable[Any]) -> None:
+        """For a trace that relies on which of these values are one object: the caller's must stay as many."""
+        names = dict.fromkeys(self.names[id(x)] for x in values if id(x) in self.names and not isinstance(x, tuple))
+        if len(names) > 1:
+            self.guards.require(f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}")
 
     def constant(self, name: str, example: Any) -> Any:
         self.guards.require(f"{name} is {self.guards.constant(example)}")

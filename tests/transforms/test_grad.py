@@ -134,3 +134,11 @@ def test_special_points():
 
 def test_complex_gradient_is_not_conjugated():
     assert grad(lambda z: abs(z) ** 2)(3 + 4j) == pytest.approx(6 - 8j)
+
+
+@pytest.mark.parametrize("place", [lambda tree: tree, numhlo.to_device])
+def test_arrays_that_become_tied_get_the_summed_gradient(place):
+    gradient = numhlo.grad(lambda pair: (pair[0] + 2 * pair[1]).sum())
+    a, b = place((np.ones(1), np.ones(1)))
+    for pair, expected in (([a, b], [1, 2]), ([a, a], [3, 3]), ([a, b], [1, 2])):
+        assert [each.item() for each in gradient(pair)] == expected
