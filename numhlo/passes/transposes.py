@@ -64,6 +64,12 @@ def transpose_after_combining(node: Node) -> Value | None:
     return _restored(ops.emit(node.op, *(transposed(x, order) for x in node.inputs), **params), order)
 
 
+@rule(p.convert)
+def transpose_after_converting(node: Node) -> Value | None:
+    """Lets a product with an operand of another dtype see that it is transposed."""
+    return transpose_after_combining.apply(node)
+
+
 @rule(p.slice_, p.pad, p.dynamic_slice)
 def transpose_after_cutting(node: Node) -> Value | None:
     x, *rest = node.inputs

@@ -1,7 +1,7 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import convolutions, scatters, transposes
-from numhlo.passes.cpu import byte_arithmetic, layouts, nan_extrema, products, true_lengths
+from numhlo.passes import convolutions, dots, scatters, transposes
+from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.reductions import fold_reductions
 from numhlo.passes.cpu.stores import update_in_place
@@ -11,7 +11,11 @@ from numhlo.runtime.versions import jaxlib_is_before
 
 CPU_RULES = [
     convolutions.cheaper_convolutions,
+    matrix_forms.store_before_kernel_gradient,
+    transposes.transpose_after_converting,
+    dots.fold_transpose_into_dot,
     products.small_dot_to_multiply_adds,
+    matrix_forms.dot_of_matrices,
     layouts.long_axis_last,
     transposes.transpose_after_reducing,
     sweep_along_rows,

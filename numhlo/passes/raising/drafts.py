@@ -13,6 +13,11 @@ from numhlo.passes.rewriting import Rewriting
 
 TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
 TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
+BUSY_TRIP = 1 << 15  # elements; a trip with this much work loses nothing to the loop, and stays in the cache
+
+
+def _work(node: Node) -> int:
+    return node.inputs[1].size if node.op is p.update_slice else node.output.size * (node.op is not p.broadcast)
 
 
 def _pruned(draft: Region) -> Region:
@@ -30,5 +35,8 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
     stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
     room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
     if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
+        return None
+    largest = max(_work(node) for node in loop.regions[1].nodes)
+    if largest >= BUSY_TRIP and not any(node.op is p.dot for node in draft.nodes):
         return None
     return Copier().inline(draft)

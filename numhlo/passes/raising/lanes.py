@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 from numhlo.ir import Node, Value, ops
@@ -16,6 +17,7 @@ from numhlo.passes.raising.counting import Affine, CountedLoop
 
 MOST_LANES = 1 << 26
 STACKED_WINDOW = 16  # overlapping windows up to this wide are read as shifted slices
+GATHERED_WINDOW = 32
 # Those that gain from working on many trips at once. A LAPACK call, say, would only loop over them.
 _RAISED = {
     *(p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate, p.dynamic_slice),
@@ -33,6 +35,13 @@ def _sized(shape: Sequence[int], axis: int, *sizes: int) -> list[int]:
 
 def _lanes_first(x: Value, axis: int) -> Value:
     return ops.transpose(x, (axis, *p.free_axes(x.ndim, (axis,))))
+
+
+def _is_cheap_to_gather(read: Node) -> bool:
+    """A gather needs an index for each element up to the last axis that the window does not span."""
+    whole, window = read.inputs[0].shape, read.output.shape
+    last = max(axis for axis, size in enumerate(window) if size != whole[axis])
+    return math.prod(window[: last + 1]) <= GATHERED_WINDOW
 
 
 class Lanes(Copier):
@@ -113,6 +122,8 @@ class Lanes(Copier):
         if node.op is p.dynamic_slice and not batched[0] and (read := self._read(node, inputs[0])) is not None:
             return [read]
         if node.op not in _RAISED or (node.op is p.update_slice and any(batched[2:])):
+            raise StaysALoop
+        if node.op is p.dynamic_slice and any(batched[1:]) and not _is_cheap_to_gather(node):
             raise StaysALoop
         return BATCHING[node.op](node, inputs, batched)
 
