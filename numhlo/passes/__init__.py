@@ -20,7 +20,7 @@ from numhlo.passes import (
     updates,
 )
 from numhlo.passes.dead_code import remove_dead_code
-from numhlo.passes.invariants import hoist_invariants, sink_broadcasts
+from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
 from numhlo.passes.rewriting import Rule
 from numhlo.passes.stages import EVERYTHING, Observer, Stage, disabled, is_enabled, run, switched_off
 
@@ -80,7 +80,11 @@ DEAD_CODE = Stage("dead_code", remove_dead_code)
 CLEANING = [Stage("rules", RULES), DEAD_CODE, _followed_by_rules(updates.drop_overwritten_writes)]
 FINISHING = [_followed_by_rules(updates.join_neighbouring_writes), Stage("hoist_invariants", hoist_invariants)]
 SCALARS = _followed_by_rules(scalars.vectorise_scalars)  # after the calling convention has packed them
-LAST = [DEAD_CODE, Stage("sink_broadcasts", sink_broadcasts)]
+LAST = [
+    DEAD_CODE,
+    Stage("endless_loops", keep_endless_loops_inside, required=True),
+    Stage("sink_broadcasts", sink_broadcasts),
+]
 
 
 def simplify(graph: Region, observer: Observer | None = None) -> Region:

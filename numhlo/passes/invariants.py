@@ -32,6 +32,7 @@ class _Plan:
 
     def __init__(self, graph: Region) -> None:
         self.places: dict[Node, _Place] = {}
+        self.endless: dict[Node, Region] = {}  # invariant nodes that may not end, each with the region that holds it
         self._order: list[tuple[Node, int]] = []
         self._depths: dict[Value, int] = {}  # the fewest regions around a place where the value could be computed
         self._loads: dict[Value, int] = {}  # for a value that is not stored, the bytes read to compute it
@@ -66,7 +67,9 @@ class _Plan:
     def _settle(self, node: Node, around: list[Node], floor: int) -> int:
         depth = len(around)
         earliest = max([floor, *(self._depths.get(value, 0) for value in node.operands())])
-        if earliest < depth and _may_move(node):
+        if earliest < depth and node.regions and node.outputs and not node.effectful and not _ends(node):
+            self.endless[node] = node.outputs[0].region
+        elif earliest < depth and node.outputs and not node.effectful and node.op is not marks.barrier:
             if not self._is_worth_storing(node) or self._store(node, earliest, around):
                 return earliest
         elif not (node.op.elementwise or node.op in _FUSING):
@@ -98,9 +101,7 @@ class _Plan:
         return True
 
 
-def _may_move(node: Node) -> bool:
-    if node.effectful or node.op is marks.barrier or not node.outputs:
-        return False
+def _ends(node: Node) -> bool:
     inner = (each for region in node.regions for each in region.walk())
     trips = (each.params["max_trips"] for each in (node, *inner) if each.op is p.while_)
     return all(most is not None and most <= MOST_TRIPS for most in trips)
@@ -126,6 +127,28 @@ def hoist_invariants(graph: Region) -> Region:
         return graph
     moves = _Plan(graph).moves()
     return _Hoister(moves).graph(graph) if moves else graph
+
+
+class _Tier(Copier):
+    def __init__(self, endless: dict[Node, Region]) -> None:
+        super().__init__()
+        self.endless = endless
+
+    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node in self.endless:
+            body = self.endless[node]
+            varying = [self.get(x) for x, result in zip(body.params, body.results, strict=False) if x is not result]
+            tie = sorted(varying, key=lambda x: x.size)[:1]
+            inputs = [current_builder().emit(marks.barrier, [inputs[0], *tie])[0], *inputs[1:]]
+        return super().emit(node, inputs)
+
+
+def keep_endless_loops_inside(graph: Region) -> Region:
+    """XLA moves an invariant loop out of one that may have no trips, and then hangs where Python never went."""
+    if not any(node.op is p.while_ and not _ends(node) for node in graph.walk()):
+        return graph
+    endless = _Plan(graph).endless
+    return _Tier(endless).graph(graph) if endless else graph
 
 
 def is_repetition(value: Value) -> bool:
