@@ -10,6 +10,7 @@ from typing import Any
 
 from numhlo import passes
 from numhlo.api import results, sharing
+from numhlo.api.absurd_sizes import require_possible
 from numhlo.api.convention import Convention, Input
 from numhlo.api.donation import require_unclaimed, shared_buffer
 from numhlo.api.partitioned import MeshConvention, partitioning_of
@@ -112,10 +113,10 @@ class Program:
 
     def _choose_device(self, storages: list[StorageInput]) -> Device:
         found = {storage.device for storage in storages}
-        if self.options.device is not None or not found:
-            found.add(resolve_device(self.options.device))
+        asked = {resolve_device(self.options.device)} if self.options.device is not None or not found else set()
         # On a mesh, an `Array` that is on one device is sent for each call, as an ndarray is.
-        found = {device.mesh for device in found} - {None} or found
+        meshes = {device.mesh for device in found | asked} - {None}
+        found = (meshes or found) | {device.mesh or device for device in asked}
         if self.options.device is None and not storages:
             self.guards.require(f"{self.guards.constant(Default)}.device is {self.guards.constant(Default.device)}")
         if len(found) > 1:
@@ -269,6 +270,7 @@ class Program:
         """Build the executable now. What XLA rejects is refused, like anything else that cannot compile."""
         from numhlo.runtime.jaxlib_adapter import XlaError
 
+        require_possible(self.graph)
         try:
             self.executable  # noqa: B018
         except XlaError as error:

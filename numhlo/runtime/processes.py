@@ -93,7 +93,7 @@ class Member:
             self._require_everyone(started)
         error = outcome.exception()
         if isinstance(error, XlaError) and any(word in str(error).lower() for word in ("gloo", "nccl")):
-            deadline = time.monotonic() + self.timeout + 1
+            deadline = time.monotonic() + self.timeout + 2
             while not self._gone and time.monotonic() < deadline:  # the roll call will say who it was
                 time.sleep(_PAUSE)
             self._failure = self._failure or self._has_left() or f"The processes lost touch ({str(error)[:300]})."

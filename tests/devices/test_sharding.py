@@ -284,6 +284,7 @@ def test_meshes(line):
         (lambda m: strict(lambda x: constrain(x + 1, "rows"))(shard(np.ones(4), m)), numhlo.NumhloError, "'rows'"),
         (lambda m: strict(lambda x: shard(x, m))(np.ones(4)), numhlo.TraceError, "constrain"),
         (lambda m: shard(np.ones(4), m) + shard(np.ones(4), Mesh("cpu", x=4)), numhlo.NumhloError, "at once"),
+        (lambda m: numhlo.compile(np.sin, device="cpu")(shard(np.ones(4), m)), numhlo.NumhloError, "at once"),
         (lambda m: Mesh(), ValueError, "axes"),
         (lambda m: Mesh(a=0), ValueError, "positive"),
         (lambda m: Mesh(m.devices, a=3), ValueError, "does not fit"),
