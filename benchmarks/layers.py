@@ -4,6 +4,7 @@ Needs the `bench` extra. `--memory` watches the process over 100,000 steps inste
 """
 
 import argparse
+import os
 import resource
 import subprocess
 import sys
@@ -147,7 +148,9 @@ def report(title, unit, ours, theirs):
 def compare(name, quick):
     # The first step of each is in a new process, after imports, with everything on the device and no cache on disk.
     command = [sys.executable, __file__, name, *["--quick"] * quick, "--first-step"]
-    report(f"{name}, first step", "s", *(float(subprocess.check_output([*command, each])) for each in ENGINES))
+    environment = os.environ | {"NUMHLO_CACHE": "off"}
+    firsts = [float(subprocess.check_output([*command, engine], env=environment)) for engine in ENGINES]
+    report(f"{name}, first step", "s", *firsts)
     engines, count = (
         [engine(*problem(name, quick)) for engine in ENGINES.values()],
         2 if quick else STEPS_IN_A_ROUND[name],

@@ -157,9 +157,9 @@ class _Output:
 
 @own_model
 def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-    staging, examples = current_staging(), _Examples(args, in_axes, kwargs)
+    staging, entered, examples = current_staging(), now(), _Examples(args, in_axes, kwargs)
     start, since, fails = Bookmark(), now(), False
-    staging.mapped_since.append(since)
+    staging.mapped_since.append(entered)
     with staging.recording() as log:
         try:
             result = calls.call(f, *examples.args, **dict(dicts.pairs(examples.kwargs)))
@@ -173,6 +173,8 @@ def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwarg
     written = [(each, each.example.value) for each in examples.written(changed)]
     errors = [slot for slot in (staging.error, staging.error_detail, staging.error_args) if slot in changed]
     own = [*errors, *(slot for each, _ in written for slot in slots_of(each.example))]
+    streams = [slot for slot in changed if slot in staging.streams and slot not in own]
+    own += streams
     failure, shared = _State(errors, since), _State([slot for slot in changed if slot not in own], since)
     batcher = Batcher(examples.size, {each.placeholder: each.batch for each in examples.mapped}, repeats_effects=True)
     batcher.rewrite(start.since())
@@ -187,6 +189,9 @@ def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwarg
     else:
         for slot in errors:
             staging.store(slot, log[slot])
+    for slot in streams:  # a shared generator goes on from where the example that drew most has left it
+        if slot.value in batcher.batched:
+            staging.store(slot, ops.reduce(batcher.get(slot.value), "max", [0]) if examples.size else log[slot])
     for each, value in written:
         each.array.write(ops.untranspose(batcher.batch_of(value), each.order), after_errors=True)
     if fails:

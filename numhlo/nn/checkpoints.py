@@ -74,6 +74,7 @@ def _kind_of(array: Any) -> str:
 
 def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
     """Save a model, a `TrainState`, or any tree that holds them. The file is replaced whole or not at all."""
+    from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     contents = _Contents.of(tree)
@@ -93,7 +94,10 @@ def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
     )
     metadata = {"format": FORMAT, "version": str(VERSION), "manifest": manifest}
     with _replacing(Path(path)) as temporary:
-        save_file(stored, temporary, metadata | {"checksum": str(zlib.crc32(manifest.encode()))})
+        try:
+            save_file(stored, temporary, metadata | {"checksum": str(zlib.crc32(manifest.encode()))})
+        except SafetensorError as error:
+            raise OSError(f"Cannot save {path}: {error}") from None
 
 
 @contextlib.contextmanager
@@ -112,14 +116,15 @@ def _replacing(path: Path) -> Iterator[Path]:
         temporary.replace(target)
 
 
-def load_checkpoint(path: str | os.PathLike[str], tree: Any) -> Any:
+def load_checkpoint(path: str | os.PathLike[str], tree: Any, part: str = "") -> Any:
     """Restore `tree` in place, and return it. It must hold arrays of the same names, shapes and dtypes as were saved.
 
-    The whole file is checked first, so after a `CheckpointError` nothing has changed.
+    With a `part`, such as "state.model", `tree` stands for that part of what was saved. Everything is checked first,
+    so after a `CheckpointError` nothing has changed.
     """
-    contents = _Contents.of(tree)
+    contents = _Contents.of({part: tree} if part else tree)
     try:
-        arrays, manifest = _read(Path(path), contents)
+        arrays, manifest = _read(Path(path), contents, part)
     except CheckpointError as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
     for name, target in contents.arrays.items():
@@ -137,14 +142,14 @@ def _overwrite(target: Any, stored: np.ndarray) -> None:
     target[...] = stored.view(target.dtype.name)[..., 0] if target.dtype.kind == "c" else stored
 
 
-def _read(path: Path, contents: _Contents) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def _read(path: Path, contents: _Contents, part: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
     path.open("rb").close()  # for the usual errors about a missing file or a folder
     try:
         with safe_open(path, "numpy") as file:
             manifest = _manifest(file.metadata() or {})
-            _require_match(manifest, contents)
+            _require_match(manifest, contents, part)
             arrays = {name: file.get_tensor(name) for name in contents.arrays}
     except SafetensorError as error:
         raise CheckpointError(f"{_diagnosis(path)} ({error})") from None
@@ -175,7 +180,7 @@ def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
     return json.loads(metadata["manifest"])
 
 
-def _require_match(manifest: dict[str, Any], contents: _Contents) -> None:
+def _require_match(manifest: dict[str, Any], contents: _Contents, part: str) -> None:
     saved = {name: kind for name, (kind, _) in manifest["arrays"].items()}
     saved |= {name: f"a {state['bit_generator']} generator" for name, state in manifest["generators"].items()}
     wanted = {name: _kind_of(array) for name, array in contents.arrays.items()}
@@ -183,7 +188,7 @@ def _require_match(manifest: dict[str, Any], contents: _Contents) -> None:
     differences = [
         f"`{name}` is {saved.get(name, 'absent')} in the file, but {wanted.get(name, 'absent')} here"
         for name in wanted | saved
-        if saved.get(name) != wanted.get(name)
+        if saved.get(name) != wanted.get(name) and (not part or f"{name}.".startswith(f"{part}."))
     ]
     if differences:
         more = f"; and {len(differences) - 3} more differences" * (len(differences) > 3)

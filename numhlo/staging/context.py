@@ -38,6 +38,7 @@ class Staging(Trace):
         self.derivative_order = 0  # how many derivatives enclose the code being traced
         self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
         self.mapped_since: list[int] = []  # when each call of `vmap` that encloses it began
+        self.streams: set[Slot] = set()  # the states of the generators that the examples of a `vmap` share
 
     def work(self) -> int:
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""

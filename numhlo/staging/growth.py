@@ -130,7 +130,7 @@ def was_appended(array: TracedArray) -> bool:
 
 
 def has_runs(items: Any) -> bool:
-    return type(items) is tuple and any(type(item) is Appended for item in items)
+    return type(items) is tuple and Appended in map(type, items)
 
 
 def _take_apart(value: Any, form: Form, leaves: list[Value]) -> Any:

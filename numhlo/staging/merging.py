@@ -58,13 +58,14 @@ def narrow(value: Any) -> Any:
 
 def alternatives(array: TracedArray, since: int) -> Iterator[tuple[Value, TracedArray]]:
     """The arrays that a merged array may be, looking through the merges made after `since`."""
-    cell = array.cell
-    if not isinstance(cell, MergedCell) or cell.born < since:
-        yield ops.constant(True), array
-        return
-    for when, option in cell.options:
-        for inner, each in alternatives(cell.view_of(option, array), since):
-            yield when & inner, each
+    pending = [(ops.constant(True), array)]
+    while pending:
+        reached, array = pending.pop()
+        cell = array.cell
+        if not isinstance(cell, MergedCell) or cell.born < since:
+            yield reached, array
+        else:
+            pending += [(reached & when, cell.view_of(option, array)) for when, option in cell.options][::-1]
 
 
 def local_objects(values: Sequence[Any], since: int) -> Counter[Mutable]:

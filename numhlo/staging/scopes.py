@@ -15,12 +15,14 @@ _DEFERRED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes of one scope. A nested function appears, but not what it contains."""
-    for node in nodes:
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending.pop()
         yield node
         if isinstance(node, ast.comprehension):
-            yield from own_nodes([node.iter, *node.ifs])
+            pending += [node.iter, *node.ifs][::-1]
         elif isinstance(node, ast.GeneratorExp) or not isinstance(node, _DEFERRED):
-            yield from own_nodes(ast.iter_child_nodes(node))
+            pending += list(ast.iter_child_nodes(node))[::-1]
 
 
 def _bound_name(node: ast.AST) -> str | None:

@@ -58,11 +58,11 @@ def test_version_1_still_loads():
     assert tree["rng"].random() == np.random.default_rng(5).random()
 
 
-def test_other_programs_can_read_it_and_ndarrays_can_take_it(tmp_path):
+def test_other_programs_can_read_it_and_ndarrays_can_take_a_part(tmp_path):
     state = nn.TrainState(nn.Sequential(nn.Dense(2, 3, rng=0), nn.Dropout(0.1)), optim.Adam())
-    nn.save_checkpoint(tmp_path / "model", state.model)
-    assert np.array_equal(safetensors.numpy.load_file(tmp_path / "model")["layers.0.weight"], state.model[0].weight)
-    plain = nn.load_checkpoint(tmp_path / "model", nn.Sequential(nn.Dense(2, 3), nn.Dropout(0.5)))
+    nn.save_checkpoint(tmp_path / "run", state)
+    assert np.array_equal(safetensors.numpy.load_file(tmp_path / "run")["model.layers.0.weight"], state.model[0].weight)
+    plain = nn.load_checkpoint(tmp_path / "run", nn.Sequential(nn.Dense(2, 3), nn.Dropout(0.5)), part="model")
     assert type(plain[0].weight) is np.ndarray and np.array_equal(plain[0].weight, state.model[0].weight)
     assert plain[1].rate == 0.5
 
@@ -112,7 +112,7 @@ def test_a_file_for_another_model_changes_nothing(tmp_path, model, optimiser, me
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def fill_the_disk(tensors, path, metadata):
         path.write_bytes(b"half")
-        raise OSError("No space left on device")
+        raise safetensors.SafetensorError("No space left on device")
 
     path = tmp_path / "file"
     nn.save_checkpoint(path, [np.ones(2)])

@@ -108,6 +108,7 @@ def close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=2e-5)
 
 
+@pytest.mark.filterwarnings("ignore:`weighted` has been compiled")
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer_and_gradients(name):
     (layer, shape, reference), rng = LAYERS[name], np.random.default_rng(0)
