@@ -104,7 +104,8 @@ def load_weights():
 def load_tokenizer():
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(download("tokenizer.json"))
+    tokenizer = Tokenizer.from_file(download("tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0 on
 
 
 def main(text, count=40):

@@ -111,12 +111,12 @@ def hypergeometric(state: Any, shape: Shape, good: Any, bad: Any, sample: Any) -
 
 def multinomial(state: Any, shape: Shape, n: Any, pvals: Any) -> Any:
     """`shape` lacks the last axis. Each class gets a binomial share of what is left, and the last one the rest."""
-    counts, left, mass = [], np.zeros(shape) + n, np.ones(pvals.shape[:-1])
+    counts, left, mass = np.zeros(shape + pvals.shape[-1:]), np.zeros(shape) + n, np.ones(pvals.shape[:-1])
     for index in range(pvals.shape[-1] - 1):
         own = pvals[..., index]
-        counts.append(binomial(state, shape, left, own / np.maximum(np.maximum(mass, own), 1e-300)))
-        left, mass = left - counts[-1], mass - own
-    return np.stack([*counts, left], axis=-1)
+        count = binomial(state, shape, left, own / np.maximum(np.maximum(mass, own), 1e-300))
+        counts[..., index], left, mass = count, left - count, mass - own
+    return np.where(np.arange(pvals.shape[-1]) == pvals.shape[-1] - 1, left[..., None], counts)
 
 
 def zipf(state: Any, shape: Shape, a: Any) -> Any:

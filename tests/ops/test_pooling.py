@@ -53,7 +53,7 @@ def test_values_and_gradients(name, combine):
     x, options = data(CASES[name][0]), (combine, *CASES[name][1:])
     result, gradient = by_windows(x, *options)
     assert_close(result, ops.reduce_window(x, *options))
-    assert_close((gradient, result), numhlo.grad(loss, has_aux=True)(x, options))
+    assert_close((gradient, result), numhlo.grad(lambda x: loss(x, options), has_aux=True)(x))
 
 
 @pytest.mark.parametrize("combine", ["add", "min"])

@@ -208,7 +208,7 @@ SQUARE = np.arange(9.0).reshape(3, 3)
                 ("choice", (SQUARE, None, False)),
                 ("choice", ([1.5, 2.5, 4.0], 2, False, [0.2, 0.3, 0.5])),
                 ("integers", (np.arange(3), 200, (2, 3), np.uint8)),
-                ("integers", (2**64, None, 3, np.uint64)),
+                ("integers", (np.uint64(2**64 - 1), None, 3, np.uint64, True)),
                 ("permutation", (6,)),
                 ("permuted", (SQUARE,)),
                 ("shuffle", ([1.0, 2.0, 3.0],)),
