@@ -10,6 +10,7 @@ from typing import Any
 
 from numhlo.functions.slicing import as_integer, checked_position
 from numhlo.ir import Value, ops
+from numhlo.ir import primitives as p
 from numhlo.staging import calls, growth, iteration, operations
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import ListValue
@@ -21,6 +22,7 @@ from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete
+from numhlo.transforms.editing import inserting
 
 UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
 
@@ -185,7 +187,7 @@ def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
         return items[0]
     if _are_like_numbers(items):
         kind = type_of(items[0])
-        element = ops.dynamic_slice(as_array(items).value, [position], (1,))
+        element = ops.dynamic_slice(_outside_loops(as_array(items).value), [position], (1,))
         return TracedScalar(ops.reshape(element, ()), kind if kind in PYTHON_DTYPES else None)
     return committed(Choice([(ops.eq(position, index), item) for index, item in enumerate(items)]))
 
@@ -320,3 +322,15 @@ def _ordered(function: Callable[..., Any], a: tuple[Any, ...], b: tuple[Any, ...
         lambda: _ordered(function, a[1:], b[1:]),
         lambda: calls.call(function, a[0], b[0]),
     )
+
+
+def _outside_loops(vector: Value) -> Value:
+    """Stack scalars where they were made. The reverse of a loop then carries one vector, and not each of them."""
+    stack, node = current_staging().stack, vector.made_by(p.concatenate)
+    if node is None:
+        return vector
+    items = [ops.reshape(part, ()) for part in node.inputs if part.size == 1]
+    if len(items) < len(node.inputs) or any(item.region not in stack for item in items):
+        return vector
+    with inserting(max((item.region for item in items), key=stack.index)):
+        return ops.concatenate([ops.reshape(item, (1,)) for item in items])
