@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.runtime.jaxlib_adapter import func
+from numhlo.lowering.kernels import PROGRAM_WORK
+from numhlo.runtime.jaxlib_adapter import func, mlir
 
 if TYPE_CHECKING:
     from numhlo.lowering.module import Lowerer
 
 SHORTEST = 8  # nodes
 FEWEST = 3  # occurrences
+KEPT_APART = 16  # occurrences
 
 
 @dataclass
 class _Function:
+    calls: int
     results: set[tuple[int, int]] = field(default_factory=set)  # each a node's place in the run, and its output's
     name: str = ""
 
@@ -47,7 +50,21 @@ class Call:
             function.name = f"repeated_{lowerer.functions}"
             lowerer.function(function.name, self.arguments, body, results)
         call = func.CallOp(lowerer.types(results), function.name, [lowerer.get(value) for value in self.arguments])
+        if lowerer.target.platform == "cpu" and not lowerer.in_kernel and self.is_compiled_apart():
+            call.attributes["mhlo.frontend_attributes"] = mlir.DictAttr.get(
+                {"inlineable": mlir.StringAttr.get("false")}
+            )
         lowerer.values.update(zip(results, call.results, strict=True))
+
+    def is_compiled_apart(self) -> bool:
+        """XLA compiles equal fusions once, but inlined into a small program each reads other arguments, and differs.
+
+        A run with a reduction is several fusions anyway. One with a write would lose its array's place to a copy.
+        """
+        ops = {node.op for node in self.nodes}
+        is_small = all(value.size <= PROGRAM_WORK for node in self.nodes for value in node.inputs)
+        is_suited = is_small and p.reduce in ops and ops.isdisjoint((p.update_slice, p.scatter, p.while_, p.cond))
+        return self.function.calls >= KEPT_APART and is_suited
 
 
 def _is_literal(node: Node | None) -> bool:
@@ -137,7 +154,7 @@ def steps_of(region: Region) -> Sequence[Node | Call]:
             links, arguments, literals = _wiring(nodes[run.start : run.stop])
             alike.setdefault(links, []).append((run, arguments, literals))
         for occurrences in (each for each in alike.values() if len(each) >= FEWEST):
-            function = _Function()
+            function = _Function(len(occurrences))
             for run, arguments, literals in occurrences:
                 call = Call(function, nodes[run.start : run.stop], arguments, literals)
                 steps[run.start : run.stop] = [call, *[None] * (len(run) - 1)]
@@ -147,3 +164,8 @@ def steps_of(region: Region) -> Sequence[Node | Call]:
     if not any(isinstance(step, Call) for step in steps):
         return region.nodes
     return [*filter(_is_literal, region.nodes), *filter(None, steps)]
+
+
+def has_calls_apart(graph: Region) -> bool:
+    """Such a program is not made one kernel, in which XLA would compile every call anew."""
+    return any(isinstance(step, Call) and step.is_compiled_apart() for step in steps_of(graph))
