@@ -3,12 +3,12 @@
 The key, the counter and the result are each a uint64, whose low half is the algorithm's first word.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from numhlo.ir.builder import current_builder
+from numhlo.ir import ops
 from numhlo.ir.dtypes import UINT64
 from numhlo.ir.graph import Primitive, Type, Value
 from numhlo.ir.primitives import require
@@ -48,13 +48,10 @@ def _threefry(key: Type, counter: Type) -> Type:
 
 
 threefry = Primitive("threefry", _threefry, in_numpy, elementwise=True)
-# Takes `count` positions from a counter: gives the first of them, and the counter afterwards. The examples of the
-# innermost `levels` calls of `vmap` may share the counter, and then each gets positions of its own. Batching
-# removes it, so it is never lowered.
-claim = Primitive("claim", lambda counter, *, count, levels: [counter, counter])
+# A key that differs between the examples of each of the innermost `levels` calls of `vmap`. Batching removes it, so it
+# is never lowered.
+example_key = Primitive("example_key", lambda key, *, levels: key)
 
 
-def take_positions(counter: Value, count: int, levels: int) -> Sequence[Value]:
-    if levels:
-        return current_builder().emit(claim, [counter], count=count, levels=levels)
-    return counter, counter + count
+def key_per_example(key: Value, levels: int) -> Value:
+    return ops.emit(example_key, key, levels=levels) if levels else key

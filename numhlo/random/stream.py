@@ -16,16 +16,17 @@ from numhlo.tracer.values import TracedScalar, as_shape
 @operation
 def next_bits(state: Any, shape: Any) -> Any:
     shape = as_shape(shape)
-    count = abs(math.prod(shape))  # `random_bits` rejects a negative size
-    if is_traced(state):
-        # The examples of each `vmap` that began after the state was made share it, and take turns.
-        levels = sum(state.cell.slot.born < since for since in current_staging().mapped_since)
-        start, end = map(TracedScalar, threefry.take_positions(state[1].value, count, levels))
-    else:
-        start, end = state[1], np.add(state[1], np.uint64(count))
-    bits = random_bits(state[0], start, shape)
-    state[1] = end
+    bits = random_bits(_own_key(state) if is_traced(state) else state[0], state[1], shape)
+    state[1:] += np.uint64(math.prod(shape))
     return bits
+
+
+def _own_key(state: Any) -> Any:
+    """The examples of each `vmap` that began after the state was made share it, so each needs another key."""
+    staging, slots = current_staging(), [cell.slot for cell in state.cell.sources]
+    levels = sum(min(slot.born for slot in slots) < since for since in staging.mapped_since)
+    staging.streams.update(slots if levels else ())
+    return TracedScalar(threefry.key_per_example(state[0].value, levels))
 
 
 def _starting_with(key: Any) -> Any:

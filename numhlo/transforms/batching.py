@@ -10,7 +10,7 @@ from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT32, UINT64
-from numhlo.ir.threefry import claim, take_positions
+from numhlo.ir.threefry import example_key, key_per_example, threefry
 from numhlo.transforms.batch_rules import spread
 from numhlo.transforms.dependence import Dependence
 from numhlo.transforms.editing import replacing
@@ -101,21 +101,19 @@ class Batcher(Copier):
             return self._marked(node)
         if node.op is marks.barrier:  # what the examples share stays shared
             return apply_again(node, inputs)
-        if node.op is claim:
-            return self._claim(node, inputs[0], batched[0])
+        if node.op is example_key:
+            return [self._example_keys(node)]
         if node.op.elementwise:
             return [ops.elementwise(node.op, *all_batched(inputs, batched), **node.params)]
         if node.op in BATCHING:
             return BATCHING[node.op](node, inputs, batched)
         return self._one_by_one(node, inputs, batched)
 
-    def _claim(self, node: Node, counter: Value, is_own: bool) -> Sequence[Value]:
-        count, levels = node.params["count"], node.params["levels"] - 1
-        if is_own:
-            return take_positions(counter, count, levels)
-        start, end = take_positions(counter, count * self.size, levels)
-        starts = repeated(start, self.size)
-        return [starts + ops.convert(ops.iota(starts.shape), UINT64) * count, end]
+    def _example_keys(self, node: Node) -> Value:
+        """They come from the last positions of the key's own stream, which no draw reaches."""
+        keys = self.batch_of(node.inputs[0])
+        positions = ~ops.convert(ops.iota(keys.shape), UINT64)
+        return key_per_example(ops.emit(threefry, keys, positions), node.params["levels"] - 1)
 
     def _run(self, region: Region, mask: Value | None, arguments: Sequence[Value] = ()) -> None:
         outer, self.mask = self.mask, mask

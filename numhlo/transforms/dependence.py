@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from numhlo.ir import Node, Value, marks
 from numhlo.ir import primitives as p
-from numhlo.ir.threefry import claim
+from numhlo.ir.threefry import example_key
 
 
 class Dependence:
@@ -22,9 +22,6 @@ class Dependence:
             elif node.op is marks.barrier:
                 self._follow(node.inputs, node.outputs)
                 self.affected.update([node] if self._differs(node) else ())
-            elif node.op is claim and self._repeats_effects:
-                self.affected.add(node)
-                self.batched.update(node.outputs if node.inputs[0] in self.batched else node.outputs[:1])
             elif self._differs(node):
                 self.affected.add(node)
                 self.batched.update(node.outputs)
@@ -33,7 +30,8 @@ class Dependence:
                     self.spread(rule.nodes)
 
     def _differs(self, node: Node) -> bool:
-        return (node.op.effectful and self._repeats_effects) or not self.batched.isdisjoint(node.operands())
+        is_repeated = node.op.effectful or node.op is example_key
+        return (is_repeated and self._repeats_effects) or not self.batched.isdisjoint(node.operands())
 
     def _follow(self, sources: Sequence[Value], targets: Sequence[Value]) -> bool:
         new = {target for source, target in zip(sources, targets, strict=True) if source in self.batched}

@@ -112,3 +112,14 @@ def test_the_result_is_a_fresh_array():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         ops.reduce_window(np.ones((3, 4)), *options)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_large_images_of_bytes(dtype):
+    """XLA's library kernels, which only large arrays reach, have faults with bytes."""
+
+    def filtered(x):
+        pooled = [ops.reduce_window(x, combine, (1, 2, 2, 1), (1, 2, 2, 1)) for combine in ("add", "max", "min")]
+        return *pooled, ops.conv(x, x[0, :3, :6].reshape(3, 3, 8, 2)), ops.conv(x, x[0, :3, :3, None], groups=8)
+
+    assert_matches(filtered, (np.random.default_rng(0).integers(256, size=(2, 64, 64, 8)).astype(dtype),))

@@ -127,27 +127,48 @@ def test_a_biased_derivative_is_refused():
         numhlo.grad(lambda mean: Generator(0).wald(mean, 1.0))(2.0)
 
 
-def test_examples_that_share_a_generator_take_turns():
+def test_examples_that_share_a_generator_get_numbers_of_their_own():
     def example(x, rng):
-        return x + rng.random(2), rng.random(), Generator(9).random()
+        return x + rng.random(2), Generator(9).random()
 
-    rng, plain = Generator(5), Generator(5)
-    inner = numhlo.vmap(example, (0, None))
-    first, second, own = numhlo.vmap(inner, (0, None))(np.zeros((3, 4)), rng)
-    assert_close((plain.random((3, 4, 2)), plain.random((3, 4)), plain), (first, second, rng))
+    rng = Generator(5)
+    mapped = numhlo.compile(numhlo.vmap(numhlo.vmap(example, (0, None)), (0, None)), strict=True)
+    (first, own), (second, _) = (mapped(np.zeros((20, 20)), rng) for _ in range(2))
+    draws = np.concatenate([first.ravel(), second.ravel(), rng.random(1000)])
+    assert len(set(draws)) == len(draws)
+    assert stats.kstest(draws, "uniform").pvalue > 1e-4
     assert (own == Generator(9).random()).all()
 
 
+def test_examples_may_draw_different_amounts():
+    def example(count, rng):
+        draws = np.zeros(4)
+        for index in range(count):
+            draws[index] = rng.random()
+        draws[3] = rng.normal(0, count) if count > 1 else rng.random()
+        return draws
+
+    rng, mapped = Generator(0), numhlo.compile(numhlo.vmap(example, (0, None)), strict=True)
+    draws = np.concatenate([mapped(np.array([3, 0, 1, 3]), rng) for _ in range(2)])
+    assert np.count_nonzero(draws) == len(set(draws.flat) - {0}) == 22
+    with pytest.raises(IndexError):
+        mapped(np.array([3, 0, 9, 3]), rng)
+
+
 def test_per_example_gradients_of_a_model_that_holds_its_generator():
-    def loss(model, x):
+    def loss(model, count):
         total = 0.0
-        for _ in range(4):
-            total += np.sum(model.w**2 * x * model.rng.random(2))
+        for _ in range(count):
+            total += np.sum(model.w**2 * model.rng.random(2))
         return total
 
-    model, plain = SimpleNamespace(w=np.ones(2), rng=Generator(6)), Generator(6)
-    gradients = numhlo.vmap(numhlo.grad(numhlo.checkpoint(loss)), (None, 0))(model, np.ones((3, 2)))
-    assert_close((2 * plain.random((4, 3, 2)).sum(axis=0), plain), (gradients.w, model.rng))
+    model = SimpleNamespace(w=np.ones(2), rng=Generator(6))
+    values, gradients = numhlo.vmap(numhlo.value_and_grad(numhlo.checkpoint(loss)), (None, 0))(
+        model, np.array([4, 2, 4])
+    )
+    assert_close(2 * values, gradients.w.sum(axis=1))
+    assert values[0] != values[2]
+    assert model.rng.state[1] == 8
 
 
 def test_examples_with_generators_of_their_own():
@@ -156,8 +177,3 @@ def test_examples_with_generators_of_their_own():
     found = numhlo.vmap(lambda rng, seed: rng.random() + Generator(seed).integers(1000))(stacked, np.arange(3))
     assert_close(np.array([child.random() + Generator(i).integers(1000) for i, child in enumerate(children)]), found)
     assert_close(np.stack([child.state for child in children]), stacked.state)
-
-
-def test_a_shared_generator_cannot_advance_for_some_examples_only():
-    with pytest.raises(numhlo.TraceError, match="state that they share"):
-        numhlo.vmap(lambda x, rng: rng.random() if x > 0 else 0.0, (0, None))(np.arange(3), Generator(0))

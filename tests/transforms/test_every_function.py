@@ -20,7 +20,7 @@ from numhlo.ir import marks
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import callback
 from numhlo.ir.graph import PRIMITIVES
-from numhlo.ir.threefry import claim, threefry
+from numhlo.ir.threefry import example_key, threefry
 from numhlo.transforms.partials import FLAT, PARTIALS
 from numhlo.transforms.rules import BATCHING, FORWARD
 
@@ -97,7 +97,7 @@ def test_compiled(case):
 
 
 # The transforms themselves know these. A callback is batched by a loop, and gets its derivative from the user.
-BUILT_IN = {p.cond, p.while_, callback, claim, marks.checkpoint, *marks.CUSTOM}
+BUILT_IN = {p.cond, p.while_, callback, example_key, marks.checkpoint, *marks.CUSTOM}
 WITHOUT_INPUTS = {p.constant, p.iota}
 DISCRETE = {p.and_, p.or_, p.xor, p.not_, p.shl, p.shr, p.eq, p.ne, p.lt, p.le, p.argsort, p.bounded, threefry}
 
@@ -105,7 +105,7 @@ DISCRETE = {p.and_, p.or_, p.xor, p.not_, p.shl, p.shr, p.eq, p.ne, p.lt, p.le, 
 @pytest.mark.parametrize("primitive", PRIMITIVES.values(), ids=repr)
 def test_primitive_has_every_rule(primitive):
     assert callable(primitive.infer)
-    assert primitive in lowering.RULES or primitive in (p.constant, claim)
+    assert primitive in lowering.RULES or primitive in (p.constant, example_key)
     if primitive not in BUILT_IN | WITHOUT_INPUTS:
         assert primitive in {*PARTIALS, *FLAT, *FORWARD, *DISCRETE}
         assert primitive.elementwise or primitive in BATCHING
