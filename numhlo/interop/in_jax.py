@@ -14,7 +14,7 @@ from numhlo.api.cache import VARIANT_LIMIT, detached
 from numhlo.api.compiled import Compiled
 from numhlo.api.exporting.capture import require_self_contained
 from numhlo.api.program import MISS, Launcher, Options, ProgramError, make_launcher
-from numhlo.api.templates import contents, map_tree, settled
+from numhlo.api.templates import map_tree, settled
 from numhlo.api.tracing import StorageInput, trace_call
 from numhlo.errors import NumhloError
 from numhlo.interop.graph_function import GraphFunction
@@ -27,7 +27,7 @@ from numhlo.staging.outside import Outside
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.guards import PYTHON_DTYPES
-from numhlo.tracer.state import OUTSIDE, UNROLLED_NODES, ErrorSite, Experience, refusal
+from numhlo.tracer.state import OUTSIDE, ErrorSite, Experience, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, new_array
 from numhlo.transforms.editing import inserting
 
@@ -62,9 +62,7 @@ class JaxCallable:
         staging = current_staging()
         staging.outside, staging.derivative_order = _WithJaxArrays(staging, staging.outside.spans), RULE_DEPTH
         guards = staging.guards
-        guards.require(
-            f"{guards.constant(_canonical)}({guards.constant(dtypes.FLOAT64)}) == {guards.constant(_canonical(dtypes.FLOAT64))}"
-        )
+        guards.require(f"{guards.constant(_has_x64)}() is {_has_x64()}")
         result = run()
         require_self_contained(staging, result, "called from JAX")
         _require_no_writes(staging, result)
@@ -154,6 +152,10 @@ def _as_new_array(leaf: Any) -> Any:
     leaf = settled(leaf)
     is_computed = isinstance(leaf, TracedArray) or (isinstance(leaf, TracedScalar) and leaf.host is None)
     return new_array(leaf.value) if is_computed else leaf
+
+
+def _has_x64() -> bool:
+    return _canonical(dtypes.FLOAT64) == dtypes.FLOAT64
 
 
 def _canonical(dtype: np.dtype) -> np.dtype:

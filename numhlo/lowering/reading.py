@@ -356,7 +356,7 @@ def _triangular_solve(reader: _Reader, operation: Any, a: Value, b: Value) -> Va
     return ops.emit(linalg.TRIANGULAR_SOLVE, a, b, lower=lower, transpose=how == "TRANSPOSE", unit=unit)
 
 
-def _regions(reader: _Reader, operation: Any) -> list[Callable[..., list[Value]]]:
+def _regions(reader: _Reader, operation: Any) -> list[Callable[..., Sequence[Value]]]:
     return [lambda *arguments, block=region.blocks[0]: reader.block(block, arguments) for region in operation.regions]
 
 

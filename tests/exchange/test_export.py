@@ -129,6 +129,36 @@ def test_writes_reach_objects_of_any_class(saved):
         g(State(w := X.copy()), w[::-1], {})
 
 
+def test_an_object_with_other_methods_is_not_taken_for_the_exported_one(saved):
+    class Square:
+        def __call__(self, x):
+            return x * x
+
+    class Negate:
+        def __call__(self, x):
+            return -x
+
+    g = saved(lambda layer, x: layer(x), Square(), X)
+    for layer in (Square(), types.SimpleNamespace()):
+        np.testing.assert_allclose(g(layer, X), X * X)
+    with pytest.raises(numhlo.TraceError, match="`__call__` is different"):
+        g(Negate(), X)
+
+
+def test_a_list_that_a_loop_fills_and_arrays_that_it_swaps(saved):
+    def f(state, steps):
+        sums = []
+        for _ in range(steps):
+            state.v[1:] = state.u[:-1] + 1
+            state.u, state.v = state.v, state.u
+            sums.append(state.u.sum())
+        return sums if sums[-1] > 0 else None
+
+    g = saved(f, types.SimpleNamespace(u=X.copy(), v=2 * X), 3)
+    for shift in (-99, 99):
+        agree(g, f, types.SimpleNamespace(u=X + shift, v=2 * X), 3)
+
+
 class TooLarge(ValueError):
     pass
 

@@ -28,9 +28,9 @@ def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, *
         raise TypeError(f"export needs a function, not {type(g).__name__}")
     path, options = os.fspath(path), Options()
     if isinstance(g, Method):
-        g, options = types.MethodType(g.__func__._function, g.__self__), g.__func__._options
+        options, g = g.func._options, types.MethodType(g.func._function, g.__self__)
     elif isinstance(g, Compiled):
-        g, options = g._function, g._options
+        options, g = g._options, g._function
     archive.write(path, capture.capture(g, options, args, kwargs))
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import itertools
+import types
 from typing import Any
 
 from numhlo.api.exporting import constants
-from numhlo.api.exporting.recording import fingerprint, is_setting
+from numhlo.api.exporting.recording import fingerprint, identify, is_setting, method_of
 from numhlo.errors import TraceError
 from numhlo.ir import Type
 from numhlo.staging import dicts, lists
@@ -111,7 +112,7 @@ class Matcher:
         fields, items = described["fields"], described["items"]
         fits = isinstance(value, tuple) and len(value) == len(items)
         self._require(fits, label, f"a tuple of {len(items)}", value)
-        if fields and (given := list(getattr(value, "_fields", fields))) != fields:
+        if fields and (given := [*getattr(value, "_fields", None) or fields]) != fields:
             raise self.differs(label, f"the fields {fields}", str(given))
         for index, item in enumerate(items):
             self._match(item, value[index], f"{label}[{index}]")
@@ -145,6 +146,11 @@ class Matcher:
             described["keys"]
         ):
             raise self.differs(label, f"the attributes {described['keys']}", str(names))
+        for name, (title, digest) in described["methods"].items():
+            method = method_of(value.stands_for, name)
+            own_title, own_digest = identify(method) if isinstance(method, types.FunctionType) else (None, None)
+            if method is not MISSING and (own_digest != digest if own_digest and digest else own_title != title):
+                raise self.differs(label, f"the method `{title}`", f"{_shown(value)}, whose `{name}` is different")
         inherited = described["inherited"]
         for name, setting in inherited.items():
             own = value.slot(name).get()

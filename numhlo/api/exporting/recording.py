@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import inspect
 import re
+import types
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +17,7 @@ from numhlo.api.exporting import constants
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value, dtypes
 from numhlo.ir.bounds import contains
+from numhlo.staging import source
 from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.frames import Function
 from numhlo.staging.objects import MISSING, UNREAD, Mutable, Record, Unsupported
@@ -63,6 +66,12 @@ class Recorder(Outside):
         if item := _ITEM.fullmatch(expression):
             self.items_read.setdefault(item[1], {})[int(item[2])] = self.reads[expression]
         return self.reads[expression]
+
+    def methods_used(self, cls: type) -> dict[str, list[str | None]]:
+        owners = [self._seen[id(base)][2] for base in cls.__mro__ if id(base) in self._seen]
+        names = {name for owner in owners for name in owner.entries} - {"__init__", "__post_init__"}
+        found = {name: method_of(cls, name) for name in sorted(names)}
+        return {name: identify(x) for name, x in found.items() if isinstance(x, types.FunctionType)}
 
     def integer(self, host: Host) -> Any:
         return self.guards.pin(host)
@@ -150,7 +159,7 @@ class Arguments:
         read = {key: x for key, slot in value.entries.items() if (x := getattr(slot, "initial", UNREAD)) is not UNREAD}
         present = value.example if is_dict else trees.attributes(value.example)
         try:
-            described = {
+            described: dict[str, Any] = {
                 "kind": "dict" if is_dict else "object",
                 "keys": list(map(constants.encode, present)) if self.is_surveyed(value) else None,
                 "items": [
@@ -168,6 +177,7 @@ class Arguments:
         if isinstance(value, ObjectValue):
             inherited = {key: getattr(value.stands_for, key, MISSING) for key, item in read.items() if item is MISSING}
             described["inherited"] = {key: constants.encode(x) for key, x in inherited.items() if is_setting(x)}
+            described["methods"] = self.recorder.methods_used(value.stands_for)
         return described
 
 
@@ -180,7 +190,25 @@ def fingerprint(function: Function, label: str) -> str:
     """A function among the arguments is known by its source."""
     if function.example is None or function.example.__closure__:
         raise _cannot_describe(label, "a closure")
-    return hashlib.sha256(ast.unparse(function.syntax()).encode()).hexdigest()
+    name, digest = identify(function.example)
+    return digest or name or ""
+
+
+def method_of(cls: type, name: str) -> Any:
+    found = inspect.getattr_static(cls, name, MISSING) if any(name in vars(base) for base in cls.__mro__) else MISSING
+    found = found.fget if isinstance(found, property) else found
+    return found.__func__ if isinstance(found, (staticmethod, classmethod)) else inspect.unwrap(found)
+
+
+def identify(function: types.FunctionType) -> list[str | None]:
+    """Its name, and a digest of its source. numhlo's own functions keep their meaning from version to version."""
+    if source.is_own(function.__globals__.get("__name__")):
+        return [f"numhlo:{function.__qualname__}", None]
+    try:
+        text = ast.unparse(source.syntax_of(function.__code__, function.__globals__))
+    except TraceError:
+        return [function.__qualname__, None]
+    return [function.__qualname__, hashlib.sha256(text.encode()).hexdigest()]
 
 
 def _cannot_describe(label: str, what: str) -> TraceError:

@@ -10,7 +10,7 @@ from numhlo.errors import is_own_file
 from numhlo.tracer import table
 from numhlo.tracer.state import Marker
 
-_KINDS = {kind.name.lower(): kind for kind in type(inspect.Parameter.KEYWORD_ONLY)}
+_KINDS = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 CAPTURED = Marker("<captured>")  # stands for a default that the file holds only as part of the program
 
 

@@ -85,7 +85,7 @@ batching.fancy_primitive_batchers[_call] = _batch
 
 def module_of(function: Callable[..., Any], specs: Sequence[Any], platform: str | None) -> bytes:
     """A JAX function of arrays, lowered. Every array is a parameter, used or not."""
-    platforms = ("cuda" if platform == "gpu" else "cpu",)
+    platforms = (platform if platform in ("cuda", "rocm") else "cpu",)
     lowered = jax.jit(function, keep_unused=True).trace(*specs).lower(lowering_platforms=platforms)
     return modules.bytecode(lowered.compiler_ir())
 
