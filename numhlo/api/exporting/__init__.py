@@ -8,13 +8,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numhlo.api.compiled import Compiled, Method
-from numhlo.api.exporting.archive import ExportFileError
 from numhlo.api.program import Options
+from numhlo.errors import NumhloError
 
 if TYPE_CHECKING:
     from numhlo.api.exporting.loaded import Loaded
 
 __all__ = ["ExportFileError", "export", "load"]
+
+
+class ExportFileError(NumhloError):
+    """A file given to `load` is damaged, is of a newer format, or was not written by `export`."""
 
 
 def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:

@@ -11,17 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numhlo.api.exporting import constants
-from numhlo.errors import NumhloError
+from numhlo.api.exporting import ExportFileError, constants
 
 FORMAT, VERSION = "numhlo export", 1
 STABLEHLO_VERSION = "1.9.0"  # far older than the oldest supported jaxlib's, and has every operation that we emit
 MANIFEST, MODULE = "manifest.json", "module.mlirbc"
 _DIGEST_SIZE = 64  # hexadecimal digits
-
-
-class ExportFileError(NumhloError):
-    """A file given to `load` is damaged, is of a newer format, or was not written by `export`."""
 
 
 class Contents(NamedTuple):

@@ -112,7 +112,7 @@ class Matcher:
         fields, items = described["fields"], described["items"]
         fits = isinstance(value, tuple) and len(value) == len(items)
         self._require(fits, label, f"a tuple of {len(items)}", value)
-        if fields and (given := [*getattr(value, "_fields", None) or fields]) != fields:
+        if fields and (given := list(getattr(value, "_fields", None) or fields)) != fields:
             raise self.differs(label, f"the fields {fields}", str(given))
         for index, item in enumerate(items):
             self._match(item, value[index], f"{label}[{index}]")
