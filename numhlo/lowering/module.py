@@ -15,7 +15,7 @@ from numhlo.errors import Location
 from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.sharding import Partitioning
-from numhlo.lowering import kernels, shardy
+from numhlo.lowering import kernels, repeats, shardy
 from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
 
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
@@ -140,12 +140,19 @@ class Lowerer:
         return self.values[value]
 
     def inline(self, region: Region) -> list[Any]:
-        for node in region.nodes:
-            if node.op is not p.constant:
-                with self._location(node.location):
-                    results = RULES[node.op](self, node, *map(self.get, node.inputs))
-                self.bind(node, results)
+        for step in region.nodes if self.target.partitioning else repeats.steps_of(region):
+            if isinstance(step, Node):
+                self.lower_node(step)
+            else:
+                with self._location(step.nodes[0].location):
+                    step.lower(self)
         return [self.get(result) for result in region.results]
+
+    def lower_node(self, node: Node) -> None:
+        if node.op is not p.constant:
+            with self._location(node.location):
+                results = RULES[node.op](self, node, *map(self.get, node.inputs))
+            self.bind(node, results)
 
     def expand(self, node: Node, build: Callable[..., Any], types: Sequence[Type], *inputs: Any) -> list[Any]:
         """Lower what `build` emits for graph values of these types, which stand for `inputs`."""
