@@ -319,3 +319,43 @@ def test_random_windows_match_numpy(square, seed):
     strict(f)(sharded)
     f(u)
     assert_close(u, np.asarray(sharded))
+
+
+def convolutional():
+    rng = np.random.default_rng(0)
+    layers = nn.Conv(2, 4, (3, 3), rng=rng), nn.BatchNorm(4, nn.relu), nn.MaxPool((2, 2)), nn.Flatten()
+    return nn.Sequential(*layers, nn.Dropout(0.2, rng=rng), nn.Dense(36, 4, rng=rng))
+
+
+def attentive():
+    rng = np.random.default_rng(0)
+    layers = nn.Embedding(8, 8, rng=rng), nn.MultiHeadAttention(8, 2, causal=True, rng=rng), nn.LayerNorm(8)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Dense(32, 4, rng=rng))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make", "x"),
+    [(convolutional, RNG.normal(size=(8, 8, 8, 2)).astype("f4")), (attentive, RNG.integers(8, size=(8, 4)))],
+)
+def test_layers_train_and_restore_on_a_mesh(line, tmp_path, make, x):
+    def losses(state, batch):
+        return [float(state.step(nn.cross_entropy, *batch)) for _ in range(3)]
+
+    batch = x, np.arange(8) % 4
+    one, many, restored = (nn.TrainState(make(), optim.SGD(0.05), device=device) for device in ("cpu", line, line))
+    sharded = shard(batch, line, "data")
+    np.testing.assert_allclose(losses(many, sharded), losses(one, batch), rtol=1e-5)
+    assert collectives(many.step, nn.cross_entropy, *sharded).keys() == {"all-reduce"}
+    nn.save_checkpoint(tmp_path / "state", many)
+    nn.load_checkpoint(tmp_path / "state", restored)
+    np.testing.assert_allclose(losses(restored, sharded), losses(one, batch), rtol=1e-5)
+
+
+def test_a_program_from_the_disk_cache_knows_its_divisions(line):
+    def f(x, y):
+        return constrain(x + y, None, "data")
+
+    for _ in range(2):  # each compiled function has its own programs in memory
+        result = strict(f)(shard(np.ones((4, 4)), line, "data"), np.ones((4, 4)))
+        assert (axes_of(result), result.tolist()) == ((None, "data"), [[2] * 4] * 4)
