@@ -21,7 +21,7 @@ from numhlo.staging.context import Staging
 from numhlo.staging.frames import Function
 from numhlo.staging.growth import Appended, Rows, has_runs, real_items
 from numhlo.staging.iteration import Range
-from numhlo.staging.merging import alternatives, committed
+from numhlo.staging.merging import alternatives, delivered
 from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text, Unsupported
 from numhlo.staging.outside import ArrayInput
 from numhlo.tracer.cells import Cell, ConvertedCell
@@ -41,7 +41,7 @@ class Output:
 
 
 def final_value(slot: Slot) -> Any:
-    return committed(slot.value, slot) if type(slot.value) is Pending else slot.resolve(slot.value)
+    return delivered(slot.value, slot)
 
 
 class Builder:

@@ -143,7 +143,9 @@ def _internal_refusal(error: Exception) -> TraceError:
 
 def _definition_of(function: Any) -> tuple[Location, ...]:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return (Location(code.co_filename, code.co_firstlineno, code.co_name),) if code else ()
+    if not code or code.co_filename.startswith(calls.OWN_CODE):
+        return ()
+    return (Location(code.co_filename, code.co_firstlineno, code.co_name),)
 
 
 def _run(staging: Staging, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -78,7 +78,8 @@ def lower(
 
 def _body(lowerer: Lowerer, graph: Region) -> Any:
     is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
-    if lowerer.target.platform == "cpu" and is_long and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK):
+    is_small = lowerer.target.platform == "cpu" and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK)
+    if is_long and is_small and not repeats.has_calls_apart(graph):
         return kernels.separate_call(lowerer, graph.params, graph.results, lambda: lowerer.inline(graph))
     return lowerer.inline(graph)
 

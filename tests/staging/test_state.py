@@ -297,3 +297,22 @@ def test_methods_and_nested_compilation():
     outer = numhlo.compile(lambda x: model.scale(x) + numhlo.compile(model.scale)(x), strict=True)
     assert (model.scale(2.0), outer(2.0)) == (4.0, 24.0)
     assert model.scale.cache_info().calls == 1
+
+
+@pytest.mark.parametrize("place", [lambda tree: tree, numhlo.to_device])
+def test_an_array_that_is_stored_after_a_check_is_the_one_returned(place):
+    @numhlo.compile(strict=True)
+    def descend(model, log, x):
+        assert x.min() > 0
+        model["w"] = model["w"] - x
+        log.append(model["w"])
+        assert x.max() < 5
+        model["old"] = model["w"]
+        return model["w"]
+
+    model, log = place({"w": np.zeros(2)}), []
+    assert descend(model, log, np.ones(2)) is model["w"] is model["old"] is log[0]
+    for x in (0.0, 9.0):
+        with pytest.raises(AssertionError):
+            descend(model, log, np.full(2, x))
+    assert model["w"] is log[1] and model["old"] is log[0] and [each[0] for each in log] == [-1, -10]
