@@ -26,7 +26,8 @@ def cpu_workarounds() -> list[Stage]:
     """For faults of XLA's library kernels. They come after the rules, so that they also see what those made."""
     stages = [Stage("byte_arithmetic", [byte_arithmetic.through_int16], required=True)]
     if jaxlib_is_before(0, 12):
-        stages.append(Stage("nan_extrema", [nan_extrema.in_elementwise, nan_extrema.in_reduction], required=True))
+        keep_nan = [nan_extrema.in_elementwise, nan_extrema.in_reduction, nan_extrema.in_window]
+        stages.append(Stage("nan_extrema", keep_nan, required=True))
     return stages
 
 
