@@ -17,7 +17,7 @@ from numhlo.passes.shapes import matching_axes
 
 READS = (p.slice_, p.dynamic_slice)
 SMALL_ARRAY = 256  # elements
-WRITES_SEARCHED = 16
+WRITES_SEARCHED = 8
 
 
 class Box(NamedTuple):
@@ -32,8 +32,9 @@ class Box(NamedTuple):
     def of(node: Node) -> Box:
         whole = node.inputs[0].shape
         if node.op is p.slice_:
-            steps = tuple(step if size > 1 else 1 for step, size in zip(node.params["steps"], node.output.shape))  # noqa: B905
-            return Box(whole, node.params["starts"], node.output.shape, steps)
+            shape = node.output.shape
+            steps = tuple(step if size > 1 else 1 for step, size in zip(node.params["steps"], shape, strict=True))
+            return Box(whole, node.params["starts"], shape, steps)
         shape = node.inputs[1].shape if node.op is p.update_slice else node.output.shape
         return Box(whole, ops.window_starts(whole, node.inputs[-len(whole) :], shape), shape, (1,) * len(whole))
 
@@ -158,6 +159,16 @@ def slice_of_constant(node: Node) -> Value | None:
     return ops.constant(inner.params["value"][tuple(map(slice, *limits))]) if inner.op is p.constant else None
 
 
+def _is_plainly_elsewhere(write: Node, box: Box) -> bool:
+    """A quick test for the commonest case, two single elements at positions that cannot meet."""
+    _, update, *starts = write.inputs
+    for start, size, whole, first, count in zip(starts, update.shape, box.whole, box.starts, box.shape, strict=True):
+        low, high = start.bounds or (-1, whole)
+        if size == count == 1 and type(first) is int and (0 <= low <= high < first or first < low <= high < whole):
+            return True
+    return False
+
+
 @rule(*READS, cascades=True)
 def forward_writes(node: Node) -> Value | None:
     """A read of what was written is the value that was written.
@@ -172,6 +183,9 @@ def forward_writes(node: Node) -> Value | None:
     for _ in range(WRITES_SEARCHED):
         if not (write := x.made_by(p.update_slice)):
             return box.read(x) if x.made_by(p.broadcast) or (is_small and x.region is node.output.region) else None
+        if _is_plainly_elsewhere(write, box):
+            x = write.inputs[0]
+            continue
         written = Box.of(write)
         if inside := box.within(written):
             return inside.read(write.inputs[1]) if is_small or write.inputs[1].made_by(p.broadcast) else None
