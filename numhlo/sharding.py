@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import numhlo.transforms.sharding  # noqa: F401  (it fills the tables of rules)
 from numhlo import trees
 from numhlo.api.array import Array
 from numhlo.api.placement import Axis, full_axes, placement

@@ -34,7 +34,7 @@ def declare_mesh(module: Any, partitioning: Partitioning) -> None:
 
 def annotate(main: Any, graph: Region, partitioning: Partitioning) -> None:
     def add(attribute: str, values: Sequence[Value], fixed: Mapping[int, Axes]) -> None:
-        present = main.attributes[attribute] if attribute in main.attributes else [()] * len(values)  # noqa: SIM401
+        present = main.attributes[attribute] if attribute in main.attributes else [()] * len(values)
         marks = [{each.name: each.attr for each in mark} for mark in present]
         for position, axes in fixed.items():
             marks[position]["sdy.sharding"] = _sharding(axes, values[position].ndim)

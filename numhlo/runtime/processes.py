@@ -101,7 +101,9 @@ class Member:
         return outcome.result()
 
     def _has_left(self) -> str:
-        return f"Process {min(self._gone)} of {self.count} has ended, and this one still needs it." if self._gone else ""
+        return (
+            f"Process {min(self._gone)} of {self.count} has ended, and this one still needs it." if self._gone else ""
+        )
 
     def _require_everyone(self, started: float) -> None:
         """A process that ended in good order may only be ahead of this one, which gets some time to finish."""

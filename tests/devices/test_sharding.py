@@ -359,3 +359,12 @@ def test_a_program_from_the_disk_cache_knows_its_divisions(line):
     for _ in range(2):  # each compiled function has its own programs in memory
         result = strict(f)(shard(np.ones((4, 4)), line, "data"), np.ones((4, 4)))
         assert (axes_of(result), result.tolist()) == ((None, "data"), [[2] * 4] * 4)
+
+
+def test_fourier_transforms_beside_collectives(square):
+    def f(x):
+        x = constrain(x * 2, "data", "model")
+        return np.fft.irfft(x, n=7, axis=0), np.fft.irfft(x, n=2)
+
+    assert_matches(f, (RNG.random((3, 6)),), device=square)
+    assert not collectives(strict(np.fft.fft), shard(np.ones((4, 6)), square, "data"))

@@ -1,6 +1,5 @@
 """Every reach into the private names of jaxlib and jax. Importing this module loads XLA."""
 
-# ruff: noqa: E402
 import importlib
 import itertools
 import operator
