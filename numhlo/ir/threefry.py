@@ -36,8 +36,8 @@ def in_numpy(key: np.ndarray, counter: np.ndarray) -> np.ndarray:
     for start in range(0, counter.size, _CHUNK):
         part = slice(start, start + _CHUNK)
         words = (keys if key.size == 1 else keys[part], counters[part])
-        halves = [(x.astype(np.uint32), (x >> 32).astype(np.uint32)) for x in words]
-        low, high = encrypt(*halves, lambda x, distance: (x << distance) | (x >> (32 - distance)))  # type: ignore[call-arg]
+        own_key, own_counter = [(x.astype(np.uint32), (x >> 32).astype(np.uint32)) for x in words]
+        low, high = encrypt(own_key, own_counter, lambda x, distance: (x << distance) | (x >> (32 - distance)))
         result[part] = high.astype(UINT64) << 32 | low
     return result.reshape(counter.shape)
 

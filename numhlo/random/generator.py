@@ -39,7 +39,7 @@ class Generator:
     """
 
     def __init__(self, seed: Any = None) -> None:
-        self.state = stream.fork(seed.state) if isinstance(seed, Generator) else stream.seeded(seed)
+        self.state: Any = stream.fork(seed.state) if isinstance(seed, Generator) else stream.seeded(seed)
 
     def __repr__(self) -> str:
         return f"Generator(state={self.state!r})"
@@ -117,7 +117,7 @@ class Generator:
 
     def permutation(self, x: Any, axis: int = 0) -> Any:
         if isinstance(x, (int, np.integer)):
-            return discrete.order(self.state, (max(x, 0),))
+            return discrete.order(self.state, (max(int(x), 0),))
         x = as_array(x)
         return np.take(x, discrete.order(self.state, (np.size(x, axis),)), axis)
 
