@@ -180,3 +180,20 @@ def test_the_cpus_other_forms(seed):
     rewritten = rewrite(builder.graph, [cheaper_convolutions])
     assert not any(node.op is windows.convolution for node in rewritten.walk())
     assert_close(run_graph(builder.graph, x, w), run_graph(rewritten, x, w))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "window, channels, stride, dilation, groups",
+    [(3, 32, 2, 1, 1), (1, 32, 2, 1, 1), (4, 32, 4, 1, 1), (3, 8, 2, 2, 4), (5, 1, 2, 1, 32), (12, 1, 1, 1, 32)],
+)
+def test_sizes_that_reach_xlas_library_kernels(window, channels, stride, dilation, groups):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((8, 30, 33, 32), np.float32)
+    w = rng.standard_normal((window, window, channels, 64), np.float32) / (window * channels**0.5)
+    options = (stride, window // 2, dilation, groups)
+    found = numhlo.compile(with_gradients, strict=True)(ops.conv, x, w, options)
+    sliding, seed = slide_over(x.shape[1:-1], w.shape[:-2], *options[:3]), np.cos(found[0])
+    roles = {"output": (x, w), "input": (w, seed), "kernel": (x, seed)}
+    for (result, operands), ours in zip(roles.items(), found, strict=True):
+        np.testing.assert_allclose(ours, windows.convolve_in_numpy(*operands, result, sliding, groups), atol=3e-3)
