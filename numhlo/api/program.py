@@ -17,7 +17,7 @@ from numhlo.api.partitioned import MeshConvention, partitioning_of
 from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
 from numhlo.errors import NumhloError, TraceError
-from numhlo.ir import Region, verify
+from numhlo.ir import Region, Value, verify
 from numhlo.ir.fingerprint import fingerprint
 from numhlo.ir.primitives import while_
 from numhlo.passes import partitioning

@@ -14,7 +14,7 @@ from numhlo.runtime import blas
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 from numhlo.runtime.meshes import once_per_process
 
-_CALLBACK_TARGETS = {
+_CALLBACK_TARGETS: dict[str | None, str] = {
     **dict.fromkeys((None, "cpu"), "xla_ffi_python_cpu_callback"),
     **dict.fromkeys(("cuda", "rocm"), "xla_ffi_python_gpu_callback"),
 }

@@ -186,7 +186,7 @@ def test_the_work_around_the_svd_routines(monkeypatch, shape, mode):
     real = linalg_lowering._decompose
 
     def by_lapack(lowerer, node, routine, a, results, full_matrices, **options):
-        given, values, left, right = results
+        given, *_, right = results
         assert routine == "gesvdj" or given.shape[-2] >= given.shape[-1]
         lowerer.target = Target("cpu")
         *factors, last, failed = real(lowerer, node, "gesdd", a, results, mode="A" if full_matrices else "S")

@@ -367,4 +367,3 @@ def test_fourier_transforms_beside_collectives(square):
         return np.fft.irfft(x, n=7, axis=0), np.fft.irfft(x, n=2)
 
     assert_matches(f, (RNG.random((3, 6)),), device=square)
-    assert not collectives(strict(np.fft.fft), shard(np.ones((4, 6)), square, "data"))

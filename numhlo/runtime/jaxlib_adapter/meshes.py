@@ -63,7 +63,7 @@ class Grid:
         return lambda pieces: _jax.ArrayImpl(aval, sharding, list(map(operator.call, putters, pieces)), True, True)
 
     def make_putter(self, axes: Axes, shape: tuple[int, ...], dtype: np.dtype) -> Callable[[Any], Any]:
-        places = [(*place, ...) for place in self.places(axes, shape)]
+        places: list[Any] = [(*place, ...) for place in self.places(axes, shape)]
         assemble = self.assembler(axes, shape, dtype)
 
         def put(contents: Any) -> Any:
