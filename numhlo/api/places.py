@@ -96,6 +96,7 @@ def _traced_memory(node: Any) -> tuple[Any, bool] | None:
 
 @models(places)
 def _traced_places(tree: Any) -> tuple[Place, ...]:
+    type_of(tree)  # refuses what compiled code cannot look into
     found = _places(narrow(tree), _traced_children, type_of, _traced_memory)
     current_staging().outside.require_distinct(place.value for place in found)
     return found

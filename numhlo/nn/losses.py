@@ -8,6 +8,10 @@ import numhlo
 from numhlo.nn.activations import softplus
 
 
+def _as_array(target: Any) -> Any:
+    return target if hasattr(target, "dtype") else np.asarray(target)  # an `Array` stays on its device
+
+
 def _matched(prediction: Any, target: Any) -> Any:
     """The target, unless it would broadcast the prediction, as shapes (n, 1) and (n,) do."""
     shape = np.shape(target)
@@ -34,7 +38,7 @@ def huber_loss(prediction: Any, target: Any, delta: float = 1.0) -> Any:
 
 def binary_cross_entropy(logits: Any, target: Any) -> Any:
     """`target` holds bools or probabilities."""
-    return np.mean(softplus(logits) - logits * _matched(logits, target).astype(logits.dtype))
+    return np.mean(softplus(logits) - logits * _matched(logits, _as_array(target)).astype(logits.dtype))
 
 
 def cross_entropy(logits: Any, target: Any, smoothing: float | None = None, ignore: int | None = None) -> Any:
@@ -43,6 +47,7 @@ def cross_entropy(logits: Any, target: Any, smoothing: float | None = None, igno
     `smoothing` moves that share of each target to all classes evenly. Labels equal to `ignore` do not count.
     """
     shifted = logits - numhlo.stop_gradient(logits).max(-1, keepdims=True)
+    target = _as_array(target)
     is_soft = target.shape == logits.shape
     if is_soft:
         shares = target.astype(shifted.dtype)

@@ -53,37 +53,42 @@ class TrainState:
     @numhlo.compile(strict=True)
     def step(self, loss: Callable[..., Any], /, *batch: Any, return_gradients: bool = False) -> Any:
         """Update the model in place. Returns what the loss gave before that or, if asked, that and the gradients."""
-        trained = self._parameters()
-        result, gradients = _differentiate(loss, self.model, trained, batch)
+        result, gradients, trained = self._gradients(loss, batch)
         self._apply(gradients, trained)
         return (result, gradients) if return_gradients else result
 
     @numhlo.compile(strict=True)
     def compute_gradients(self, loss: Callable[..., Any], /, *batch: Any) -> tuple[Any, dict[str, Any]]:
         """What the loss gives, and its gradients under the names of `nn.parameters(model)`."""
-        return _differentiate(loss, self.model, self._parameters(), batch)
+        return self._gradients(loss, batch)[:2]
 
     @numhlo.compile(strict=True)
     def apply_gradients(self, gradients: dict[str, Any]) -> None:
         """Update the model in place. Parameters with no entry in `gradients` stay as they are."""
-        trained = self._parameters()
+        trained = parameters(self.model)
         if not isinstance(gradients, dict) or not gradients:
             raise TypeError("apply_gradients needs a dict of gradients by name, as compute_gradients returns")
         for name, gradient in gradients.items():
-            if name not in trained:
+            if name not in trained or name not in self._trained:
                 raise ValueError(f"There is a gradient for `{name}`, which is not a trained parameter")
             if gradient.shape != trained[name].shape:
                 raise ValueError(f"`{name}` has shape {trained[name].shape}, but its gradient has {gradient.shape}")
         self._apply(gradients, trained)
 
-    def _parameters(self) -> dict[str, Any]:
-        trained, known = parameters(self.model), self._trained
+    def _gradients(self, loss: Any, batch: tuple[Any, ...]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        found, known = parameters(self.model), self._trained
+        trained = {name: array for name, array in found.items() if name in known}
         if not trained:
             raise ValueError("Every parameter of the model is frozen")
-        for name in trained:
-            if name not in known:
-                raise ValueError(f"`{name}` was absent or frozen when this TrainState was made; make a new one")
-        return trained
+        result, gradients = _differentiate(loss, self.model, trained, batch)
+        if len(found) > len(trained):  # what the model replaces on each call is a record, such as its last output
+            for name, array in parameters(self.model).items():
+                if name not in known and array is found.get(name):
+                    raise ValueError(
+                        f"`{name}` was absent or frozen when this TrainState was made. Make a new one or, if it is "
+                        "no parameter, list its attribute in the class's `non_trainable`."
+                    )
+        return result, gradients, trained
 
     def _apply(self, gradients: dict[str, Any], trained: dict[str, Any]) -> None:
         self.optimiser.update(gradients, self.optimiser_state, trained)

@@ -102,6 +102,18 @@ def test_a_plain_class_is_a_model():
     np.testing.assert_allclose(model.seen, 60 * X.sum(0), 1e-5)
 
 
+def test_a_model_may_keep_its_last_output():
+    class Keeping(nn.Dense):
+        def __call__(self, x):
+            self.last = super().__call__(x)
+            return self.last
+
+    state = nn.TrainState(Keeping(3, 3, rng=0), optim.SGD())
+    for _ in range(3):
+        loss = state.step(nn.mse_loss, X, Y)
+    assert float(loss) == pytest.approx(nn.mse_loss(np.asarray(state.model.last), Y))
+
+
 def test_a_dict_of_real_and_complex_arrays_is_a_model():
     model = {"z": np.zeros(2, np.complex64), 1: np.zeros(1), "1": np.zeros(1)}
     state = nn.TrainState(model, optim.Chain(optim.ClipNorm(5), optim.Adam(0.1)))
