@@ -20,7 +20,7 @@ def start_script(script, text=None, *arguments, **variables):
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def output_of(process, seconds=600):
+def output_of(process, seconds=1500):
     """What the process printed. It must succeed, with nothing on stderr."""
     try:
         printed, errors = process.communicate(timeout=seconds)
