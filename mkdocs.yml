@@ -44,12 +44,23 @@ nav:
       - cache.md
   - Arrays and devices:
       - arrays.md
+      - devices.md
       - array-api.md
   - Derivatives and training:
       - derivatives.md
+      - training.md
+      - ops.md
+      - random.md
+  - Other tools:
+      - export.md
+      - interop.md
   - Speed and faults:
       - inspecting.md
       - debugging.md
+      - profiling.md
       - performance.md
-  - api.md
-  - architecture.md
+  - Reference:
+      - api.md
+  - For contributors:
+      - architecture.md
+      - passes.md
