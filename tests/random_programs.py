@@ -6,6 +6,7 @@ aborts or hangs costs a single seed.
 
 import argparse
 import collections
+import contextlib
 import linecache
 import multiprocessing
 import os
@@ -159,6 +160,7 @@ def verdict(seed, mode="statements", off=()):
 
 
 def _work(tasks, connection):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     for task in tasks:
         signal.alarm(SECONDS)
         connection.send(verdict(*task))
@@ -204,16 +206,17 @@ def main():
         for seed in range(options.first, options.first + options.count)
     ]
     counts, totals = collections.defaultdict(collections.Counter), collections.Counter()
-    for (seed, mode, off), (kind, details) in verdicts(tasks, options.jobs):
-        counts[mode][kind] += 1
-        totals[kind] += 1
-        if details:
-            print(f"{kind}: {seed} 1 --mode {mode} --off {' '.join(off)}\n{details}", flush=True)
-        if totals.total() % 500 == 0:
-            print(dict(totals), flush=True)
+    with contextlib.suppress(KeyboardInterrupt):  # an interrupted run still gives its summary
+        for (seed, mode, off), (kind, details) in verdicts(tasks, options.jobs):
+            counts[mode][kind] += 1
+            totals[kind] += 1
+            if details:
+                print(f"{kind}: {seed} 1 --mode {mode} --off {' '.join(off)}\n{details}", flush=True)
+            if totals.total() % 500 == 0:
+                print(dict(totals), flush=True)
     for mode, found in (*sorted(counts.items()), ("all", totals)):
         print(f"{mode:12}", ", ".join(f"{count} {kind}" for kind, count in found.most_common()))
-    return bool(totals["different"] or totals["crashed"])
+    return bool(totals["different"] or totals["crashed"] or totals.total() < len(tasks))
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def dot_without_sum(node: Node) -> Value | None:
         ops.uniform(x) == 1 for x in node.inputs
     ):
         return None
-    factors = []
+    factors: list[Value] = []
     for side, x in enumerate(node.inputs):
         places = _places(node, side)
         if ops.uniform(x) != 1 or (side and not factors):

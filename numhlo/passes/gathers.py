@@ -89,7 +89,7 @@ class _Window(NamedTuple):
 def _window(x: Value, indices: Sequence[Value], clamps: bool) -> _Window | None:
     """If `clamps`, a single position may lie outside. Otherwise all must lie inside."""
     starts: list[Index] = []
-    shape, steps, flipped, places = [], [], [], {}
+    shape, steps, flipped, places = [], [], [], dict[int, int]()
     for axis, index in enumerate(indices):
         found = _progression(index)
         if found is None or len(found.steps) > 1:

@@ -47,9 +47,9 @@ def _by_primitive(rules: Iterable[Rule]) -> dict[Primitive, list[Rule]]:
 class Rewriter(Builder):
     """Builds the new graph, and knows what holds where it is building."""
 
-    def __init__(self, source: Region, rules: Sequence[Rule], fired: Counter[str]) -> None:
+    def __init__(self, source: Region, rules: Sequence[Rule]) -> None:
         super().__init__()
-        self.source, self.fired = source, fired
+        self.source, self.fired = source, Counter[str]()
         self.on_copy = _by_primitive(each for each in rules if not each.cascades)
         self.copier = Copier()  # the one that copies `source`
         self.facts: list[LinearForm] = []
@@ -210,7 +210,8 @@ def rewrite(graph: Region, rules: Sequence[Rule], fired: Counter[str] | None = N
     primitives = {primitive for each in rules for primitive in each.primitives}
     if not any(node.op in primitives for node in graph.walk()):
         return graph
-    with Rewriter(graph, rules, Counter()) as builder:
+    builder = Rewriter(graph, rules)
+    with builder:
         builder.copier = Rewriting()
         result = builder.copier.graph(graph, builder)
     if fired is not None:

@@ -21,7 +21,7 @@ def _unwrapped(x: Value) -> Value:
 def _element(x: Value) -> tuple[Value, tuple[int, ...]] | None:
     """The array that a single element was read from, and its position."""
     node = _unwrapped(x).made_by(p.slice_) if x.size == 1 else None
-    return node and (node.inputs[0], node.params["starts"])
+    return (node.inputs[0], node.params["starts"]) if node else None
 
 
 def _gathered(array: Value, positions: Sequence[Sequence[int]]) -> Value:
@@ -39,9 +39,9 @@ def _groups(graph: Region) -> dict[Node, tuple[list[Node], int]]:
             return x.dtype.name
         return kinds[x] if x in kinds else ("elements", element[0]) if (element := _element(x)) else x
 
-    for node in graph.walk():
+    for node in graph.nodes:  # in a loop, scalars are mostly positions, which later passes must still see through
         if node.op.elementwise and not node.output.shape:
-            key = (node.op, node.output.region, *node.params.items(), *map(source, node.inputs))
+            key = (node.op, *node.params.items(), *map(source, node.inputs))
             groups.setdefault(key, []).append(node)
             kinds[node.output] = numbers.setdefault(key, len(numbers))
     found: dict[Node, tuple[list[Node], int]] = {}

@@ -62,7 +62,7 @@ def moves_of_broadcasts(node: Node) -> Value | None:
 @rule(p.reverse, cascades=True)
 def merge_reversals(node: Node) -> Value | None:
     inner = node.inputs[0].made_by(p.reverse)
-    return inner and ops.reverse(inner.inputs[0], sorted({*inner.params["axes"]} ^ {*node.params["axes"]}))
+    return ops.reverse(inner.inputs[0], sorted({*inner.params["axes"]} ^ {*node.params["axes"]})) if inner else None
 
 
 @rule(p.pad, cascades=True)
