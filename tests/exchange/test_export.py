@@ -226,11 +226,18 @@ def test_strides_matter_only_where_they_do_in_numpy(saved):
     def through_reshape(m):
         m.reshape(-1)[5] = 0
 
+    def in_memory_order(m):
+        return (m.T + 1).ravel("K")
+
     def plain(m):
-        m[1] += m.reshape(-1).sum()
+        flat = m.reshape(2, 6)
+        m[1] += np.sin(flat[1] + flat[0]).sum()
 
     agree(saved(plain, M.copy()), plain, np.asfortranarray(M))
     agree(g := saved(through_reshape, M.copy()), through_reshape, M)
+    with pytest.raises(numhlo.TraceError, match="strides"):
+        g(np.asfortranarray(M))
+    agree(g := saved(in_memory_order, M), in_memory_order, M)
     with pytest.raises(numhlo.TraceError, match="strides"):
         g(np.asfortranarray(M))
 

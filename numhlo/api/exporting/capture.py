@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,20 @@ from numhlo.api.exporting import archive, constants, signatures
 from numhlo.api.exporting.outcomes import Outcomes
 from numhlo.api.exporting.recording import Arguments, Recorder, Specialisation
 from numhlo.api.program import Options
-from numhlo.api.tracing import StorageInput, argument_labels, trace_call
+from numhlo.api.tracing import StorageInput, Traced, argument_labels, trace_call
 from numhlo.api.transfer import to_numpy
 from numhlo.errors import TraceError
 from numhlo.ir import Builder, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.graph import Shape
 from numhlo.lowering import Target, lower
 from numhlo.runtime.jaxlib_adapter import modules
 from numhlo.staging.containers import ListValue
 from numhlo.staging.context import Staging, current_staging
 from numhlo.staging.objects import UNREAD, Mutable
 from numhlo.staging.outside import ArrayInput, Span
+from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.state import DEAD, ErrorSite, Experience, refusal
@@ -53,15 +55,21 @@ def _own_copies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[An
     return tuple(map(renewed, args)), {name: renewed(value) for name, value in kwargs.items()}
 
 
+class _Program(NamedTuple):
+    graph: Region
+    manifest: dict[str, Any]
+    weights: list[np.ndarray]
+
+
 class _Call:
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.specialisation = Specialisation()
 
-    def most_general_program(self, checks: bool) -> tuple[Region, dict[str, Any], list[np.ndarray]]:
+    def most_general_program(self, checks: bool) -> _Program:
         """Assume no more of the arguments than the function needs in order to compile."""
         while True:
-            traced = trace_call(self.function, self.args, self.kwargs, Experience(), checks, self._trace)
+            traced = self._attempt(checks)
             recorder, assumed = traced.staging.outside, self.specialisation
             assert isinstance(recorder, Recorder)
             hosts, reason = recorder.numbers, traced.refusal
@@ -72,17 +80,30 @@ class _Call:
             if needed:
                 assumed.numbers |= needed
             elif reason is None:
-                return traced.result
-            elif isinstance(reason, _CallsPython) and not integers:
-                raise detached(reason)
-            elif not assumed.layouts:
-                assumed.layouts = True
+                program, arguments = traced.result
+                matters = arguments.reads_strides or self._depends_on_strides(program, checks)
+                program.manifest["layouts"] = arguments.layouts if matters else {}
+                return program
             elif hosts:
                 assumed.numbers |= integers or {host.label for host in hosts.values()}
             else:
                 raise detached(reason)
 
-    def _trace(self, run: Callable[[], Any]) -> tuple[Region, dict[str, Any], list[np.ndarray]]:
+    def _attempt(self, checks: bool) -> Traced:
+        return trace_call(self.function, self.args, self.kwargs, Experience(), checks, self._trace)
+
+    def _depends_on_strides(self, program: _Program, checks: bool) -> bool:
+        """Strides decide what is a view, and what order "K" means. They matter if others give another program."""
+        meaning = _meaning(program.graph)
+        for layout in (layouts.dense, _by_columns, _with_gaps):
+            self.specialisation.layout = layout
+            traced = self._attempt(checks)
+            other = None if traced.refusal else traced.result[0]
+            if other is None or other.manifest != program.manifest or _meaning(other.graph) != meaning:
+                return True
+        return False
+
+    def _trace(self, run: Callable[[], Any]) -> tuple[_Program, Arguments]:
         staging = current_staging()
         staging.outside = recorder = Recorder(staging.outside, self.specialisation)
         result = run()
@@ -110,11 +131,31 @@ class _Call:
             staging, arguments, {x: positions[x.initial] for x in recorder.cells}, result, manifest
         )
         manifest |= {"inputs": [param.name for param in params], "weights": list(map(_describe_weight, captured))}
-        return _closed(staging, params, outputs), manifest, list(map(_contents, captured))
+        return _Program(_closed(staging, params, outputs), manifest, list(map(_contents, captured))), arguments
 
 
-class _CallsPython(TraceError):
-    """The program has a callback."""
+def _by_columns(shape: Shape) -> Shape:
+    return layouts.dense(shape[::-1])[::-1]
+
+
+def _with_gaps(shape: Shape) -> Shape:
+    return tuple(2 * stride for stride in layouts.dense(tuple(size + 1 for size in shape)))
+
+
+def _meaning(graph: Region) -> list[int]:
+    """A hash of how each result is computed, which ignores the order and the lines of the nodes."""
+    hashes: dict[Value, int] = {}
+
+    def of_region(region: Region, depth: int) -> list[int]:
+        hashes.update({param: hash((depth, position)) for position, param in enumerate(region.params)})
+        for node in sorted(region.nodes, key=lambda node: node.op is not p.constant):
+            params = [x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in node.params.values()]
+            inner = [tuple(of_region(each, depth + 1)) for each in node.regions]
+            whole = hash((node.op, *params, *inner, *(hashes[x] for x in node.inputs)))
+            hashes.update({x: hash((whole, position, x.type)) for position, x in enumerate(node.outputs)})
+        return [hashes[result] for result in region.results]
+
+    return of_region(graph, 0)
 
 
 def require_self_contained(staging: Staging, result: Any, how: str) -> None:
@@ -122,7 +163,7 @@ def require_self_contained(staging: Staging, result: Any, how: str) -> None:
     for node in staging.graph.walk():
         if node.op.effectful:
             cause = f"`{node.params.get('name', node.op.name)}` calls Python, so this function cannot be {how}."
-            raise _CallsPython(cause, "Move it out of the function.", (node.location,))
+            raise TraceError(cause, "Move it out of the function.", (node.location,))
     if result is DEAD:
         site = staging.sites[-1]
         message = f": {site.args[0]}" if site.args and not site.formatted else ""

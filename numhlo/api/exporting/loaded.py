@@ -122,7 +122,7 @@ def _call_stored(stored: Stored, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _matched(stored: Stored, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Matcher:
-    matcher, manifest = Matcher(stored.name), stored.manifest
+    matcher, manifest = Matcher(stored.name, stored.manifest["layouts"]), stored.manifest
     try:
         args, kwargs = signatures.normalised(stored.signature, args, kwargs)
     except TypeError as error:

@@ -25,8 +25,8 @@ Described = dict[str, Any]
 
 
 class Matcher:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, layouts: dict[str, list[int]]) -> None:
+        self.name, self._layouts = name, layouts
         self.inputs: dict[int, Any] = {}  # tracers, by position among the program's parameters
         self.found: dict[int, Any] = {}  # the arrays, tuples and mutable values, by the file's numbers for them
         self._labels: dict[int, tuple[str, str]] = {}  # for each of those: its own, and its argument's
@@ -104,8 +104,8 @@ class Matcher:
         type = Type(tuple(described["shape"]), constants.dtype(described["dtype"]))
         fits = isinstance(value, TracedArray) and (value.unpadded().bounds, value.dtype) == type
         self._require(fits, label, f"an array {type}", value)
-        if described["layout"] is not None and value.layout != tuple(described["layout"]):
-            raise self.differs(label, f"strides of {tuple(described['layout'])} elements", f"strides of {value.layout}")
+        if (layout := self._layouts.get(str(described["input"]))) is not None and value.layout != tuple(layout):
+            raise self.differs(label, f"strides of {tuple(layout)} elements", f"strides of {value.layout}")
         self.inputs[described["input"]] = value.unpadded()
 
     def _match_tuple(self, described: Described, value: Any, label: str) -> None:

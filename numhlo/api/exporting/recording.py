@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import re
 import types
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ from numhlo.api.exporting import constants
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value, dtypes
 from numhlo.ir.bounds import contains
+from numhlo.ir.graph import Shape
 from numhlo.staging import source
 from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.frames import Function
@@ -32,10 +34,10 @@ _ITEM = re.compile(r"(v\d+)\[(-?\d+)\]")
 
 @dataclass
 class Specialisation:
-    """What a program may assume of its arguments beyond their shapes and types. It starts as nothing."""
+    """What a trace assumes of its arguments beyond their shapes and types."""
 
-    numbers: set[str] = field(default_factory=set)  # by label
-    layouts: bool = False
+    numbers: set[str] = field(default_factory=set)  # the labels of those whose values are fixed
+    layout: Callable[[Shape], Shape] | None = None  # gives each array other strides than its example's
 
 
 class Recorder(Outside):
@@ -47,7 +49,6 @@ class Recorder(Outside):
         self.reads: dict[str, Any] = {}  # by expression
         self.items_read: dict[str, dict[int, Any]] = {}  # by the name of a sequence
         self.numbers: dict[Value, Host] = {}
-        self.layouts: dict[str, Any] = {}
         self._of_arguments: set[str] = set()
         self._lines_seen = 0
 
@@ -89,9 +90,8 @@ class Recorder(Outside):
 
     def _array(self, name: str, example: np.ndarray) -> Any:
         array = super()._array(name, example)
-        if isinstance(array, TracedArray) and self.is_argument(name):
-            self.layouts[name] = array.layout
-            array.layout = array.layout if self.specialisation.layouts or not array.ndim else None
+        if isinstance(array, TracedArray) and self.specialisation.layout and self.is_argument(name):
+            array.layout = self.specialisation.layout(array.bounds)
         return array
 
 
@@ -105,7 +105,8 @@ class Arguments:
         self.classes: dict[type, int] = {}  # the first value of each class
         lines = [code for _, code in recorder.guards.lines]
         self._surveyed = {name for code in lines for name in re.findall(r"\b(?:len|list)\((v\d+)[.)]", code)}
-        self._strided = {found[1] for code in lines if (found := re.fullmatch(r"(v\d+)\.strides == c\d+", code))}
+        self.layouts: dict[str, Any] = {}  # by position among the parameters
+        self.reads_strides = any(re.fullmatch(r"v\d+\.strides == c\d+", code) for code in lines)
 
     def is_surveyed(self, value: Mutable) -> bool:
         """Whether the trace depends on its length, or on which keys it has."""
@@ -140,11 +141,9 @@ class Arguments:
 
     def _structure(self, value: Any, label: str) -> dict[str, Any]:
         if isinstance(value, TracedArray):
-            name = value.cell.origin.name
-            layout = self.recorder.layouts[name] if name in self._strided else value.layout
+            self.layouts[str(len(self.params))] = value.layout
             self.params.append(value.cell.initial)
-            type = {"dtype": value.dtype.name, "shape": value.bounds, "layout": layout}
-            return {"kind": "array", **type, "input": len(self.params) - 1}
+            return {"kind": "array", "dtype": value.dtype.name, "shape": value.bounds, "input": len(self.params) - 1}
         if isinstance(value, tuple):
             items = [self.describe(item, f"{label}[{index}]") for index, item in enumerate(value)]
             return {"kind": "tuple", "fields": getattr(value, "_fields", None), "items": items}
