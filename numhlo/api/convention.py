@@ -77,7 +77,9 @@ class Convention:
             loaders = [self._take(param, source) for param, source in zip(graph.params, inputs, strict=True)]
             self._unpacked = self._unpack()
             copier = SharedInputs(self._by_address, self._in_vector)
-            self._give(copier.inline(graph, [load() for load in loaders]), inputs, outputs, copier)
+            copier.mapping.update(zip(graph.params, [load() for load in loaders], strict=True))
+            copier.nodes(self._needed.nodes)  # an array that is patched may be here only as its address
+            self._give(list(map(copier.get, graph.results)), inputs, outputs, copier)
 
     def _call(self, function: Any, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -362,6 +363,11 @@ def has_tracers(x: Any) -> bool:
     return any(map(has_tracers, x)) if isinstance(x, (tuple, list)) else isinstance(x, Tracer)
 
 
+@functools.lru_cache(maxsize=256)  # the same object each time, so that the guards compute a repeated value once
+def _without_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
+    return np.errstate(all="ignore")(function)
+
+
 def host_result(function: Callable[..., Any], args: Sequence[Any], template: str = "") -> TracedScalar | None:
     """`function(*args)` as a scalar that Python computes before each launch; None if it cannot."""
     operands = [x.host if isinstance(x, TracedScalar) else x for x in args]
@@ -369,16 +375,18 @@ def host_result(function: Callable[..., Any], args: Sequence[Any], template: str
         return None
     if not any(isinstance(x, Host) for x in operands) or not all(isinstance(x, (Host, *NUMBERS)) for x in operands):
         return None
+    values = [x.example if isinstance(x, Host) else x for x in operands]
     try:
         with np.errstate(all="ignore"):
-            example = function(*(x.example if isinstance(x, Host) else x for x in operands))
+            example = function(*values)
     except (ArithmeticError, ValueError, TypeError):
         return None  # the program checks for it, on the path where it happens
     if type(example) not in PYTHON_DTYPES and not (isinstance(example, NUMBERS) and dtypes.is_supported(example.dtype)):  # type: ignore[union-attr]
         return None
-    if not template:
-        template, operands = f"{{}}({', '.join(['{}'] * len(args))})", [function, *operands]
-    host = Host(template, operands, example)
+    call = f"{{}}({', '.join(['{}'] * len(args))})"
+    host = Host(template, operands, example) if template else Host(call, [function, *operands], example)
+    if any(isinstance(x, np.generic) for x in (example, *values)):  # NumPy warns where Python raises
+        host = Host(call, [_without_warnings(function), *operands], example, host.label)
     if type(example) in PYTHON_DTYPES and function not in _CANNOT_RAISE:
         current_trace().guards.name(
             host

@@ -260,3 +260,10 @@ def test_a_long_compilation_gives_notice_while_it_runs(monkeypatch):
     (message,) = messages
     assert "still compiling `f`" in message
     assert "x = np.sin(x + shift)" in message
+
+
+@pytest.mark.filterwarnings("error")
+def test_arithmetic_on_numbers_gives_no_floating_point_warnings():
+    compiled = numhlo.compile(lambda a, b, c: (np.sqrt(a - b), a / c, np.exp(1000 * b) * c), strict=True)
+    for _ in range(2):
+        np.testing.assert_equal(compiled(1.0, 2.0, np.float64(0)), (np.nan, np.inf, np.nan))

@@ -103,3 +103,20 @@ def test_only_what_was_written_is_written_back():
     a = RNG.normal(size=(300, 300))
     compiled = assert_matches(f, *((a, np.int64(i)) for i in (4, -1, 7, 300)), lambda: (a.copy()[::-1], np.int64(9)))
     assert all(result.size < a.size for result in tuned(compiled, (a, np.int64(4))).results)
+
+
+def test_a_large_matrix_is_multiplied_and_partly_written():
+    def f(a, x):
+        a[0] = a @ x
+
+    assert_matches(f, (RNG.normal(size=(400, 400)), RNG.normal(size=400)))
+
+
+def test_sampling_a_repeated_stencil_stays_small():
+    def f(x):
+        for weight in [0.3] * 8:
+            x = (x[2:] + x[:-2] + x[1:-1]) * weight
+        return x[: x.argmax()].sum()
+
+    args = (RNG.normal(size=600),)
+    assert len(list(tuned(assert_matches(f, args), args).walk())) < 1000

@@ -9,6 +9,9 @@ from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL, INT64
 
+# How many computed arrays, each read in parts by the next, are followed. Every one multiplies the work of a stencil.
+LAYERS = 2
+
 
 class Line(NamedTuple):
     """The positions `first`, `first + step` and so on."""
@@ -51,43 +54,44 @@ class Sampler:
     def of(self, vector: Value) -> Value:
         return self.at(vector, [self.front])
 
-    def at(self, x: Value, positions: Sequence[Position]) -> Value:
-        key = (x, *positions)
+    def at(self, x: Value, positions: Sequence[Position], layers: int = LAYERS) -> Value:
+        key = (x, layers, *positions)
         if key not in self._done:
-            self._done[key] = self._compute(x, positions)
+            self._done[key] = self._compute(x, positions, layers)
         return self._done[key]
 
     def listed(self, position: Position) -> Value:
         return ops.iota(self.shape) * position.step + position.first if isinstance(position, Line) else position
 
-    def _compute(self, x: Value, positions: Sequence[Position]) -> Value:
+    def _compute(self, x: Value, positions: Sequence[Position], layers: int) -> Value:
         if not x.shape:
             return ops.broadcast(x, self.shape, ())
         node = x.node
-        if node is None or not (x.region is self.region or node.op in (p.iota, p.broadcast)):
+        if node is None or layers < 0 or not (x.region is self.region or node.op in (p.iota, p.broadcast)):
             return self._stored(x, positions)
         source = node.inputs[0] if node.inputs else x
+        deeper = layers - bool(source.node and source.node.op.elementwise)
         if node.op is p.iota:
             return self.listed(positions[0])
         if self.before is not None and positions[0] is self.front and lanes_limit(x) is self.before:
             return ops.full(self.shape, True, BOOL)
         if node.op is p.select:
-            return ops.select(*(self.at(each, positions) for each in node.inputs))
+            return ops.select(*(self.at(each, positions, layers) for each in node.inputs))
         if node.op.elementwise:
-            return ops.elementwise(node.op, *(self.at(each, positions) for each in node.inputs), **node.params)
+            return ops.elementwise(node.op, *(self.at(each, positions, layers) for each in node.inputs), **node.params)
         if node.op is p.broadcast:
-            return self.at(source, [positions[axis] for axis in node.params["axes"]])
+            return self.at(source, [positions[axis] for axis in node.params["axes"]], deeper)
         if node.op is p.gather and len(node.inputs) - 1 == source.ndim:
-            places = [self._line(index, positions) or self.at(index, positions) for index in node.inputs[1:]]
-            return self.at(source, [self._inside(*each) for each in zip(places, source.shape, strict=True)])
+            places = [self._line(index, positions) or self.at(index, positions, layers) for index in node.inputs[1:]]
+            return self.at(source, [self._inside(*each) for each in zip(places, source.shape, strict=True)], deeper)
         if (moved := self._in_source(node, positions)) is not None:
-            return self.at(source, moved)
+            return self.at(source, moved, deeper)
         if node.op is p.pad and not any((*node.params["low"], *node.params["interior"])):
             inside = ops.full(self.shape, True, BOOL)
             for position, size, extra in zip(positions, source.shape, node.params["high"], strict=True):
                 if extra and not self._is_kept_inside(position, size):
                     inside = inside & (self.listed(position) < size)
-            return ops.select(inside, self.at(source, positions), node.inputs[1])
+            return ops.select(inside, self.at(source, positions, deeper), node.inputs[1])
         return self._stored(x, positions)
 
     def _is_kept_inside(self, position: Position, size: int) -> bool:

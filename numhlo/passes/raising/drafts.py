@@ -29,7 +29,7 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
     """Emit what `build` does, tidied, unless it declines or needs too large a temporary."""
     try:
         draft = ops.build_region((), build)
-    except StaysALoop:
+    except (StaysALoop, RecursionError):  # an accumulator is followed term by term, and may have hundreds
         return None
     draft = _pruned(Rewriting([sum_of_products, *transposes.RULES]).region(_pruned(draft)))
     stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
