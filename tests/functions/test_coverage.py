@@ -56,4 +56,6 @@ def test_every_entry_of_the_table_is_tested():
         owner = getattr(function, "__objclass__", function)
         if getattr(owner, "__module__", None) in PYTHON_MODULES and function.__name__ in words:
             tested.add(entry.implementation)
+        elif table.display_name(function).startswith(("numhlo.ops.", "numhlo.random.")):  # they have tests of their own
+            tested.add(entry.implementation)
     assert [table.display_name(f) for f, entry in table.TABLE.items() if entry.implementation not in tested] == []
