@@ -1,11 +1,11 @@
-"""Products as stacks of matrix products, which is what XLA's CPU back end runs.
+"""Products and convolutions in the forms that XLA's CPU back end runs.
 
 XLA would rearrange the operands itself, but it counts on its simplifier to remove the copies that are not needed.
 """
 
 import math
 
-from numhlo.ir import Node, Value, current_builder, marks, ops, windows
+from numhlo.ir import Node, Value, marks, ops, windows
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import Shape
 from numhlo.passes.rewriting import rule
@@ -43,6 +43,19 @@ def dot_of_matrices(node: Node) -> Value | None:
 
 @rule(windows.convolution)
 def store_before_kernel_gradient(node: Node) -> Value | None:
-    """XLA transposes both operands of this convolution."""
-    stored = list(map(_stored, node.inputs)) if node.params["result"] == "kernel" else []
-    return current_builder().emit(node.op, stored, **node.params)[0] if stored else None
+    """The gradient of a kernel as a plain convolution: the output slides over the input, and the batch is summed.
+
+    XLA makes this form only outside loops and branches. Inside them, it would use a kernel that is ten times slower.
+    """
+    if node.params["result"] != "kernel" or not all(x.size for x in node.inputs):
+        return None
+    (x, y), sliding, groups = map(_stored, node.inputs), node.params["sliding"], node.params["groups"]
+    sizes = tuple(size + min(high, 0) for size, high in zip(sliding.sizes, sliding.high, strict=True))
+    if min(sizes) < 1:
+        return None
+    batch, channels, spatial = x.shape[0], x.shape[-1] // groups, range(1, x.ndim - 1)
+    x = ops.reshape(ops.slice_(x, [0] * x.ndim, [batch, *sizes, x.shape[-1]]), (batch, *sizes, groups, channels))
+    x = ops.reshape(ops.transpose(x, (x.ndim - 1, *spatial, x.ndim - 2, 0)), (channels, *sizes, groups * batch))
+    swapped = windows.Sliding(sizes, sliding.placements, sliding.window, sliding.dilation, sliding.stride, sliding.low)
+    order = (*spatial, 0, y.ndim - 1)
+    return ops.transpose(windows.convolve(x, ops.transpose(y, order), "output", swapped, groups), order)
