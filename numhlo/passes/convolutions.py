@@ -7,7 +7,7 @@ from numhlo.ir import Node, Value, dtypes, marks, ops, windows
 from numhlo.ir.windows import Sliding
 from numhlo.passes.rewriting import rule
 
-MOST_TAPS = 128
+UNROLLED_TAPS = 128
 MOST_UNFOLDED = 1 << 23  # elements in one product; further taps go into the next
 _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
@@ -16,9 +16,8 @@ _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 def cheaper_convolutions(node: Node) -> Value | None:
     (a, b), result, sliding, groups = node.inputs, node.params["result"], node.params["sliding"], node.params["groups"]
     dtype = node.output.dtype
-    channels = {"input": a.shape[-2], "kernel": a.shape[-1] // groups, "output": b.shape[-2]}[result]
-    is_depthwise = groups > 1 and channels == 1
-    by_taps = (is_depthwise or dtype not in (dtypes.FLOAT32, *_HALVES)) and math.prod(sliding.window) <= MOST_TAPS
+    channels = (a if result == "input" else b).shape[-2]  # of one group, unless the kernel is the result
+    by_taps = (groups > 1 and (result == "kernel" or channels == 1)) or dtype not in (dtypes.FLOAT32, *_HALVES)
     by_phases = result == "input" and groups == max(sliding.dilation) == 1 < max(sliding.stride)
     if not (by_taps or by_phases):
         return None
@@ -29,28 +28,28 @@ def cheaper_convolutions(node: Node) -> Value | None:
     return ops.convert(form(a, b, sliding, groups), dtype)
 
 
-def _taps(x: Value, sliding: Sliding, groups: int) -> list[Value]:
-    """Runs of taps, each of shape (batch, *placements, groups, taps * channels). A lone channel's come one by one."""
-    whole, channels = sliding.between(x.shape[:1], x.shape[-1:]), x.shape[-1] // groups
-    padded = whole.padded(x)
+def _output_by_taps(x: Value, w: Value, sliding: Sliding, groups: int) -> Value:
+    whole, channels, count = sliding.between(x.shape[:1], x.shape[-1:]), w.shape[-2], math.prod(sliding.window)
+    rows, places = ops.reshape(w, (count * channels, groups, w.shape[-1] // groups)), whole.placements[:-1]
+    shape, padded = (*places, *rows.shape[1:]), whole.padded(x)
     if padded is not x:  # or every tap would test for the edges
         padded = ops.emit(marks.barrier, padded)
-    taps = [ops.reshape(tap, (*tap.shape[:-1], groups, channels)) for tap in whole.tap_values(padded)]
-    step = 1 if groups > 1 == channels else max(MOST_UNFOLDED // taps[0].size, 1)
-    return [ops.concatenate(taps[start : start + step], x.ndim) for start in range(0, len(taps), step)]
 
-
-def _output_by_taps(x: Value, w: Value, sliding: Sliding, groups: int) -> Value:
-    rows = ops.reshape(w, (w.size // w.shape[-1], groups, w.shape[-1] // groups))
-    shape, terms, start = (x.shape[0], *sliding.placements, *rows.shape[1:]), [], 0
-    for run in _taps(x, sliding, groups):
-        weights, start = ops.slice_axis(rows, 0, start, start + run.shape[-1]), start + run.shape[-1]
+    def term(taps: list[Value], first: ops.Index) -> Value:
+        run = ops.concatenate([ops.reshape(tap, (*places, groups, channels)) for tap in taps], x.ndim)
+        weights = ops.dynamic_slice(rows, [first * channels, 0, 0], (run.shape[-1], *rows.shape[1:]))
         if run.shape[-1] == 1:
-            terms.append(ops.broadcast_to(run, shape) * ops.broadcast_to(weights, shape))
-        else:
-            flat = ops.reshape(run, (math.prod(shape[:-2]), *run.shape[-2:]))
-            terms.append(ops.reshape(_per_group(flat, weights, 2), shape))
-    return ops.reshape(functools.reduce(ops.add, terms), (*shape[:-2], w.shape[-1]))
+            return ops.broadcast_to(run, shape) * ops.broadcast_to(weights, shape)
+        return ops.reshape(_per_group(ops.reshape(run, (math.prod(places), *run.shape[-2:])), weights, 2), shape)
+
+    if count > UNROLLED_TAPS:
+        blank = ops.full(shape, 0, x.dtype)
+        (total,) = ops.repeat(count, [blank], lambda tap, so_far: [so_far + term([whole.tap_at(padded, tap)], tap)])
+    else:
+        taps = whole.tap_values(padded)
+        step = 1 if groups > 1 == channels else max(MOST_UNFOLDED // taps[0].size, 1)
+        total = functools.reduce(ops.add, (term(taps[first : first + step], first) for first in range(0, count, step)))
+    return ops.reshape(total, (*places, w.shape[-1]))
 
 
 def _per_group(a: Value, b: Value, summed: int) -> Value:

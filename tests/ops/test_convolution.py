@@ -164,7 +164,8 @@ def test_bad_arguments(w, options, error, message):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_cpus_other_forms(seed):
+def test_the_cpus_other_forms(seed, monkeypatch):
+    monkeypatch.setattr("numhlo.passes.convolutions.UNROLLED_TAPS", 128 if seed % 5 else 1)
     x, w, options = random_case(seed)
     with Builder() as builder:
         operands = [builder.graph.add_param(Type(a.shape, a.dtype)) for a in (x, w)]
