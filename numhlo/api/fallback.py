@@ -17,6 +17,7 @@ from numhlo.api.cache import Cache, Declined
 from numhlo.api.donation import Donation
 from numhlo.api.tracing import argument_labels
 from numhlo.errors import Location, TraceError
+from numhlo.runtime.meshes import Job
 from numhlo.staging import source
 
 TRIAL_RUNS = 3  # each way
@@ -138,7 +139,8 @@ class Site:
     def is_pythons_turn(self) -> bool:
         """Once a program is warm, it and Python take turns for a few runs."""
         times = self.compiled_times
-        if len(self.native_times) >= min(len(times), TRIAL_RUNS):
+        # The processes of a job must all make the same calls, so no clock may decide which.
+        if Job.meshes or len(self.native_times) >= min(len(times), TRIAL_RUNS):
             return False
         return not self.is_far_faster or min(times) < TRIAL_SECONDS
 
@@ -174,7 +176,7 @@ class Site:
             self.compiled_times += [seconds][: len(self.compiled_times) < TRIAL_RUNS]
         else:
             self.compilations, self.compiling = self.compilations + 1, self.compiling + seconds
-            if self.compilations >= COMPILATIONS and self.compiling > self.running:
+            if self.compilations >= COMPILATIONS and (Job.meshes or self.compiling > self.running):
                 self.retire("It keeps recompiling.")
         return result
 
