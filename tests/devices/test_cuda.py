@@ -108,7 +108,6 @@ def test_every_primitive_lowers_for_cuda():
     dropped = {
         p.constant,
         p.bounded,
-        threefry.claim,
         p.variable,
         p.detach,
         marks.checkpoint,

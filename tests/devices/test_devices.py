@@ -75,7 +75,7 @@ def test_a_device_that_runs_ahead_of_python(capsys):
 def test_out_of_memory_gives_the_sizes_and_keeps_the_arrays():
     def f(x, count):
         count += 1
-        return np.sort((x[:, None] * x).ravel())[7]
+        return x[:, None] * x
 
     x, count = numhlo.to_device((np.ones(5_000_000), np.zeros(2)), "cpu")
     with pytest.raises(MemoryError, match=r"allocate [\d.]+ TiB.*38.15 MiB for arguments"):
