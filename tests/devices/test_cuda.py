@@ -108,6 +108,7 @@ def test_every_primitive_lowers_for_cuda():
     dropped = {
         p.constant,
         p.bounded,
+        threefry.example_key,
         p.variable,
         p.detach,
         marks.checkpoint,
