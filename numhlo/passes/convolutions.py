@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 from numhlo.ir import Node, Value, dtypes, marks, ops, windows
 from numhlo.ir.windows import Sliding
@@ -16,7 +17,7 @@ _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 def cheaper_convolutions(node: Node) -> Value | None:
     (a, b), result, sliding, groups = node.inputs, node.params["result"], node.params["sliding"], node.params["groups"]
     dtype = node.output.dtype
-    channels = (a if result == "input" else b).shape[-2]  # of one group, unless the kernel is the result
+    channels = a.shape[-2] if result == "input" else a.shape[-1] // groups
     by_taps = (groups > 1 and (result == "kernel" or channels == 1)) or dtype not in (dtypes.FLOAT32, *_HALVES)
     by_phases = result == "input" and groups == max(sliding.dilation) == 1 < max(sliding.stride)
     if not (by_taps or by_phases):
@@ -25,7 +26,19 @@ def cheaper_convolutions(node: Node) -> Value | None:
     if by_phases:
         return ops.convert(_input_by_phases(a, b, sliding, by_taps), dtype)
     form = {"input": _input_by_taps, "kernel": _kernel_by_taps, "output": _output_by_taps}[result]
+    if groups > 1 == channels:
+        return ops.convert(_depthwise(form, a, b, sliding, groups), dtype)
     return ops.convert(form(a, b, sliding, groups), dtype)
+
+
+def _depthwise(form: Callable[..., Value], a: Value, b: Value, sliding: Sliding, groups: int) -> Value:
+    """With a group for each output channel, every operand's last axis is the same, and fills the vector registers."""
+    features = b.shape[-1]
+    if form is _input_by_taps:
+        x = form(a, b, sliding, features)
+        return ops.reduce(ops.reshape(x, (*x.shape[:-1], groups, features // groups)), "add", [x.ndim])
+    repeated = ops.broadcast(a, (*a.shape, features // groups), range(a.ndim))
+    return form(ops.reshape(repeated, (*a.shape[:-1], features)), b, sliding, features)
 
 
 def _output_by_taps(x: Value, w: Value, sliding: Sliding, groups: int) -> Value:
