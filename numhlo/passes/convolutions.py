@@ -80,11 +80,11 @@ def _kernel_by_taps(x: Value, y: Value, sliding: Sliding, groups: int) -> Value:
     columns = ops.reshape(y, (count, groups, y.shape[-1] // groups))
 
     def one_tap(tap: Value, kernel: Value) -> list[Value]:
-        rows = ops.reshape(whole.tap_at(padded, tap), (count, groups, channels))
-        if channels == 1:
-            found = ops.reduce(ops.broadcast_to(rows, columns.shape) * columns, "add", [0])
+        seen = whole.tap_at(padded, tap)
+        if seen.shape[-1] == groups == y.shape[-1]:  # XLA sums columns far faster as a product with ones
+            found = ops.dot(ops.full((count,), 1, x.dtype), ops.reshape(seen * y, (count, groups)), ((0,), (0,)))
         else:
-            found = _per_group(rows, columns, 0)
+            found = _per_group(ops.reshape(seen, (count, groups, channels)), columns, 0)
         return [ops.update_slice(kernel, ops.reshape(found, (1, *kernel.shape[1:])), [tap, 0, 0])]
 
     # In a loop, since XLA would keep a copy of `x` for every tap at once.
