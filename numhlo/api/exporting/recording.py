@@ -194,7 +194,7 @@ def fingerprint(function: Function, label: str) -> str:
 
 
 def method_of(cls: type, name: str) -> Any:
-    found = inspect.getattr_static(cls, name, MISSING) if any(name in vars(base) for base in cls.__mro__) else MISSING
+    found: Any = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
     found = found.fget if isinstance(found, property) else found
     return found.__func__ if isinstance(found, (staticmethod, classmethod)) else inspect.unwrap(found)
 
