@@ -45,7 +45,10 @@ def test_example_runs(name, tmp_path, monkeypatch):
 def public_names(module=numhlo):
     """Dotted names, those of modules too. The array API has the standard's names, and a page of its own."""
     yield module.__name__
-    for name in set(dir(module) if module is numhlo else module.__all__) - {"array_api"}:
+    defined = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    for name in dir(module) if module is numhlo else getattr(module, "__all__", defined):
+        if name == "array_api" or name.startswith("_"):
+            continue
         value = getattr(module, name)
         yield from public_names(value) if inspect.ismodule(value) else [f"{module.__name__}.{name}"]
 

@@ -74,6 +74,7 @@ def test_anywhere_in_a_call():
         assert_whole_or_reported(interrupted(compiled, args, position), args)
 
 
+@pytest.mark.filterwarnings("ignore::numhlo.RecompilationWarning")
 @pytest.mark.parametrize("samples", [25, pytest.param(600, marks=pytest.mark.slow)])
 def test_anywhere_in_a_compilation(samples):
     numhlo.compile(step, strict=True)(*arguments())

@@ -57,7 +57,7 @@ FUNCTIONS = """
         def function(x):
             return x * 2 + step
 
-        assert numhlo.compile(function, strict=True)(np.ones(step + 1))[0] == step + 2
+        assert numhlo.compile(function, strict=True)(np.ones(1000))[0] == step + 2
 
     measure(compile_and_drop, int(sys.argv[1]))
 """
@@ -75,7 +75,7 @@ def test_flat_over_many_calls(calls, tmp_path):
 def test_flat_over_many_functions(functions, tmp_path):
     printed = run_script(tmp_path / "functions.py", MEASURE + FUNCTIONS, functions)
     resident, objects, mappings = map(int, printed.split())
-    assert (resident < 16 << 20, objects < 20_000, mappings < 30) == (True,) * 3, printed
+    assert (resident < 8 << 20, objects < 1000, mappings < 30) == (True,) * 3, printed
 
 
 @pytest.mark.parametrize("size", [3, 1000, 100_000])
