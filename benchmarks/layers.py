@@ -167,10 +167,10 @@ def watch_memory(steps):
     model = nn.Sequential(nn.Dense(8, 32), nn.BatchNorm(32, nn.relu), nn.Dropout(0.1), nn.Dense(32, 4))
     state = nn.TrainState(model, optim.Chain(optim.ClipNorm(1.0), optim.AdamW(optim.CosineDecay(1e-3, steps))))
     x = rng.normal(size=(16 * steps // 100, 8)).astype(np.float32)
-    batches = data.prefetch(data.Loader((x, x[:, :4].argmax(1)), 16, shuffle=True, rng=rng))
+    batches = data.Loader((x, x[:, :4].argmax(1)), 16, shuffle=True, rng=rng)
     for epoch in range(1, 101):
         state.optimiser[0].limit *= 0.99
-        for batch in batches:
+        for batch in data.prefetch(batches) if epoch % 20 == 1 else map(numhlo.to_device, batches):
             loss = state.step(nn.cross_entropy, *batch)
         if epoch % 10 == 0:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -13,7 +13,7 @@ from numhlo import trees
 
 def move_in_place(tree: Any, device: Any) -> Any:
     """Replace the tree's numeric ndarrays by `Array`s, keeping ties. Returns the tree, which is new only if a tuple."""
-    found = {place.name: place for place in numhlo.places(tree) if place.original is not None}
+    found: dict[Any, Any] = {place.name: place for place in numhlo.places(tree) if place.original is not None}
     on_host = {name: place for name, place in found.items() if _is_movable(place.value)}
     originals = {name: place.value for name, place in on_host.items() if place.original == name}
     _require_apart(originals)

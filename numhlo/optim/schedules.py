@@ -55,7 +55,7 @@ class Piecewise(Hyperparameters):
         self.changes = [(number("a step", step), number("a rate", changes[step])) for step in sorted(changes)]
 
     def __call__(self, step: Any) -> Any:
-        rate = np.float64(self.start)
+        rate: Any = np.float64(self.start)
         for first, later in self.changes:
             rate = np.where(step >= first, later, rate)[()]
         return rate

@@ -32,7 +32,7 @@ CONTAINER_LIMIT = 4096  # items read from one list, tuple or dictionary
 # Values that cannot change, and whose attributes and methods have no effects.
 BY_EQUALITY = (str, bytes, range, slice, frozenset, np.dtype)
 BY_IDENTITY = (type(None), bool, type(...), type(NotImplemented), enum.Enum, np.finfo, np.iinfo, np.ufunc)
-_INDIRECT = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
+_INDIRECT: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
 _CODE = (
     type,
     types.ModuleType,
