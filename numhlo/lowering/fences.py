@@ -4,9 +4,11 @@ from typing import Any
 
 from numhlo.ir import Node, Value
 from numhlo.ir import primitives as p
+from numhlo.ir.effects import settled
 from numhlo.lowering.kernels import separate_call
-from numhlo.lowering.module import Lowerer
+from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
+from numhlo.runtime.versions import jaxlib_is_before
 
 SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 
@@ -20,6 +22,13 @@ def _before_reshaping(value: Value) -> Value:
 def _barrier(x: Any) -> Any:
     """A hint only: jaxlib 0.10 fuses across it."""
     return stablehlo.OptimizationBarrierOp([x]).results[0]
+
+
+@lowers(settled)
+def _settled(lowerer: Lowerer, node: Node, x: Any) -> Any:
+    if lowerer.target.platform == "cpu" and jaxlib_is_before(0, 12):
+        return separate_call(lowerer, node.inputs, node.inputs, lambda: [lowerer.get(node.inputs[0])])[0]
+    return _barrier(x)
 
 
 def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:

@@ -1,6 +1,6 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import convolutions, dots, scatters, transposes
+from numhlo.passes import convolutions, dots, scatters, ties, transposes
 from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.reductions import fold_reductions
@@ -9,6 +9,7 @@ from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.stages import Stage
 from numhlo.runtime.versions import jaxlib_is_before
 
+TIES = Stage("ties", ties.store_compared_arrays, required=True)
 CPU_RULES = [
     convolutions.cheaper_convolutions,
     matrix_forms.store_before_kernel_gradient,
@@ -33,8 +34,9 @@ def cpu_workarounds() -> list[Stage]:
 
 def device_stages(platform: str) -> list[Stage]:
     if platform != "cpu":
-        return [Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)]
+        return [TIES, Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)]
     stages = [
+        TIES,
         Stage("compaction", compact_in_one_pass),
         Stage("true_lengths", true_lengths.over_true_lengths),
         Stage("fused_reductions", fold_reductions),
