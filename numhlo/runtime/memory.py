@@ -17,6 +17,7 @@ from numhlo.runtime.devices import Device, putter
 
 ALIGNMENT = 64
 POOL_BYTES = 1 << 30  # idle memory kept for reuse
+POOL_KINDS = 256  # shapes and dtypes, so that ever new ones do not fill it with small buffers
 Key = tuple[Device, tuple[int, ...], np.dtype]
 
 
@@ -82,7 +83,7 @@ class _Pool:
             self._idle.setdefault(key, []).append(buffer)
             self._idle.move_to_end(key)
             self._bytes += _nbytes(key)
-            while self._bytes > POOL_BYTES:
+            while self._bytes > POOL_BYTES or len(self._idle) > POOL_KINDS:
                 oldest, buffers = self._idle.popitem(last=False)
                 self._bytes -= _nbytes(oldest) * len(buffers)
 
