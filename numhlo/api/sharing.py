@@ -73,7 +73,7 @@ def wait_for_turn(turn: object) -> None:
         if theirs.thread == mine.thread or _is_in_callback():  # the other call may be waiting for this one
             if _shares_storage(mine, theirs):
                 raise NumhloError(
-                    "This `Array` is in use by a compiled call that is still running, and one of the two writes to it.\n"
+                    "This `Array` is in use by a compiled call that is still running, and one of the two writes it.\n"
                     "Pass it to `host_call` as an argument, or use it after the call has returned."
                 )
             continue
