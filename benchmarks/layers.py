@@ -5,7 +5,6 @@ Needs the `bench` extra. `--memory` watches the process over 100,000 steps inste
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -162,7 +161,7 @@ def compare(name, quick):
 
 
 def watch_memory(steps):
-    """Print the peak resident memory, with a shuffling loader, prefetching, dropout, a schedule and a changing rate."""
+    """Print the resident memory (on Linux), with a shuffling loader, prefetching, dropout, a schedule and a changing rate."""
     rng = np.random.default_rng(0)
     model = nn.Sequential(nn.Dense(8, 32), nn.BatchNorm(32, nn.relu), nn.Dropout(0.1), nn.Dense(32, 4))
     state = nn.TrainState(model, optim.Chain(optim.ClipNorm(1.0), optim.AdamW(optim.CosineDecay(1e-3, steps))))
@@ -173,8 +172,8 @@ def watch_memory(steps):
         for batch in data.prefetch(batches) if epoch % 20 == 1 else map(numhlo.to_device, batches):
             loss = state.step(nn.cross_entropy, *batch)
         if epoch % 10 == 0:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-            print(f"{state.steps:>7} steps  {peak:7.1f} MiB  loss {loss:.3f}  {state.step.cache_info()}")
+            resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+            print(f"{state.steps:>7} steps  {resident:7.1f} MiB  loss {loss:.3f}  {state.step.cache_info()}")
 
 
 def main():

@@ -1,7 +1,6 @@
 import copy
 import dataclasses
 import functools
-import gc
 import re
 import traceback
 import tracemalloc
@@ -267,14 +266,13 @@ def test_a_copy_of_a_state_trains_alone():
 
 
 def test_steps_leave_no_python_objects_behind():
-    state = nn.TrainState(small_model(), optim.Adam())
-    state.step(nn.mse_loss, X, Y)
+    state, batch = nn.TrainState(small_model(), optim.Adam()), numhlo.to_device((X, Y))
+    state.step(nn.mse_loss, *batch)
     tracemalloc.start()
     try:
         for step in range(2000):
             state.optimiser.rate = 1e-3 / (1 + step)
-            state.step(nn.mse_loss, X, Y)
-        gc.collect()
+            state.step(nn.mse_loss, *batch)
         assert tracemalloc.get_traced_memory()[0] < 50_000
     finally:
         tracemalloc.stop()

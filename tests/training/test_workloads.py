@@ -200,5 +200,5 @@ def test_a_small_cnn_reads_97_percent_of_unseen_digits(capsys):
 @pytest.mark.slow
 def test_memory_is_flat_over_100_000_steps():
     lines = subprocess.check_output([sys.executable, ROOT / "benchmarks" / "layers.py", "--memory"], text=True)
-    steps, peaks = np.array(re.findall(r"(\d+) steps +([\d.]+) MiB", lines), float).T
-    assert steps[-1] == 100_000 and peaks[-1] - peaks[0] < 2 and lines.count("compilations=1,") == 10
+    steps, sizes = np.array(re.findall(r"(\d+) steps +([\d.]+) MiB", lines), float).T
+    assert steps[-1] == 100_000 and sizes[-1] - sizes[0] < 2 and lines.count("compilations=1,") == 10
