@@ -161,7 +161,7 @@ def compare(name, quick):
 
 
 def watch_memory(steps):
-    """Print the resident memory (on Linux), with a shuffling loader, prefetching, dropout, a schedule and a changing rate."""
+    """Print the resident memory (on Linux), with shuffling, prefetching, dropout, a schedule and a changing limit."""
     rng = np.random.default_rng(0)
     model = nn.Sequential(nn.Dense(8, 32), nn.BatchNorm(32, nn.relu), nn.Dropout(0.1), nn.Dense(32, 4))
     state = nn.TrainState(model, optim.Chain(optim.ClipNorm(1.0), optim.AdamW(optim.CosineDecay(1e-3, steps))))
