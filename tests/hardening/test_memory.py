@@ -11,14 +11,14 @@ from processes import run_script
 import numhlo
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-# Prints the growth from the end of the first fifth of the work on: resident bytes, Python's objects, memory mappings.
+# Prints the growth from the end of the first fifth of the work on: resident bytes, Python's blocks, memory mappings.
 MEASURE = """
     import gc, mmap, sys
 
     def size():
         gc.collect()
         with open("/proc/self/statm") as pages, open("/proc/self/maps") as mappings:
-            return np.array([int(pages.read().split()[1]) * mmap.PAGESIZE, len(gc.get_objects()), len(list(mappings))])
+            return np.array([int(pages.read().split()[1]) * mmap.PAGESIZE, sys.getallocatedblocks(), len(list(mappings))])
 
     def measure(work, count):
         for step in range(count):
@@ -66,16 +66,16 @@ FUNCTIONS = """
 @linux
 @pytest.mark.parametrize("calls", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_flat_over_many_calls(calls, tmp_path):
-    resident, objects, mappings = map(int, run_script(tmp_path / "calls.py", MEASURE + CALLS, calls).split())
-    assert (resident < 4 << 20, objects < 100, mappings < 20) == (True,) * 3, (resident, objects, mappings)
+    resident, blocks, mappings = map(int, run_script(tmp_path / "calls.py", MEASURE + CALLS, calls).split())
+    assert (resident < 4 << 20, blocks < 1000, mappings < 20) == (True,) * 3, (resident, blocks, mappings)
 
 
 @linux
 @pytest.mark.parametrize("functions", [40, pytest.param(2000, marks=pytest.mark.slow)])
 def test_flat_over_many_functions(functions, tmp_path):
     printed = run_script(tmp_path / "functions.py", MEASURE + FUNCTIONS, functions)
-    resident, objects, mappings = map(int, printed.split())
-    assert (resident < 8 << 20, objects < 1000, mappings < 30) == (True,) * 3, printed
+    resident, blocks, mappings = map(int, printed.split())
+    assert (resident < 8 << 20, blocks < 5000, mappings < 30) == (True,) * 3, printed
 
 
 @pytest.mark.parametrize("size", [3, 1000, 100_000])
