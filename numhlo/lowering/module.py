@@ -21,6 +21,7 @@ from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehl
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
 Rule = Callable[..., Any]
 RULES: dict[Primitive, Rule] = {}
+MODULES_PER_CONTEXT = 16  # a context keeps every constant and type that it has seen, until it is dropped
 _threads = threading.local()
 
 
@@ -54,8 +55,9 @@ def lower(
     donors: Collection[int] = (),
 ) -> Any:
     """`aliases` maps parameters to the results that take over their buffers; `donors` may be reused for anything."""
-    if not hasattr(_threads, "context"):
-        _threads.context = new_mlir_context()
+    if not getattr(_threads, "modules_left", 0):
+        _threads.context, _threads.modules_left = new_mlir_context(), MODULES_PER_CONTEXT
+    _threads.modules_left -= 1
     with _threads.context, mlir.Location.unknown():
         lowerer = Lowerer(target)
         symbol = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in name)

@@ -10,7 +10,7 @@ from numhlo.errors import NumhloError
 from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.sharding import aligned_gather, aligned_scatter, constraint
-from numhlo.passes import DEAD_CODE, tuning
+from numhlo.passes import LAST, tuning
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.stages import Observer, Stage, run
 
@@ -112,4 +112,4 @@ def tune(graph: Region, backend: str, observer: Observer | None = None) -> Regio
         *(tuning.cpu_workarounds() if backend == "cpu" else ()),
         Stage("partitionable", [update_by_selection, rows_by_gather, align_with_indices]),
     ]
-    return run([*stages, *tuning.device_stages("mesh"), DEAD_CODE], graph, observer)
+    return run([*stages, *tuning.device_stages("mesh"), *LAST], graph, observer)

@@ -100,13 +100,14 @@ def make_runner(executable: Any, handle: Any, types: Sequence[Any]) -> Callable[
         placed = [(BufferType(*type), single_device_sharding(handle)) for type in types]
     unchecked = {"_skip_checks": True} if "_skip_checks" in _jax.array_result_handler.__doc__ else {}  # jaxlib 0.10
     handlers = [_jax.array_result_handler(*each, committed=True, **unchecked) for each in placed]
-    execute = executable.execute_sharded
+    execute, collect_garbage = executable.execute_sharded, _jax.collect_garbage
     consume = operator.methodcaller("consume_with_handlers", handlers)
 
     def explain(error: Exception) -> Exception:
         return failures.explain(error, handle, needs=needs)
 
     def run(buffers: list[Any], into: list[Any] | None = None) -> Any:
+        collect_garbage()  # each run leaves a Python object in XLA's queue, which only this or a transfer empties
         try:
             if into is None:
                 return consume(execute(buffers))
