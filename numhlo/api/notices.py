@@ -34,8 +34,8 @@ class LongCompilation:
 
     def _tell(self) -> None:
         lines = [f"numhlo is still compiling `{self.name}`, after {LONG_SECONDS:g} s."]
-        if self.graph is not None and (counts := collections.Counter(node.location for node in self.graph.walk())):
-            location, count = counts.most_common(1)[0]
-            lines += [f"XLA has {counts.total():,} operations to compile; {count:,} come from:", location.excerpt()]
+        places = [node.location for node in self.graph.walk()] if self.graph is not None else []
+        for location, count in collections.Counter(place for place in places if place.line).most_common(1):
+            lines += [f"XLA has {len(places):,} operations to compile; {count:,} come from:", location.excerpt()]
         lines.append("A loop over a list or tuple is unrolled; one over a range or an array is not.")
         logger.warning("%s", "\n".join(lines))
