@@ -18,7 +18,7 @@ from numhlo.api.views import view_of
 from numhlo.errors import DonatedArrayError
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
-from numhlo.runtime import forks
+from numhlo.runtime import forks, memory
 from numhlo.runtime.devices import Device, devices, resolve_device
 from numhlo.runtime.meshes import Sharding
 from numhlo.tracer import strides as layouts
@@ -51,6 +51,19 @@ class Storage:
     def read(self) -> np.ndarray:
         """The contents, read-only. While they live, XLA copies the buffer before it writes."""
         return sharing.reading(self, _reader())
+
+
+class RecycledStorage(Storage):
+    """A large result, whose buffer serves a later one. XLA spares it while a snapshot or another library has it."""
+
+    __slots__ = ("key",)
+
+    def __init__(self, buffer: Any, key: memory.Key) -> None:
+        self.buffer, self.key = buffer, key
+
+    def __del__(self, give: Any = memory.pool.give) -> None:
+        if hasattr(self, "buffer") and not self.buffer.is_deleted():
+            give(self.key, self.buffer)
 
 
 @functools.cache

@@ -25,7 +25,6 @@ from numhlo.runtime.devices import Device
 from numhlo.tracer.guards import Guards
 
 PACKED_BYTES = 4096  # arrays up to this size travel packed
-SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
 MOST_PATCHES = 32
 
 
@@ -70,22 +69,25 @@ class Convention:
         }
         self._needed = _without_results(graph, self._patches)
         self._readers, self._returned = _readers(self._needed), set(self._needed.results)
+        # BLAS holds signals back, and a program that calls Python must stay open to Ctrl-C.
+        self._may_use_blas = self.on_cpu and not any(node.effectful for node in graph.nodes)
         self._by_address: set[Value] = set()
         self._in_vector: dict[Value, tuple[Value, Value]] = {}
         with Builder() as builder:
             self.graph = builder.graph
             loaders = [self._take(param, source) for param, source in zip(graph.params, inputs, strict=True)]
             self._unpacked = self._unpack()
-            copier = SharedInputs(self._by_address, self._in_vector)
+            copier = SharedInputs(self._by_address, self._in_vector, self._may_use_blas)
             copier.mapping.update(zip(graph.params, [load() for load in loaders], strict=True))
             copier.nodes(self._needed.nodes)  # an array that is patched may be here only as its address
             self._give(list(map(copier.get, graph.results)), inputs, outputs, copier)
+        self.uses_blas = copier.uses_blas
 
     def _call(self, function: Any, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"
 
-    def _key(self, type: Type) -> str:
-        return self.constant((self.device, *type))
+    def _key(self, type: Type, *kind: str) -> str:
+        return self.constant((self.device, *type, *kind))
 
     def _argument(self, type: Type, code: str, name: str = "") -> Value:
         self.arguments.append(code)
@@ -108,13 +110,13 @@ class Convention:
             return lambda: ops.zeros(type)
         if not source.on_device and type.nbytes <= PACKED_BYTES:
             return self._pack(param, source.code)
-        shareable = source.contiguous and type.nbytes >= SHARED_BYTES
+        shareable = source.contiguous and type.nbytes >= memory.SHARED_BYTES
         if source.on_device:
             value = self._argument(type, source.code, param.name)
             self.donors += [len(self.arguments) - 1] * (source.donated and not written)
         elif not self.on_cpu:
             value = self._argument(type, self._call(self.device.put, source.code), param.name)
-        elif shareable and param not in self._returned and is_only_multiplied(param, self._readers[param]):
+        elif shareable and self._is_for_blas(param):
             self._by_address.add(param)
             return self._pack(Value(Type((), INT64), self.graph), self._call(memory.address, source.code))
         elif shareable and is_read_in_place(param, self._needed):
@@ -126,6 +128,9 @@ class Convention:
         if written and source.result is not None:
             self._taken_over[source.result] = len(self.arguments) - 1
         return lambda: value
+
+    def _is_for_blas(self, param: Value) -> bool:
+        return self._may_use_blas and param not in self._returned and is_only_multiplied(param, self._readers[param])
 
     def _take_widened(self, param: Value, source: Input) -> Any:
         type = Type((param.size + memory.slack(param.dtype),), param.dtype)
@@ -172,10 +177,10 @@ class Convention:
         self.graph.results.append(value)
         return f"out[{len(self.graph.results) - 1}]"
 
-    def _into_pooled_buffer(self, type: Type, position: int) -> None:
+    def _into_pooled_buffer(self, type: Type, position: int, *kind: str) -> None:
         if position not in self._taken_over:
             self._taken_over[position] = len(self.graph.params)
-            self._argument(type, self._call(memory.pool.take, self._key(type)), "memory for a result")
+            self._argument(type, self._call(memory.pool.take, self._key(type, *kind)), "memory for a result")
 
     def _give(
         self, results: Sequence[Value], inputs: Sequence[Input], outputs: Sequence[Output], copier: Copier
@@ -196,6 +201,8 @@ class Convention:
         reads = []
         for position, (output, value) in enumerate(zip(outputs, results, strict=False)):
             if output.delivery == BUFFER:
+                if memory.is_recycled(self.device, value.type.nbytes) and not self.donors:
+                    self._into_pooled_buffer(value.type, position, memory.LENT)
                 code = self._result(value, position)
             elif output.delivery == NUMBER:
                 vector, start = place(value, INT64 if value.dtype.kind in "bi" else value.dtype)
@@ -204,7 +211,7 @@ class Convention:
                 code = "{}[{}]".format(*place(value, value.dtype))
             elif value.type.nbytes <= PACKED_BYTES:
                 code = f"{small(value)}.copy()"
-            elif self.on_cpu and value.type.nbytes >= SHARED_BYTES:
+            elif memory.is_recycled(self.device, value.type.nbytes):
                 self._into_pooled_buffer(value.type, position)
                 code = self._call(memory.recycled_result, self._result(value, position), self._key(value.type))
             else:
@@ -249,7 +256,7 @@ def _patches(param: Value, final: Value) -> list[Node]:
         patches.append(node)
         final = node.inputs[0]
     is_little = len(patches) <= MOST_PATCHES and 2 * sum(node.inputs[1].size for node in patches) <= param.size
-    return patches[::-1] if final is param and is_little and param.type.nbytes >= SHARED_BYTES else []
+    return patches[::-1] if final is param and is_little and param.type.nbytes >= memory.SHARED_BYTES else []
 
 
 def _without_results(graph: Region, patches: Mapping[int, Sequence[Node]]) -> Region:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array, Storage, device_view, from_numpy, whole_form
+from numhlo.api.array import Array, RecycledStorage, Storage, device_view, from_numpy, whole_form
 from numhlo.api.tracing import StorageInput
 from numhlo.api.views import placed, view_of
 from numhlo.ir import Value, dtypes, ops
+from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.staging import calls
 from numhlo.staging.callbacks import HostObject
@@ -160,6 +161,10 @@ class Builder:
             form = f"forms[{buffer!r}][{is_scalar}]"
         else:
             form = self.constant(whole_form(self.device, value.type, is_scalar))
+        if memory.is_recycled(self.device, value.type.nbytes):
+            return self._call(
+                Array, self._call(RecycledStorage, buffer, self.constant((self.device, *value.type, memory.LENT))), form
+            )
         return self._call(Array, self._call(Storage, buffer), form)
 
     def _is_seen_behind(self, cell: Cell) -> bool:

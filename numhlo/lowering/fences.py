@@ -10,6 +10,7 @@ from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 from numhlo.runtime.versions import jaxlib_is_before
 
+LARGE_BROADCAST = 1 << 15  # elements, from which even a scalar is worth a kernel of its own
 SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 
 
@@ -34,7 +35,8 @@ def _settled(lowerer: Lowerer, node: Node, x: Any) -> Any:
 def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
     """Fused into a broadcast, arithmetic is repeated for every copy of an element."""
     source = _before_reshaping(node.inputs[0])
-    is_computed = source.shape and source.node is not None and source.node.op.elementwise
+    is_computed = source.node is not None and source.node.op.elementwise
+    is_computed &= bool(source.shape) or node.output.size >= LARGE_BROADCAST
     return _barrier(x) if lowerer.target.platform == "cpu" and is_computed else x
 
 

@@ -3,7 +3,7 @@
 from numhlo.passes import convolutions, dots, scatters, ties, transposes
 from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
-from numhlo.passes.cpu.reductions import fold_reductions
+from numhlo.passes.cpu.reductions import fold_reductions, unroll_short_reductions
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.stages import Stage
@@ -19,6 +19,7 @@ CPU_RULES = [
     matrix_forms.dot_of_matrices,
     layouts.long_axis_last,
     transposes.transpose_after_reducing,
+    unroll_short_reductions,
     sweep_along_rows,
 ]
 

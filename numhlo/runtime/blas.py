@@ -1,10 +1,10 @@
-"""A custom call that has BLAS multiply by one of the caller's ndarrays where it lies.
+"""A custom call that has NumPy's BLAS multiply XLA's buffers, or the caller's ndarrays where they lie."""
 
-XLA would first copy such an array to aligned memory, which takes several times as long as a product with a vector.
-"""
-
+import _signal  # type: ignore[import-not-found]  # `signal` takes ten times as long, to wrap results in enums
 import ctypes
 import functools
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ _DTYPES: dict[int, np.dtype] = {
     18: np.dtype("c16"),
     5: np.dtype("i8"),
 }
+_SIGNALS = sorted(_signal.valid_signals())
 _WORD = ctypes.c_int64
 _METADATA = 1  # the kind of call in which XLA asks which version of its C interface we speak
 
@@ -59,13 +60,38 @@ def _multiply(pointer: Any) -> None:
         version = frame.extension[0].metadata
         version[6], version[7] = 0, 3  # major and minor, after three words of sizes and links
         return
-    address, plan, other = (frame.args.items[index][0].array() for index in range(3))
-    rows, columns, is_left, is_transposed, other_is_transposed = plan.tolist()
-    matrix = Memory(None, int(address), (rows, columns), other.dtype).array(other.dtype)
-    operands = [matrix.T if is_transposed else matrix, other.T if other_is_transposed else other]
+    *factors, plan = (frame.args.items[index][0].array() for index in range(3))
+    result = frame.results.items[0][0].array()
+    for side, (rows, columns, is_transposed) in enumerate(plan.tolist()):
+        if not factors[side].ndim:
+            factors[side] = Memory(None, int(factors[side]), (rows, columns), result.dtype).array(result.dtype)
+        factors[side] = factors[side].T if is_transposed else factors[side]
     with np.errstate(all="ignore"):
-        left, right = operands if is_left else operands[::-1]
-        np.matmul(left, right, out=frame.results.items[0][0].array())
+        np.matmul(*factors, out=result)
+
+
+def deferring_signals(run: Callable[..., Any]) -> Callable[..., Any]:
+    """`run`, with Python's signal handlers held back until it ends.
+
+    One that raised inside the custom call would be ignored, and leave the product unwritten.
+    """
+
+    def shielded(*arguments: Any) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            return run(*arguments)
+        handlers = {number: handler for number in _SIGNALS if callable(handler := _signal.getsignal(number))}
+        caught: list[tuple[int, Any]] = []
+        try:
+            for number in handlers:
+                _signal.signal(number, lambda *event: caught.append(event))
+            return run(*arguments)
+        finally:
+            for number, handler in handlers.items():
+                _signal.signal(number, handler)
+            for number, frame in caught:
+                handlers[number](number, frame)
+
+    return shielded
 
 
 @functools.cache

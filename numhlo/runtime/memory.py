@@ -16,9 +16,17 @@ from numhlo.runtime import forks
 from numhlo.runtime.devices import Device, putter
 
 ALIGNMENT = 64
+SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
 POOL_BYTES = 1 << 30  # idle memory kept for reuse
 POOL_KINDS = 256  # shapes and dtypes, so that ever new ones do not fill it with small buffers
-Key = tuple[Device, tuple[int, ...], np.dtype]
+Key = tuple[Any, ...]  # a device, a shape, a dtype, and perhaps LENT
+# Marks buffers that served as `Array`s. Only XLA knows if a snapshot still shows one, so only it may write there.
+LENT = "lent"
+
+
+def is_recycled(device: Device, nbytes: int) -> bool:
+    """Whether a result of this size takes its memory from the pool, and gives it back when it dies."""
+    return device.platform == "cpu" and device.mesh is None and nbytes >= SHARED_BYTES
 
 
 def address(array: np.ndarray) -> int:
@@ -73,7 +81,7 @@ class _Pool:
             if buffers := self._idle.get(key):
                 self._bytes -= _nbytes(key)
                 return buffers.pop()
-        return putter(*key, False)(np.empty(*key[1:])).block_until_ready()
+        return putter(*key[:3], False)(np.empty(*key[1:3])).block_until_ready()
 
     def give(self, key: Key, buffer: Any) -> None:
         # A garbage collection can call this from inside `take`, so it must not wait.

@@ -1,10 +1,16 @@
 """The CPU's rewrites give NumPy's results, and spare XLA the copies and the padding that they are there for."""
 
+import os
 import re
+import signal
+import types
 
 import numpy as np
 import pytest
-from oracle import assert_matches
+from oracle import assert_close, assert_matches
+
+import numhlo
+from numhlo.runtime.versions import jaxlib_is_before
 
 RNG = np.random.default_rng(0)
 
@@ -26,9 +32,9 @@ def test_stencils_update_in_place():
             a[:, 0], a[0] = a[:, 1], a[1]
 
     args = tuple(RNG.normal(size=(2, 30, 31)))
-    assert (
-        copies(assert_matches(relax, args), args, (30, 31)) == 0 or pytest.importorskip("jaxlib").__version__ < "0.12"
-    )
+    compiled = assert_matches(relax, args)
+    if not jaxlib_is_before(0, 12):  # which fuses across barriers
+        assert copies(compiled, args, (30, 31)) == 0
 
 
 @pytest.mark.parametrize("size", [257, 320, 333])
@@ -57,17 +63,6 @@ def test_selections_need_no_running_sum_and_no_padded_scatter():
     calls = [(z, RNG.permutation(1001), np.zeros(1001, int)) for z in (RNG.random(1001), np.zeros(1001), np.ones(1001))]
     graph = tuned(assert_matches(shrink, *calls), calls[0])
     assert "cumulative" not in str(graph)
-
-
-def test_a_sweep_over_columns_works_on_rows():
-    def sweep(a, b):
-        for j in range(1, a.shape[-1]):
-            a[..., j] = b[..., j] - a[..., j - 1] / (2 + b[..., j - 1] ** 2)
-
-    args = tuple(RNG.normal(size=(2, 5, 6, 20)))
-    (loop,) = (node for node in tuned(assert_matches(sweep, args), args).nodes if node.op.name == "while")
-    assert (20, 5, 6) in [value.shape for value in loop.inputs]
-    assert "transpose" not in [node.op.name for node in loop.regions[1].nodes]
 
 
 def test_large_reductions_of_computed_values():
@@ -120,3 +115,67 @@ def test_sampling_a_repeated_stencil_stays_small():
 
     args = (RNG.normal(size=600),)
     assert len(list(tuned(assert_matches(f, args), args).walk())) < 1000
+
+
+def test_short_reductions_of_large_arrays():
+    def f(x):
+        return x.max((1, 3)), x.sum(3), (x > 0).all(1), (-0.0 * abs(x)).sum(1), x.astype(int).prod(3)
+
+    x = RNG.normal(size=(20, 2, 20, 3))
+    x[3, 1, 4, 1] = np.nan
+    assert_matches(lambda x: f(x)[:4], (x,))
+    assert_matches(f, (np.nan_to_num(3 * x),))
+
+
+def test_columns_of_a_large_array_are_swept_as_rows():
+    def sweep(a, b):
+        for j in range(1, a.shape[-1]):
+            a[..., j] = b[..., j] - a[..., j - 1] / (2 + b[..., j - 1] ** 2)
+
+    args = tuple(RNG.normal(size=(2, 90, 80, 20)))
+    (loop,) = (node for node in tuned(assert_matches(sweep, args), args).nodes if node.op.name == "while")
+    assert (20, 90, 80) in [value.shape for value in loop.inputs]
+    assert "transpose" not in [node.op.name for node in loop.regions[1].nodes]
+
+
+def test_large_products_go_to_blas_in_every_arrangement():
+    def f(a, b):
+        return a @ b, b.T @ a.T, a.T @ a, (a + 1) @ b
+
+    args = RNG.normal(size=(410, 420)), RNG.normal(size=(420, 430))
+    compiled = assert_matches(f, args)
+    assert "host_matmul" in str(tuned(compiled, args)) and "dot" not in str(tuned(compiled, args))
+    assert_close(f(*args), numhlo.to_numpy(compiled(*numhlo.to_device(args))))
+
+
+def test_a_signal_never_leaves_a_product_unwritten(monkeypatch):
+    @numhlo.compile
+    def compiled(a):
+        a[...] = a @ a
+
+    a = RNG.normal(size=(410, 410))
+    multiply, device_copy = np.matmul, numhlo.to_device(a)
+    compiled(numhlo.to_device(a))
+
+    def interrupted(*args, **kwargs):
+        os.kill(os.getpid(), signal.SIGUSR1)
+        return multiply(*args, **kwargs)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    monkeypatch.setattr("numhlo.runtime.blas.np", types.SimpleNamespace(matmul=interrupted, errstate=np.errstate))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compiled(device_copy)
+    finally:
+        assert signal.signal(signal.SIGUSR1, previous) is signal.default_int_handler
+    assert_close(a @ a, numhlo.to_numpy(device_copy))
+
+
+def test_a_dead_result_lends_its_memory_but_spares_its_snapshots():
+    double, x = numhlo.compile(lambda x: x * 2), numhlo.to_device(np.ones(100_000))
+    first = np.asarray(double(x)).ctypes.data
+    assert np.asarray(double(x)).ctypes.data == first
+    snapshot = np.asarray(double(x))
+    for later in (double(double(x)), numhlo.compile(np.cumsum)(np.full(100_000, 3.0))[1:2] - 2):
+        assert (np.asarray(later) == 4).all()
+    assert (snapshot == 2).all()

@@ -10,25 +10,15 @@ from collections.abc import Collection, Mapping, Sequence
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.ir.effects import host_matmul
+from numhlo.passes.cpu.blas_products import by_blas, suits_blas
 from numhlo.passes.raising.accesses import window_of
 
-LARGE_BYTES = 1 << 20
-DOMINANCE = 4  # how many times larger than the other factor and the result the matrix is
 _FUSED = (p.slice_, p.dynamic_slice, p.reshape, p.broadcast, p.transpose, p.reverse, p.concatenate, p.pad)
 
 
 def is_only_multiplied(matrix: Value, readers: Sequence[Node]) -> bool:
-    """Whether every reader is a product whose cost is mostly that of reading `matrix` once."""
-
-    def qualifies(node: Node) -> bool:
-        if node.op is not p.dot or len(node.params["contract"][0]) != 1 or node.params["batch"][0]:
-            return False
-        other = node.inputs[node.inputs[0] is matrix]
-        return other.ndim <= 2 and DOMINANCE * (other.size + node.output.size) <= matrix.size
-
-    is_blas_type = matrix.dtype.kind in "fc" and matrix.dtype.itemsize >= 4
-    return matrix.ndim == 2 and is_blas_type and matrix.type.nbytes >= LARGE_BYTES and all(map(qualifies, readers))
+    """Whether BLAS can be every reader of `matrix`, and gains by it now that it saves a copy too."""
+    return matrix.ndim == 2 and all(suits_blas(node, matrix) for node in readers)
 
 
 def _is_one_stretch(node: Node) -> bool:
@@ -60,9 +50,12 @@ class SharedInputs(Copier):
     `vectors` has, for other parameters, the vector that holds them and their offset in it.
     """
 
-    def __init__(self, matrices: Collection[Value], vectors: Mapping[Value, tuple[Value, Value]]) -> None:
+    def __init__(
+        self, matrices: Collection[Value], vectors: Mapping[Value, tuple[Value, Value]], may_use_blas: bool
+    ) -> None:
         super().__init__()
         self.matrices, self.vectors = matrices, vectors
+        self.may_use_blas, self.uses_blas = may_use_blas, False
 
     def _from_vector(self, node: Node, inputs: list[Value]) -> Value:
         (vector, position), whole = self.vectors[node.inputs[0]], node.inputs[0].shape
@@ -77,11 +70,7 @@ class SharedInputs(Copier):
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.inputs and node.inputs[0] in self.vectors and _is_one_stretch(node):
             return [self._from_vector(node, inputs)]
-        side = next((side for side, value in enumerate(node.inputs) if value in self.matrices), None)
-        if side is None:
-            return super().emit(node, inputs)
-        # A matrix product sums over the last axis of its left factor, and the first of its right.
-        (left,), (right,) = node.params["contract"]
-        turned = [left != node.inputs[0].ndim - 1, right != 0]
-        plan = ops.constant([*node.inputs[side].shape, side == 0, turned[side], turned[1 - side]], "int64")
-        return [ops.emit(host_matmul, inputs[side], plan, inputs[1 - side], result=node.output.type)]
+        if any(value in self.matrices for value in node.inputs) or (self.may_use_blas and suits_blas(node)):
+            self.uses_blas = True
+            return [by_blas(node, inputs)]
+        return super().emit(node, inputs)

@@ -10,6 +10,7 @@ from numhlo.passes.raising.accesses import window_of
 from numhlo.passes.rewriting import Rewriting, rule
 
 SHORTEST_COLUMN = 16  # elements
+UNCACHED = 1 << 20  # bytes; the columns of a smaller array stay in the cache from one trip to the next
 
 
 def _elements_swept(body: Region, array: Value) -> int:
@@ -41,7 +42,9 @@ def sweep_along_rows(node: Node) -> Sequence[Value] | None:
     tested = {value for each in test.nodes for value in each.operands()}
 
     def gains(array: Value) -> bool:
-        return array.ndim > 1 and array.shape[-1] > 1 and 2 * trips * _elements_swept(body, array) >= array.size
+        return (
+            array.ndim > 1 and array.type.nbytes >= UNCACHED and 2 * trips * _elements_swept(body, array) >= array.size
+        )
 
     carried = [gains(param) and other not in tested for param, other in zip(body.params, test.params, strict=True)]
     captured = {value: _turned(value) for value in body.captures() if gains(value)}

@@ -41,6 +41,14 @@ def is_long_vector(x: Value) -> bool:
     return x.ndim == 1 and x.size > PADDED_UP_TO
 
 
+def _is_looked_up(length: Value, depth: int = 8) -> bool:
+    """A length that is read from an array, as a sparse row's is, tends to be short."""
+    node = length.node
+    if node is None or node.regions or not depth:
+        return False
+    return node.op is p.dynamic_slice or any(_is_looked_up(each, depth - 1) for each in node.inputs)
+
+
 def _total(factors: Sequence[Value], length: Value, combine: str) -> Value:
     dtype = factors[0].dtype
     # A long running sum of float32 would lose more digits than NumPy's pairwise one.
@@ -54,7 +62,10 @@ def _total(factors: Sequence[Value], length: Value, combine: str) -> Value:
     def narrowed(totals: Value) -> list[Value]:
         return [ops.reduce(ops.reshape(totals, (WIDE // NARROW, NARROW)), combine, [0])]
 
-    (totals,) = strips(factors, length, [ops.full((WIDE,), neutral, wide)], step, narrowed)
+    if _is_looked_up(length):
+        (totals,) = gathered_strips(factors[0], ops.as_index(0), length, 1, [ops.full((1,), neutral, wide)], step)
+    else:
+        (totals,) = strips(factors, length, [ops.full((WIDE,), neutral, wide)], step, narrowed)
     return ops.convert(ops.reduce(totals, combine), dtype)
 
 

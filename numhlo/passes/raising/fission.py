@@ -21,6 +21,14 @@ def _is_error_check(condition: Value) -> bool:
     return node is not None and node.inputs[0].dtype == INT32 and ops.uniform(node.inputs[1]) == 0
 
 
+def _gains(loop: CountedLoop, node: Node, beside_product: bool) -> bool:
+    """A sum goes only with a product, whose vector it tends to share."""
+    shared = [factor for factor in node.inputs if factor not in loop.varying]
+    if node.op is p.reduce:
+        return beside_product and not shared
+    return len(shared) == 1 and shared[0].size >= SMALLEST_MATRIX
+
+
 def _for_every_trip(loop: CountedLoop, product: Node) -> list[Value]:
     lanes, nodes = Lanes(loop), needed_for(loop.body, product.outputs)
     if not (lanes.is_exact and is_plain(nodes)):
@@ -43,15 +51,14 @@ class _Reader(Copier):
 
 @rule(p.while_)
 def products_before_loop(node: Node) -> Sequence[Value] | None:
-    products = [each for each in node.regions[1].nodes if each.op is p.dot]
+    products = [each for each in node.regions[1].nodes if each.op in (p.dot, p.reduce)]
     loop = CountedLoop.of(node) if products else None
     if loop is None or not all(map(_is_error_check, loop.conditions)):
         return None  # after an early exit, most of the work could be in vain
     carried = derived(loop.body, (param for param in loop.body.params if param is not loop.counter))
     tables = {}
     for product in products:
-        shared = [factor for factor in product.inputs if factor not in loop.varying]
-        if product.output in carried or len(shared) != 1 or shared[0].size < SMALLEST_MATRIX:
+        if product.output in carried or not _gains(loop, product, bool(tables)):
             continue
         if found := within_memory(node, functools.partial(_for_every_trip, loop, product)):
             tables[product] = found[0]

@@ -1,0 +1,39 @@
+"""The products that NumPy's BLAS computes faster than XLA does."""
+
+from collections.abc import Sequence
+
+from numhlo.ir import Node, Value, ops
+from numhlo.ir import primitives as p
+from numhlo.ir.dtypes import FLOAT32
+from numhlo.ir.effects import host_matmul
+
+LARGE_PRODUCT = 1 << 26  # multiplications, beside which a call into Python is nothing
+DOMINANCE = 4  # how many times larger than the other factor and the result a matrix is, if reading it is the cost
+SHARED_MATRIX = 1 << 20  # bytes, from which a copy of an ndarray costs more than the call
+STREAMED_MATRIX = 16 << 20  # bytes, from which BLAS reads a matrix once at least as fast as XLA
+
+
+def suits_blas(node: Node, ndarray: Value | None = None) -> bool:
+    """`ndarray` is a factor that XLA would have to copy first."""
+    if node.op is not p.dot or len(node.params["contract"][0]) != 1 or node.params["batch"][0]:
+        return False
+    (small, large), result = sorted(node.inputs, key=lambda x: x.size), node.output
+    if large.ndim != 2 or small.ndim > 2 or result.dtype.kind not in "fc" or result.dtype.itemsize < 4:
+        return False
+    if DOMINANCE * (small.size + result.size) <= large.size:
+        if large is ndarray:
+            return large.type.nbytes >= SHARED_MATRIX
+        is_computed = large.node is not None and large.node.op.elementwise  # and so fused with the sum
+        return large.type.nbytes >= STREAMED_MATRIX and not (is_computed and small.ndim == 1)
+    work = result.size * node.inputs[0].shape[node.params["contract"][0][0]]
+    # In single precision the two are level, unless BLAS can leave out half of a symmetric result.
+    return work >= LARGE_PRODUCT and (result.dtype != FLOAT32 or node.inputs[0] is node.inputs[1])
+
+
+def by_blas(node: Node, factors: Sequence[Value]) -> Value:
+    """Each factor is an array, or the address of one."""
+    # A matrix product sums over the last axis of its left factor, and the first of its right.
+    (left,), (right,) = node.params["contract"]
+    is_turned = left != node.inputs[0].ndim - 1, right != 0
+    plan = [[x.shape[0], x.shape[-1], turned] for x, turned in zip(node.inputs, is_turned, strict=True)]
+    return ops.emit(host_matmul, *factors, ops.constant(plan, "int64"), result=node.output.type)
