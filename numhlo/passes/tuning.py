@@ -3,7 +3,8 @@
 from numhlo.passes import convolutions, dots, scatters, ties, transposes
 from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
-from numhlo.passes.cpu.reductions import fold_reductions, unroll_short_reductions
+from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
+from numhlo.passes.cpu.reductions import fold_reductions
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.stages import Stage
@@ -12,14 +13,13 @@ from numhlo.runtime.versions import jaxlib_is_before
 TIES = Stage("ties", ties.store_compared_arrays, required=True)
 CPU_RULES = [
     convolutions.cheaper_convolutions,
-    matrix_forms.store_before_kernel_gradient,
+    matrix_forms.plain_kernel_gradient,
     transposes.transpose_after_converting,
     dots.fold_transpose_into_dot,
     products.small_dot_to_multiply_adds,
     matrix_forms.dot_of_matrices,
     layouts.long_axis_last,
     transposes.transpose_after_reducing,
-    unroll_short_reductions,
     sweep_along_rows,
 ]
 
@@ -41,6 +41,7 @@ def device_stages(platform: str) -> list[Stage]:
         Stage("compaction", compact_in_one_pass),
         Stage("true_lengths", true_lengths.over_true_lengths),
         Stage("fused_reductions", fold_reductions),
+        Stage("complex_parts", [split_complex_arithmetic]),
         Stage("cpu_rules", CPU_RULES),
     ]
     return [*stages, *cpu_workarounds(), Stage("update_in_place", update_in_place)]

@@ -22,6 +22,8 @@ def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
     if device.platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         options["xla_cpu_enable_fast_min_max"] = False
+        # Temporaries beyond 32 MiB land on fresh pages in every run, which costs more than overlapping kernels gains.
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
         # Not xla_cpu_copy_insertion_use_region_analysis: with it, an inner loop can see its outer counter advanced.
     return options
 

@@ -25,7 +25,7 @@ def compress(mask: Value, whole: Value) -> TracedArray:
     """The rows of `whole` where the vector `mask` is true."""
     if mask.known is not None:
         return new_array(ops.gather(whole, [ops.constant(mask.known.nonzero()[0], INT64)]))
-    compact = ops.gather(whole, [true_positions(mask)])
+    compact = ops.gather(whole, [true_positions(mask)])  # passes may pad this with anything
     current_trace().selections[compact] = mask, whole
     return new_array(compact, (count_true(mask), *[None] * (whole.ndim - 1)))
 

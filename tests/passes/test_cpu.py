@@ -60,7 +60,10 @@ def test_selections_need_no_running_sum_and_no_padded_scatter():
             z, places = z[~gone], places[~gone]
         return z, places
 
-    calls = [(z, RNG.permutation(1001), np.zeros(1001, int)) for z in (RNG.random(1001), np.zeros(1001), np.ones(1001))]
+    calls = [
+        (z, RNG.permutation(1001), np.zeros(1001, int))
+        for z in (RNG.random(1001), np.zeros(1001), np.ones(1001), np.arange(1001) // 1000.0)
+    ]
     graph = tuned(assert_matches(shrink, *calls), calls[0])
     assert "cumulative" not in str(graph)
 
@@ -117,14 +120,15 @@ def test_sampling_a_repeated_stencil_stays_small():
     assert len(list(tuned(assert_matches(f, args), args).walk())) < 1000
 
 
-def test_short_reductions_of_large_arrays():
-    def f(x):
-        return x.max((1, 3)), x.sum(3), (x > 0).all(1), (-0.0 * abs(x)).sum(1), x.astype(int).prod(3)
-
-    x = RNG.normal(size=(20, 2, 20, 3))
-    x[3, 1, 4, 1] = np.nan
-    assert_matches(lambda x: f(x)[:4], (x,))
-    assert_matches(f, (np.nan_to_num(3 * x),))
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_arithmetic_by_parts(dtype):
+    limits = np.finfo(dtype)
+    parts = [0, 3, -4, limits.max / 2, 4 * limits.tiny, np.inf, np.nan]
+    z = np.array([complex(x, y) for x in parts for y in parts], dtype)
+    assert_matches(
+        lambda z, w: (np.where(abs(w) > 1, -w * w, w + z - 1j), w.real * w.imag), (z, np.exp(1j * np.arange(49)) * 2)
+    )
+    np.testing.assert_allclose(numhlo.compile(np.abs)(z), abs(z), rtol=2 * limits.eps)
 
 
 def test_columns_of_a_large_array_are_swept_as_rows():

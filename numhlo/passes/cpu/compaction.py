@@ -41,16 +41,16 @@ def _compacted(mask: Value) -> tuple[Value, Value]:
 
         def note(lane: Value, positions: Value, count: Value) -> list[Value]:
             # Every position is written and only the true ones are kept, so there is no branch to mispredict.
-            position = ops.reshape(sampler.front.first + lane, (1,))
+            position = ops.reshape(ops.minimum(sampler.front.first + lane, mask.size - 1), (1,))
             is_true = ops.as_index(ops.reshape(ops.dynamic_slice(flags, [lane], (1,)), ()))
             return [ops.update_slice(positions, position, [count]), count + is_true]
 
         return ops.repeat(flags.size, [positions, count], note)
 
-    # One place more than there can be positions, for what is written after the last.
-    state = [ops.full((mask.size + 1,), 0, "int64"), ops.as_index(0)]
-    positions, count = strips([mask], length, state, step)
-    positions = ops.slice_(ops.update_slice(positions, ops.full((1,), 0, "int64"), [count]), [0], [mask.size])
+    positions, count = strips([mask], length, [ops.full(mask.shape, 0, "int64"), ops.as_index(0)], step)
+    # If all are true, a write past the end lands on the last place, which holds the last position.
+    after_last = ops.reshape(ops.select(count < mask.size, ops.as_index(0), mask.size - 1), (1,))
+    positions = ops.update_slice(positions, after_last, [count])
     return ops.emit(counted, positions, count), ops.bounded(count, 0, mask.size)
 
 

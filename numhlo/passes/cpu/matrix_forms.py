@@ -42,7 +42,7 @@ def dot_of_matrices(node: Node) -> Value | None:
 
 
 @rule(windows.convolution)
-def store_before_kernel_gradient(node: Node) -> Value | None:
+def plain_kernel_gradient(node: Node) -> Value | None:
     """The gradient of a kernel as a plain convolution: the output slides over the input, and the batch is summed.
 
     XLA makes this form only outside loops and branches. Inside them, it would use a kernel that is ten times slower.

@@ -10,10 +10,8 @@ from numhlo.ir import Node, Region, Shape, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes.raising.accumulation import PAIRWISE
-from numhlo.passes.rewriting import rule
 
 LARGE = 1 << 16  # elements
-MANY_RESULTS = 256
 PARTS = 8
 SHORTEST_PART = 64
 _CHEAP = {p.add, p.sub, p.mul, p.neg, p.abs_, p.max_, p.min_, p.select, p.convert, p.and_, p.or_, p.not_, p.xor}
@@ -81,17 +79,3 @@ class _Folder(Copier):
 
 def fold_reductions(graph: Region) -> Region:
     return _Folder(graph).graph(graph) if any(map(_reduction, graph.walk())) else graph
-
-
-@rule(p.reduce)
-def unroll_short_reductions(node: Node) -> Value | None:
-    """Many reductions of a few elements each, as in pooling, are a few whole-array operations."""
-    (x,), axes, result = node.inputs, node.params["axes"], node.output
-    if result.size < MANY_RESULTS or x.size > PARTS * result.size or x.dtype.itemsize == 2:
-        return None
-    combine, parts = node.params["combine"], [x]
-    for axis in axes:
-        parts = [ops.slice_axis(part, axis, k, k + 1) for part in parts for k in range(x.shape[axis])]
-    total = ops.reshape(functools.reduce(PAIRWISE[combine], parts), result.shape)
-    total = total + 0 if combine == "add" else total  # a sum starts from zero, so it is never -0.0
-    return ops.emit(marks.barrier, total)

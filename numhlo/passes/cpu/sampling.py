@@ -60,6 +60,9 @@ class Sampler:
             self._done[key] = self._compute(x, positions, layers)
         return self._done[key]
 
+    def assume(self, x: Value, positions: Sequence[Position], elements: Value) -> None:
+        self._done.update({(x, layers, *positions): elements for layers in range(-1, LAYERS + 1)})
+
     def listed(self, position: Position) -> Value:
         return ops.iota(self.shape) * position.step + position.first if isinstance(position, Line) else position
 

@@ -4,11 +4,13 @@ XLA copies an array unless data orders every read of it before the update. Left 
 whatever uses them later, and an update into each of its readers, and both keep the old contents alive.
 """
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from numhlo.ir import Node, Region, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dtypes import INT64
 from numhlo.passes.raising.accesses import window_of
 
 WORTH_STORING = 64  # elements of an array
@@ -26,6 +28,14 @@ def _zero_from(read: Value) -> Value:
     return ops.shr(ops.as_index(ops.reshape(first, ())) & 1, 1)
 
 
+def _is_small_read(node: Node) -> bool:
+    return node.op in _READS and node.inputs[0].size >= max(WORTH_STORING, SMALL_PART * node.output.size)
+
+
+def _is_stored_reader(node: Node) -> bool:
+    return node.op is p.while_ or _is_small_read(node)
+
+
 class _Plan:
     """The reads and updates of one region's arrays."""
 
@@ -39,6 +49,12 @@ class _Plan:
 
     def reads(self, array: Value) -> list[Node]:
         return [node for node in self.users.get(array, ()) if node and node.op in _READS and node.inputs[0] is array]
+
+    def earlier_readers(self, loop: Node) -> list[Node]:
+        """The loops and small reads that use an array which `loop` then updates."""
+        arrays = (value for value in loop.inputs if value.size >= WORTH_STORING and not value.made_by(p.broadcast))
+        users = (itertools.takewhile(lambda node: node is not loop, self.users[array]) for array in arrays)
+        return list(dict.fromkeys(node for nodes in users for node in nodes if node and _is_stored_reader(node)))
 
     def feeds_only(self, value: Value, update: Node) -> bool:
         """Whether `value` is used for nothing but to compute `update`."""
@@ -82,6 +98,9 @@ class _Storer(Copier):
         plan = self.plans[-1]
         if node.op in _READS and (self._must_come_first(node) or plan.is_spread_over(node)):
             return [_stored(super().emit(node, inputs)[0])]
+        if node.op is p.while_ and inputs and inputs[0].type == ((), INT64):
+            for reader in plan.earlier_readers(node):
+                inputs[0] = inputs[0] + _zero_from(self.get(min(reader.outputs, key=lambda x: x.size)))
         if node.op is p.transpose and any(user and user.op is p.while_ for user in plan.users.get(node.output, ())):
             # XLA would save itself the work, and give the whole loop the layout that the array had before.
             flat = ops.reshape(super().emit(node, inputs)[0], (node.output.size,))
@@ -105,8 +124,10 @@ class _Storer(Copier):
 
     def _must_come_first(self, read: Node) -> bool:
         plan, array = self.plans[-1], read.inputs[0]
-        if array.size < max(WORTH_STORING, SMALL_PART * read.output.size):
+        if not _is_small_read(read):
             return False
+        if any(node and node.op is p.while_ and array in node.inputs for node in plan.users[array]):
+            return True
         updates = (node for node in plan.users[array] if node and node.op is p.update_slice and node.inputs[0] is array)
         return any(not plan.feeds_only(read.output, update) for update in updates)
 

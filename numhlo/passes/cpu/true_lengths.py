@@ -6,7 +6,7 @@ only the elements that count.
 
 from collections.abc import Sequence
 
-from numhlo.ir import Node, Region, Value, dtypes, ops
+from numhlo.ir import Node, Region, Value, current_builder, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL
 from numhlo.ir.effects import counted
@@ -86,13 +86,14 @@ def dot_over_true_length(node: Node) -> Value | None:
     return _total(node.inputs, first if first is second else ops.maximum(first, second), "add")
 
 
-@rule(p.dynamic_slice)
+@rule(p.dynamic_slice, p.slice_)
 def one_element_of_computed_vector(node: Node) -> Value | None:
-    x, start = node.inputs[0], node.inputs[-1]
+    x = node.inputs[0]
     if not is_long_vector(x) or node.output.size != 1 or x.node is None or x.node.regions:
         return None
     if not (x.node.op.elementwise or x.node.op in (p.dynamic_slice, p.gather)):
         return None
+    start = node.inputs[1] if node.op is p.dynamic_slice else ops.as_index(node.params["starts"][0])
     return Sampler(x.region, ops.clamp(start, 0, x.size - 1), 1).of(x)
 
 
@@ -124,6 +125,26 @@ def _with_prefix(new: Value, length: Value, old: Value) -> Value:
     return strips([new], length, [old], step, tail=1)[0]
 
 
+def _carried_source(x: Value, like: Value, depth: int = 8) -> Value | None:
+    """A vector that a loop carries, and from which `x` is computed element by element."""
+    if x.node is None:
+        return x if x.type == like.type and x.region is not current_builder().graph else None
+    inputs = x.node.inputs if x.node.op.elementwise and depth else ()
+    return next((found for each in inputs if (found := _carried_source(each, like, depth - 1)) is not None), None)
+
+
+def _compacted_in_place(whole: Value, positions: Value, count: Value, old: Value) -> Value:
+    """Elements only move forward, so a selection can take the place of its source, whose rest is then the padding."""
+
+    def step(sampler: Sampler, real: Value, target: Value) -> list[Value]:
+        places, corner = sampler.of(positions), [sampler.front.first]
+        sampler.assume(old, [places], ops.gather(target, [places]))
+        new = ops.select(real, sampler.at(whole, [places]), ops.dynamic_slice(target, corner, real.shape))
+        return [ops.update_slice(target, new, corner)]
+
+    return strips([positions], count, [old], step, tail=1)[0]
+
+
 @rule(p.gather)
 def selection_over_true_length(node: Node) -> Value | None:
     whole, index = node.inputs[:2]
@@ -131,6 +152,8 @@ def selection_over_true_length(node: Node) -> Value | None:
     positions = (promise.inputs[0] if promise else index).made_by(counted)
     if positions is None or whole.ndim != 1:
         return None
+    if promise and (old := _carried_source(whole, node.output)) is not None:
+        return _compacted_in_place(whole, index, positions.inputs[1], old)
     first = ops.reshape(Sampler(whole.region, ops.as_index(0), 1).of(whole), ())
     return _with_prefix(ops.gather(whole, [index]), positions.inputs[1], ops.broadcast(first, index.shape, ()))
 
