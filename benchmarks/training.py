@@ -1,5 +1,6 @@
 """The tutorial's training beside JAX with optax, in one run. Needs the `bench` extra."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -91,9 +92,9 @@ def seconds(function, *args):
 
 
 def first_call(engine, kind):
-    """In a new process, after imports and with the data on the device."""
+    """In a new process, after imports, with the data on the device and no disk cache."""
     command = [sys.executable, __file__, engine, kind]
-    return statistics.median(float(subprocess.check_output(command)) for _ in range(3))
+    return statistics.median(float(subprocess.check_output(command, env=os.environ | {"NUMHLO_CACHE": "off"})) for _ in range(3))
 
 
 def report(title, unit, ours, theirs):

@@ -211,7 +211,7 @@ class Convention:
                 code = "{}[{}]".format(*place(value, value.dtype))
             elif value.type.nbytes <= PACKED_BYTES:
                 code = f"{small(value)}.copy()"
-            elif memory.is_recycled(self.device, value.type.nbytes):
+            elif self.on_cpu and value.type.nbytes >= memory.SHARED_BYTES:
                 self._into_pooled_buffer(value.type, position)
                 code = self._call(memory.recycled_result, self._result(value, position), self._key(value.type))
             else:

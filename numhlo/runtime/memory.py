@@ -25,8 +25,8 @@ LENT = "lent"
 
 
 def is_recycled(device: Device, nbytes: int) -> bool:
-    """Whether a result of this size takes its memory from the pool, and gives it back when it dies."""
-    return device.platform == "cpu" and device.mesh is None and nbytes >= SHARED_BYTES
+    """Whether a new `Array` of this size takes its memory from the pool, and gives it back when it dies."""
+    return device.platform == "cpu" and device.mesh is None and SHARED_BYTES <= nbytes <= POOL_BYTES
 
 
 def address(array: np.ndarray) -> int:

@@ -187,6 +187,6 @@ def test_a_step_of_training():
 
 @pytest.mark.parametrize("seed", range(900, 906))
 def test_random_programs_agree_and_end_as_the_plain_ones_do(seed):
-    function, _, calls = random_programs.build(seed)
+    function, _, calls = random_programs.build(seed, "statements")
     with debug.compare(), contextlib.suppress(numhlo.TraceError):
         assert_matches(function, *calls)

@@ -18,8 +18,8 @@ from numhlo.runtime.jaxlib_adapter import plugins
 @pytest.mark.parametrize(
     ("installed", "count", "named", "not_named"),
     [
-        ([], None, ["numhlo[cuda]", "libcuda"], []),
-        ([], 1, ["numhlo[cuda]"], ["driver"]),
+        ([], None, [".[cuda]", "libcuda"], []),
+        ([], 1, [".[cuda]"], ["driver"]),
         (["cuda"], None, ["libcuda"], ["pip"]),
         (["cuda"], 0, ["CUDA_VISIBLE_DEVICES"], ["pip"]),
     ],

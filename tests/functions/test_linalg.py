@@ -109,7 +109,8 @@ def test_norms_of_run_time_lengths():
         return out, la.norm(a[a > 0], np.inf)
 
     compiled = assert_matches(prefixes, (RNG.normal(size=(40, 40)),))
-    assert "while" in str(compiled.lower(np.ones((40, 40))).graph)
+    with numhlo.passes.disabled("raising"):
+        assert "while" in str(compiled.lower(np.ones((40, 40))).graph)
 
 
 def test_fft_out_and_half_precision():
@@ -138,4 +139,4 @@ def test_portable_lowering_needs_no_lapack():
 
 def test_other_platforms_are_refused_clearly():
     with pytest.raises(numhlo.TraceError, match="needs LAPACK"):
-        lower(graph_of(lambda a: linalg.svd(a, "values"), REGULAR), Target("gpu"))
+        lower(graph_of(lambda a: linalg.svd(a, "values"), REGULAR), Target("tpu"))

@@ -15,7 +15,7 @@ from numhlo.runtime.jaxlib_adapter import XlaError, _jax, import_jax, xla_client
 
 _CUDA_DRIVER = "libcuda.so.1"
 _ROCM_DRIVER = "/dev/kfd"
-_INSTALL = "pip install 'numhlo[cuda]'"
+_INSTALL = "pip install '.[cuda]', in a checkout of numhlo"
 _problems: list[str] = []  # why a plugin that had a device to work with gave no client
 _numbers = itertools.count()
 
