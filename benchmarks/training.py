@@ -94,7 +94,9 @@ def seconds(function, *args):
 def first_call(engine, kind):
     """In a new process, after imports, with the data on the device and no disk cache."""
     command = [sys.executable, __file__, engine, kind]
-    return statistics.median(float(subprocess.check_output(command, env=os.environ | {"NUMHLO_CACHE": "off"})) for _ in range(3))
+    return statistics.median(
+        float(subprocess.check_output(command, env=os.environ | {"NUMHLO_CACHE": "off"})) for _ in range(3)
+    )
 
 
 def report(title, unit, ours, theirs):

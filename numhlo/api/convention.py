@@ -7,25 +7,24 @@ most work on it, so those are shared, or go through memory that is already mappe
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from numhlo.api.patches import patches_of, without_patched
 from numhlo.api.results import BUFFER, NUMBER, SCALAR, Output
-from numhlo.ir import Builder, Node, Region, Type, Value, ops
-from numhlo.ir import primitives as p
+from numhlo.ir import Builder, Region, Type, Value, ops
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
 from numhlo.passes.cpu.shared_inputs import SharedInputs, is_only_multiplied, is_read_in_place
-from numhlo.passes.raising.regions import needed_for
 from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.tracer.guards import Guards
 
 PACKED_BYTES = 4096  # arrays up to this size travel packed
-MOST_PATCHES = 32
 
 
 @dataclass
@@ -65,9 +64,9 @@ class Convention:
             source.result: patches
             for param, source in zip(graph.params, inputs, strict=True)
             if source.result is not None and source.is_ndarray
-            if (patches := _patches(param, graph.results[source.result]))
+            if (patches := patches_of(param, graph.results[source.result]))
         }
-        self._needed = _without_results(graph, self._patches)
+        self._needed = without_patched(graph, self._patches)
         self._readers, self._returned = _readers(self._needed), set(self._needed.results)
         # BLAS holds signals back, and a program that calls Python must stay open to Ctrl-C.
         self._may_use_blas = self.on_cpu and not any(node.effectful for node in graph.nodes)
@@ -194,6 +193,9 @@ class Convention:
             members.append(ops.reshape(ops.convert(value, as_dtype), (value.size,)))
             return f"packed{list(packed).index(as_dtype)}", sum(member.size for member in members[:-1])
 
+        def number(value: Value) -> str:
+            return "{}.item({})".format(*place(value, INT64 if value.dtype.kind in "bi" else value.dtype))
+
         def small(value: Value) -> str:
             vector, start = place(value, value.dtype)
             return f"{vector}[{start}:{start + value.size}]" + f".reshape({value.shape})" * (value.ndim != 1)
@@ -205,8 +207,7 @@ class Convention:
                     self._into_pooled_buffer(value.type, position, memory.LENT)
                 code = self._result(value, position)
             elif output.delivery == NUMBER:
-                vector, start = place(value, INT64 if value.dtype.kind in "bi" else value.dtype)
-                code = f"{vector}.item({start})" + " != 0" * (value.dtype == bool)
+                code = number(value) + " != 0" * (value.dtype == bool)
             elif output.delivery == SCALAR:
                 code = "{}[{}]".format(*place(value, value.dtype))
             elif value.type.nbytes <= PACKED_BYTES:
@@ -238,35 +239,13 @@ class Convention:
                 written(value, source.result, source.write_back)
             for patch in self._patches.get(source.result, ()):
                 update, *starts = map(copier.get, patch.inputs[1:])
-                sides = []
-                for start, size, whole in zip(starts, update.shape, value.shape, strict=True):
-                    first = ops.static_index(ops.clamp(start, 0, whole - size))
-                    code = "{}.item({})".format(*place(first, INT64)) if isinstance(first, Value) else first
-                    sides.append(f"{code}:{code} + {size}")
+                corner = map(ops.clamp, starts, [0] * value.ndim, map(operator.sub, value.shape, update.shape))
+                firsts = [number(x) if isinstance(x, Value) else x for x in map(ops.static_index, corner)]
+                sides = [f"{first}:{first} + {size}" for first, size in zip(firsts, update.shape, strict=True)]
                 written(update, -2 - len(self.graph.results), f"{source.code}[{', '.join(sides)}] = {{}}")
         for index, members in enumerate(packed.values()):
             self.after.append(f"packed{index} = {self._call(read_buffer, self._result(ops.concatenate(members), -1))}")
         self.after += reads
-
-
-def _patches(param: Value, final: Value) -> list[Node]:
-    """The updates that turn a large array into its final contents, if they are few and cover little of it."""
-    patches = []
-    while node := final.made_by(p.update_slice):
-        patches.append(node)
-        final = node.inputs[0]
-    is_little = len(patches) <= MOST_PATCHES and 2 * sum(node.inputs[1].size for node in patches) <= param.size
-    return patches[::-1] if final is param and is_little and param.type.nbytes >= memory.SHARED_BYTES else []
-
-
-def _without_results(graph: Region, patches: Mapping[int, Sequence[Node]]) -> Region:
-    """What the graph still computes when it returns patches in place of some results."""
-    part = Region()
-    part.results = [result for position, result in enumerate(graph.results) if position not in patches]
-    part.results += [value for nodes in patches.values() for node in nodes for value in node.inputs[1:]]
-    effects = [value for node in graph.nodes if node.effectful for value in node.outputs]
-    part.nodes = needed_for(graph, [*part.results, *effects]) if patches else graph.nodes
-    return part
 
 
 def _readers(graph: Region) -> dict[Value, list[Any]]:

@@ -142,6 +142,7 @@ div = _with_identity(p.div, 1, "iuf", commutes=False)
 and_, or_ = _logical(p.and_, True), _logical(p.or_, False)
 eq, ne, lt, le = map(_comparison, (p.eq, p.ne, p.lt, p.le))
 maximum, minimum = _extremum(p.max_), _extremum(p.min_)
+PAIRWISE = {"add": add, "mul": mul, "max": maximum, "min": minimum}  # by the `combine` of a reduction
 rem, power, atan2, xor, shl, shr, complex_ = map(_plain, (p.rem, p.pow_, p.atan2, p.xor, p.shl, p.shr, p.complex_))
 neg, floor, ceil, rint, sqrt, cbrt = map(_plain, (p.neg, p.floor, p.ceil, p.rint, p.sqrt, p.cbrt))
 detach = _plain(p.detach)

@@ -7,7 +7,7 @@ from typing import Any
 from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.cleanup import identities
-from numhlo.passes.rewriting import ELEMENTWISE, rule
+from numhlo.passes.rewriting import ELEMENTWISE, Replacement, rule
 from numhlo.passes.shapes import long_axes, matching_axes, moves_of_broadcasts, spread
 
 
@@ -65,7 +65,7 @@ def transpose_after_combining(node: Node) -> Value | None:
 
 
 @rule(p.convert)
-def transpose_after_converting(node: Node) -> Value | None:
+def transpose_after_converting(node: Node) -> Replacement:
     """Lets a product with an operand of another dtype see that it is transposed."""
     return transpose_after_combining.apply(node)
 

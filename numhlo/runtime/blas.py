@@ -67,7 +67,7 @@ def _multiply(pointer: Any) -> None:
             factors[side] = Memory(None, int(factors[side]), (rows, columns), result.dtype).array(result.dtype)
         factors[side] = factors[side].T if is_transposed else factors[side]
     with np.errstate(all="ignore"):
-        np.matmul(*factors, out=result)
+        np.matmul(factors[0], factors[1], out=result)
 
 
 def deferring_signals(run: Callable[..., Any]) -> Callable[..., Any]:

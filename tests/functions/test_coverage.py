@@ -54,8 +54,7 @@ def test_every_entry_of_the_table_is_tested():
     words |= {f"i{word.rstrip('_')}" for word in words if hasattr(operator, word)}  # tested beside the plain operators
     for function, entry in table.TABLE.items():
         owner = getattr(function, "__objclass__", function)
-        if getattr(owner, "__module__", None) in PYTHON_MODULES and function.__name__ in words:
-            tested.add(entry.implementation)
-        elif table.display_name(function).startswith(("numhlo.ops.", "numhlo.random.")):  # they have tests of their own
+        has_own_tests = table.display_name(function).startswith(("numhlo.ops.", "numhlo.random."))
+        if has_own_tests or (getattr(owner, "__module__", None) in PYTHON_MODULES and function.__name__ in words):
             tested.add(entry.implementation)
     assert [table.display_name(f) for f, entry in table.TABLE.items() if entry.implementation not in tested] == []

@@ -18,7 +18,8 @@ MEASURE = """
     def size():
         gc.collect()
         with open("/proc/self/statm") as pages, open("/proc/self/maps") as mappings:
-            return np.array([int(pages.read().split()[1]) * mmap.PAGESIZE, sys.getallocatedblocks(), len(list(mappings))])
+            resident = int(pages.read().split()[1]) * mmap.PAGESIZE
+            return np.array([resident, sys.getallocatedblocks(), len(list(mappings))])
 
     def measure(work, count):
         for step in range(count):

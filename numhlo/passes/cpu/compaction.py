@@ -1,14 +1,16 @@
 """Finds a mask's true positions in one sequential pass, in place of a running sum and a scatter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from numhlo.ir import Node, Region, Value, marks, ops
+import numpy as np
+
+from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.effects import counted
 from numhlo.passes.cpu.sampling import Sampler
 from numhlo.passes.cpu.strips import strips
-from numhlo.passes.cpu.true_lengths import is_long_vector, mask_limit
+from numhlo.passes.cpu.true_lengths import is_long_vector, mask_limit, with_prefix
 
 
 def _flags_of(node: Node) -> Value | None:
@@ -32,25 +34,42 @@ def _flags_of(node: Node) -> Value | None:
     return flags.output if counted_mask is mask else None
 
 
-def _compacted(mask: Value) -> tuple[Value, Value]:
+def _comparisons(mask: Value) -> set[Value]:
+    """The comparisons of floats that a mask combines, element by element."""
+    found, seen, pending = set(), set(), [mask]
+    while pending:
+        if (node := (value := pending.pop()).node) is None or not node.op.elementwise or value in seen:
+            continue
+        seen.add(value)
+        if node.inputs[0].dtype.kind == "f":
+            found.add(value)
+        pending += [each for each in node.inputs if each.dtype == mask.dtype]
+    return found
+
+
+def _compacted(mask: Value, stored: Mapping[Value, Value]) -> tuple[Value, Value]:
+    """`stored` has parts of the mask that are already computed, as far as the mask can be true."""
     limit = mask_limit(mask)
     length = ops.as_index(mask.size) if limit is None else limit
+    narrow = np.min_scalar_type(mask.size)  # the padding is filled in full, so its size counts
 
     def step(sampler: Sampler, real: Value, positions: Value, count: Value) -> Sequence[Value]:
+        for part, known in stored.items():
+            sampler.assume(part, [sampler.front], sampler.of(known))
         flags = ops.emit(marks.barrier, sampler.of(mask) & real)
 
         def note(lane: Value, positions: Value, count: Value) -> list[Value]:
             # Every position is written and only the true ones are kept, so there is no branch to mispredict.
             position = ops.reshape(ops.minimum(sampler.front.first + lane, mask.size - 1), (1,))
             is_true = ops.as_index(ops.reshape(ops.dynamic_slice(flags, [lane], (1,)), ()))
-            return [ops.update_slice(positions, position, [count]), count + is_true]
+            return [ops.update_slice(positions, ops.convert(position, narrow), [count]), count + is_true]
 
         return ops.repeat(flags.size, [positions, count], note)
 
-    positions, count = strips([mask], length, [ops.full(mask.shape, 0, "int64"), ops.as_index(0)], step)
+    positions, count = strips([mask], length, [ops.full(mask.shape, 0, narrow), ops.as_index(0)], step)
     # If all are true, a write past the end lands on the last place, which holds the last position.
     after_last = ops.reshape(ops.select(count < mask.size, ops.as_index(0), mask.size - 1), (1,))
-    positions = ops.update_slice(positions, after_last, [count])
+    positions = ops.as_index(ops.update_slice(positions, ops.convert(after_last, narrow), [count]))
     return ops.emit(counted, positions, count), ops.bounded(count, 0, mask.size)
 
 
@@ -58,7 +77,20 @@ class _Compactor(Copier):
     def __init__(self, flags: set[Value]) -> None:
         super().__init__()
         self.flags = flags
+        self.parts: dict[tuple[Value, Value, Region], Value] = {}
         self.found: dict[tuple[Value, Region], tuple[Value, Value]] = {}
+
+    def _shared_parts(self, mask: Value) -> dict[Value, Value]:
+        """As in `x[keep]` and `x[~keep]`, where one comparison serves both masks."""
+        limit, others = mask_limit(mask), [flags.node.inputs[0] for flags in self.flags if flags.node]
+        siblings = [other for other in others if other is not mask and mask_limit(other) is limit]
+        shared = _comparisons(mask) & {part for other in siblings for part in _comparisons(other)}
+        if limit is None or len(shared) != 1:
+            return {}
+        part, key = self.get(shared.pop()), (limit, current_builder().region)
+        if (part, *key) not in self.parts:
+            self.parts[part, *key] = with_prefix(part, self.get(limit), ops.zeros(part.type))
+        return {part: self.parts[part, *key]}
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         counts = node.op is p.reduce and node.params["combine"] == "add" and node.inputs[0] in self.flags
@@ -67,7 +99,8 @@ class _Compactor(Copier):
             return super().emit(node, inputs)
         key = flags, node.output.region
         if key not in self.found:
-            self.found[key] = _compacted(self.get(flags.node.inputs[0]))
+            mask = flags.node.inputs[0]
+            self.found[key] = _compacted(self.get(mask), self._shared_parts(mask))
         return [self.found[key][counts]]
 
 

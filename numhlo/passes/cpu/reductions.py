@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from numhlo.ir import Node, Region, Shape, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes.raising.accumulation import PAIRWISE
 
 LARGE = 1 << 16  # elements
 PARTS = 8
@@ -70,10 +69,10 @@ class _Folder(Copier):
             return part * ops.broadcast(ops.slice_axis(inputs[node.inputs[0] is x], 0, start, stop), part.shape, axes)
 
         size = x.shape[axis] // PARTS
-        folded = functools.reduce(PAIRWISE[combine], [terms(k * size, (k + 1) * size) for k in range(PARTS)])
+        folded = functools.reduce(ops.PAIRWISE[combine], [terms(k * size, (k + 1) * size) for k in range(PARTS)])
         total = ops.reduce(ops.emit(marks.barrier, folded), combine, axes)
         if PARTS * size < x.shape[axis]:
-            total = PAIRWISE[combine](total, ops.reduce(terms(PARTS * size, x.shape[axis]), combine, axes))
+            total = ops.PAIRWISE[combine](total, ops.reduce(terms(PARTS * size, x.shape[axis]), combine, axes))
         return [total]
 
 

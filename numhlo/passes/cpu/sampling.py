@@ -8,6 +8,7 @@ import numpy as np
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL, INT64
+from numhlo.ir.effects import counted
 
 # How many computed arrays, each read in parts by the next, are followed. Every one multiplies the work of a stencil.
 LAYERS = 2
@@ -78,6 +79,8 @@ class Sampler:
             return self.listed(positions[0])
         if self.before is not None and positions[0] is self.front and lanes_limit(x) is self.before:
             return ops.full(self.shape, True, BOOL)
+        if node.op is counted:
+            return self.at(source, positions, layers)
         if node.op is p.select:
             return ops.select(*(self.at(each, positions, layers) for each in node.inputs))
         if node.op.elementwise:

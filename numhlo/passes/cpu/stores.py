@@ -73,7 +73,7 @@ class _Plan:
     def is_spread_over(self, read: Node) -> bool:
         """Whether a small part of a carried array is broadcast, most likely to compute the array's next contents."""
         array, value = read.inputs[0], read.output
-        while len(users := self.users.get(value, ())) == 1 and users[0] and users[0].op is p.reshape:
+        while len(users := self.users.get(value, [])) == 1 and users[0] and users[0].op is p.reshape:
             value = users[0].output
         is_spread = any(node and node.op is p.broadcast and node.output.size >= array.size // 2 for node in users)
         return is_spread and array in self.carried and array.size >= max(WORTH_STORING, SMALL_PART * value.size)
@@ -92,7 +92,7 @@ class _Storer(Copier):
         return results
 
     def nodes(self, nodes: Iterable[Node]) -> None:
-        super().nodes(node for node in nodes if not node.outputs or node.output not in self.mapping)
+        super().nodes(node for node in nodes if self.mapping.keys().isdisjoint(node.outputs))
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         plan = self.plans[-1]

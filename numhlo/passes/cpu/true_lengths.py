@@ -12,7 +12,6 @@ from numhlo.ir.dtypes import BOOL
 from numhlo.ir.effects import counted
 from numhlo.passes.cpu.sampling import Sampler, lanes_limit
 from numhlo.passes.cpu.strips import NARROW, WIDE, gathered_strips, strips
-from numhlo.passes.raising.accumulation import PAIRWISE
 from numhlo.passes.rewriting import rewrite, rule
 
 PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
@@ -53,7 +52,7 @@ def _total(factors: Sequence[Value], length: Value, combine: str) -> Value:
     dtype = factors[0].dtype
     # A long running sum of float32 would lose more digits than NumPy's pairwise one.
     wide = dtypes.FLOAT64 if dtype == dtypes.FLOAT32 else dtype
-    neutral, pairwise = dtypes.identity(combine, wide), PAIRWISE[combine]
+    neutral, pairwise = dtypes.identity(combine, wide), ops.PAIRWISE[combine]
 
     def step(sampler: Sampler, real: Value, total: Value) -> list[Value]:
         first, *rest = map(sampler.of, factors)
@@ -110,14 +109,14 @@ def scatter_over_true_length(node: Node) -> Value | None:
             inside = inside & (position >= 0) & (position < size)
         old = ops.dynamic_slice(target, corner, (1,) * x.ndim)
         new = ops.reshape(sampler.of(updates), old.shape)
-        new = new if node.params["combine"] == "set" else PAIRWISE[node.params["combine"]](old, new)
+        new = new if node.params["combine"] == "set" else ops.PAIRWISE[node.params["combine"]](old, new)
         return [ops.update_slice(target, ops.select(inside, new, old), corner)]
 
     return gathered_strips(updates, ops.as_index(0), length, 1, [x], step)[0]
 
 
-def _with_prefix(new: Value, length: Value, old: Value) -> Value:
-    """`new`, which from `length` on is known to equal `old`."""
+def with_prefix(new: Value, length: Value, old: Value) -> Value:
+    """`new` before `length`. From there on, each element is that of `new` or of `old`."""
 
     def step(sampler: Sampler, real: Value, target: Value) -> list[Value]:
         return [ops.update_slice(target, sampler.of(new), [sampler.front.first])]
@@ -155,7 +154,7 @@ def selection_over_true_length(node: Node) -> Value | None:
     if promise and (old := _carried_source(whole, node.output)) is not None:
         return _compacted_in_place(whole, index, positions.inputs[1], old)
     first = ops.reshape(Sampler(whole.region, ops.as_index(0), 1).of(whole), ())
-    return _with_prefix(ops.gather(whole, [index]), positions.inputs[1], ops.broadcast(first, index.shape, ()))
+    return with_prefix(ops.gather(whole, [index]), positions.inputs[1], ops.broadcast(first, index.shape, ()))
 
 
 def _has_gather(x: Value, depth: int = 6) -> bool:
@@ -169,7 +168,7 @@ def _has_gather(x: Value, depth: int = 6) -> bool:
 def update_over_true_length(node: Node) -> Value | None:
     mask, new, old = node.inputs
     length = lanes_limit(mask) if is_long_vector(mask) and _has_gather(new) else None
-    return None if length is None else _with_prefix(ops.select(mask, new, old), length, old)
+    return None if length is None else with_prefix(ops.select(mask, new, old), length, old)
 
 
 def over_true_lengths(graph: Region) -> Region:

@@ -87,7 +87,7 @@ class History:
             return None
         if any(test.params[position] in node.operands() for node in test.nodes):
             return None
-        writes, reads = [], []
+        writes, reads = list[Access](), list[Access]()
         for node in body.nodes:
             if known.isdisjoint(node.operands()):
                 continue

@@ -13,7 +13,6 @@ from numhlo.passes.raising.regions import derived
 
 # Sums may be reordered. Products of floats may not, and the order of everything else here makes no difference.
 _COMBINE = {p.add: "add", p.sub: "add", p.mul: "mul", p.max_: "max", p.min_: "min", p.or_: "max", p.and_: "min"}
-PAIRWISE = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum}
 
 
 def _may_regroup(combine: str, op: Primitive, dtype: np.dtype) -> bool:
@@ -44,7 +43,7 @@ class Accumulator:
         for term in terms:
             assert self.combine is not None
             active = self.lanes.where_active(term, dtypes.identity(self.combine, term.dtype))
-            total = PAIRWISE[self.combine](total, ops.reduce(active, self.combine, [0]))
+            total = ops.PAIRWISE[self.combine](total, ops.reduce(active, self.combine, [0]))
         return total
 
     def _find_terms(self, value: Value) -> list[Value]:

@@ -124,8 +124,8 @@ def _shifted_product(vector: Value, matrix: Value, summed: int) -> Value:
             whole = _shifted_product(vector, source, summed)
             return ops.dynamic_slice(whole, [node.inputs[1 + other]], [matrix.shape[other]])
         if node.op is p.pad and ops.uniform(node.inputs[1]) == 0:
-            padding = ([node.params[key][other]] for key in ("low", "high", "interior"))
-            return ops.pad(_shifted_product(vector, source, summed), *padding, fill=with_zeros())
+            low, high, interior = ([node.params[key][other]] for key in ("low", "high", "interior"))
+            return ops.pad(_shifted_product(vector, source, summed), low, high, interior, with_zeros())
     return ops.dot(vector, matrix, ((0,), (summed,)))
 
 

@@ -56,7 +56,7 @@ def products_before_loop(node: Node) -> Sequence[Value] | None:
     if loop is None or not all(map(_is_error_check, loop.conditions)):
         return None  # after an early exit, most of the work could be in vain
     carried = derived(loop.body, (param for param in loop.body.params if param is not loop.counter))
-    tables = {}
+    tables: dict[Node, Value] = {}
     for product in products:
         if product.output in carried or not _gains(loop, product, bool(tables)):
             continue

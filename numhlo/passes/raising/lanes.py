@@ -160,7 +160,7 @@ class Lanes(Copier):
             low, high = bounds(corner[axis])
             if low // step == (high + width - 1) // step:
                 rows = ops.reshape(x, _sized(x.shape, axis, x.shape[axis] // step, step))
-                within = [low // step, ops.as_index(corner[axis]) - low // step * step]
+                within: list[Index] = [low // step, ops.as_index(corner[axis]) - low // step * step]
                 return ops.dynamic_slice(rows, [*corner[:axis], *within, *corner[axis + 1 :]], split)
         span = ops.dynamic_slice(x, corner, _sized(shape, axis, step * (self.size - 1) + width))
         if width == step:
