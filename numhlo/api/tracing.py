@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import collector
 from numhlo.api.array import Array, Storage
 from numhlo.api.views import overlap
 from numhlo.errors import Location, NumhloError, TraceError
@@ -99,6 +100,7 @@ def argument_labels(function: Any, count: int) -> list[str]:
     return [names[index] if index < len(names) else f"args[{index}]" for index in range(count)]
 
 
+@collector.paused()
 def trace_call(
     function: Any,
     args: Sequence[Any],

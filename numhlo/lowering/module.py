@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import collector
 from numhlo.errors import Location
 from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
@@ -47,6 +48,7 @@ class Target:
         return self.backend or ("cuda" if self.platform == "gpu" else self.platform)
 
 
+@collector.paused()
 def lower(
     graph: Region,
     target: Target,
