@@ -127,7 +127,9 @@ def draw(rows, file):
         if found := gains(rows, "NumPy", column):
             ratios = [rows[name]["NumPy"] / rows[name].get(column, np.nan) for name in names]
             label = f"{column}, {'unmodified' if column == 'numhlo' else 'ported by hand'}"
-            axes.scatter(names, ratios, size, colour, marker, label=f"{label}: {statistics.geometric_mean(found):.1f}x")
+            axes.scatter(
+                names, ratios, size, colour, marker=marker, label=f"{label}: {statistics.geometric_mean(found):.1f}x"
+            )
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set(yscale="log", ylabel="Speed relative to NumPy", xlim=(-1, len(names)))
     axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}x"))
