@@ -1,25 +1,32 @@
 """Pauses Python's cycle collector while a graph is built. It would walk all nodes again and again, and free none."""
 
-import contextlib
+import functools
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
+R = TypeVar("R")
 _pauses: list[None] = []
 
 
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pauses.append(None)
-        gc.disable()
-        yield
-    finally:
-        gc.enable()
-        _pauses.clear()
+def paused(function: Callable[P, R]) -> Callable[P, R]:
+    """Not a context manager, whose frame would pass for the user's in warnings."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not gc.isenabled():
+            return function(*args, **kwargs)
+        try:
+            _pauses.append(None)
+            gc.disable()
+            return function(*args, **kwargs)
+        finally:
+            gc.enable()
+            _pauses.clear()
+
+    return run
 
 
 if hasattr(os, "register_at_fork"):  # the thread that would end the pause does not exist in a child

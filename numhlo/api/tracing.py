@@ -100,7 +100,7 @@ def argument_labels(function: Any, count: int) -> list[str]:
     return [names[index] if index < len(names) else f"args[{index}]" for index in range(count)]
 
 
-@collector.paused()
+@collector.paused
 def trace_call(
     function: Any,
     args: Sequence[Any],

@@ -48,7 +48,7 @@ class Target:
         return self.backend or ("cuda" if self.platform == "gpu" else self.platform)
 
 
-@collector.paused()
+@collector.paused
 def lower(
     graph: Region,
     target: Target,

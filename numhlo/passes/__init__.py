@@ -88,7 +88,7 @@ LAST = [
 ]
 
 
-@collector.paused()
+@collector.paused
 def simplify(graph: Region, observer: Observer | None = None) -> Region:
     """The same parameters and results from fewer, cheaper nodes."""
     if switched_off() and (unknown := switched_off() - {EVERYTHING, *switches("cpu"), *switches("gpu")}):
@@ -104,7 +104,7 @@ def before_derivatives(graph: Region) -> Region:
     return run([Stage("rules", keeps_derivatives), DEAD_CODE, *raising.BEFORE_DERIVATIVES, DEAD_CODE], graph)
 
 
-@collector.paused()
+@collector.paused
 def tune(graph: Region, platform: str, observer: Observer | None = None) -> Region:
     return run([SCALARS, *tuning.device_stages(platform), *LAST], graph, observer)
 
