@@ -88,6 +88,14 @@ def test_anywhere_in_a_compilation(samples):
         assert compiled(*arguments()) == 1000
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 def test_while_xla_compiles(monkeypatch):
     compiled, args, build = numhlo.compile(step, strict=True), arguments(), jaxlib_adapter.compile_module
     monkeypatch.setenv("NUMHLO_CACHE", "off")
