@@ -10,7 +10,8 @@ from typing import Any
 from numhlo.errors import NumhloError
 from numhlo.runtime import disk_cache, forks, jaxlib_adapter, libraries, toolchain
 from numhlo.runtime.devices import Device
-from numhlo.runtime.jaxlib_adapter import XlaError, renewal, stored
+from numhlo.runtime.huge_pages import on_huge_pages
+from numhlo.runtime.jaxlib_adapter import XlaError, renewal, statistics, stored
 
 
 def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
@@ -53,6 +54,8 @@ class Executable:
             self._loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, fast_math), callbacks)
             self.serialize = functools.partial(stored.serialize, self._loaded)
         run = jaxlib_adapter.make_runner(self._loaded, handle, result_types)
+        if device.platform == "cpu" and device.mesh is None:
+            run = on_huge_pages(run, statistics.temporary_bytes(self) or 0)
         reload = functools.partial(_reloaded, self.serialize, result_types, device, callbacks)
         self.run = forks.replaced_in_child(renewal.adopting(run, handle) if is_renewed else run, reload)
 
