@@ -145,7 +145,7 @@ def repeated_product(x: Value, exponent: int, multiply: Callable[[Value, Value],
     return multiply(multiply(half, half), x) if exponent % 2 else multiply(half, half)
 
 
-@ufunc(np.power, np.float_power)
+@ufunc(np.power)
 @rounding_once
 def power(base: Value, exponent: Value) -> Value:
     fixed = ops.uniform(exponent)
@@ -160,6 +160,15 @@ def power(base: Value, exponent: Value) -> Value:
         return ops.sqrt(base)
     result = ops.power(base, exponent)
     return ops.select(ops.eq(base, 0) & (ops.real(exponent) > 0), 0, result) if base.dtype.kind == "c" else result
+
+
+@ufunc(np.float_power)
+def c_power(base: Value, exponent: Value) -> Value:
+    """As C's `pow`, which scalars use too. Unlike a square root, it drops the sign of zero and of infinity."""
+    result = power(base, exponent)
+    if base.dtype.kind == "c" or ops.uniform(exponent) != 0.5:
+        return result
+    return ops.select(ops.eq(base, -np.inf), np.inf, result + 0.0)
 
 
 def wrapping_power(base: Value, exponent: Value) -> Value:

@@ -90,9 +90,9 @@ def item(x: Any, *index: Any) -> Any:
     if x.size != 1:
         raise ValueError("can only convert an array of size 1 to a Python scalar")
     scalar = x if isinstance(x, TracedScalar) else TracedScalar(ops.reshape(x.value, ()))
-    return (
-        truth(scalar) if x.dtype == BOOL else apply({"i": int, "u": int, "c": complex}.get(x.dtype.kind, float), scalar)
-    )
+    if x.dtype == BOOL:
+        return truth(scalar)
+    return apply({"i": int, "u": int, "c": complex}.get(x.dtype.kind, float), scalar)
 
 
 @implements(np.ndarray.tolist)

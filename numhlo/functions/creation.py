@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arguments import require_cpu
 from numhlo.functions.arithmetic import unfused
 from numhlo.functions.slicing import as_integer
 from numhlo.ir import dtypes, ops
@@ -43,11 +44,6 @@ def _filled(shape: Shape, lengths: Lengths, fill: TracedArray, axes: list[int]) 
 def _as_fill(value: Any, dtype: Any) -> TracedArray:
     """Only a Python int has to fit the dtype."""
     return as_array(value if weak_type(value) is int else as_array(value), dtype)
-
-
-def require_cpu(device: Any) -> None:
-    if device not in (None, "cpu"):
-        raise ValueError(f"Device not understood: {device}")
 
 
 @implements(np.full, padded=True)

@@ -4,14 +4,13 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from numhlo.functions import shapes
+from numhlo.functions.arguments import NO_VALUE, as_axes, as_axis
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import TracedArray, as_array, as_shape, concrete, new_array, result_type
-
-_ABSENT: Any = object()
+from numhlo.tracer.values import TracedArray, as_array, concrete, new_array, result_type
 
 
 def neighbours(x: TracedArray, axis: int) -> tuple[TracedArray, TracedArray]:
@@ -24,19 +23,15 @@ def neighbours(x: TracedArray, axis: int) -> tuple[TracedArray, TracedArray]:
     return new_array(earlier, tuple(lengths)), new_array(later, tuple(lengths))
 
 
-def _axis_of(x: TracedArray, axis: Any) -> int:
-    return normalize_axis_index(concrete(axis, "An axis"), x.ndim)
-
-
 @implements(np.diff, padded=True)
-def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = _ABSENT, append: Any = _ABSENT) -> Any:
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE) -> Any:
     x, n = as_array(a), operator.index(concrete(n, "The order of a difference"))
     if n == 0:
         return a
     if n < 0 or not x.ndim:
         raise ValueError("diff requires a non-negative order, and input that is at least one dimensional")
-    axis = _axis_of(x, axis)
-    parts = [as_array(part) for part in (prepend, x, append) if part is not _ABSENT]
+    axis = as_axis(axis, x.ndim)
+    parts = [as_array(part) for part in (prepend, x, append) if part is not NO_VALUE]
     if len(parts) > 1:
         one_row = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = apply(np.concatenate, [part if part.ndim else np.broadcast_to(part, one_row) for part in parts], axis)
@@ -56,9 +51,9 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 @implements(np.trapezoid, padded=True)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     heights = as_array(y)
-    own = _axis_of(heights, axis)
+    own = as_axis(axis, heights.ndim)
     if x is not None and as_array(x).ndim == 1:
-        dx = diff(x).rearranged([0 if each == own else None for each in range(heights.ndim)])
+        dx = shapes.on_axis(diff(x), own, heights.ndim)
     elif x is not None:
         dx = diff(x, axis=axis)
     earlier, later = neighbours(heights, own)
@@ -114,7 +109,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> TracedArray:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     x, edge_order = as_array(f), concrete(edge_order)
     x = as_array(x, FLOAT64) if x.dtype.kind in "iu" else x
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
+    axes = as_axes(axis, x.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not as_array(spacings[0]).ndim:
         spacings *= len(axes)
@@ -141,5 +136,5 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     wrapped = np.where(ambiguous & (period % 2 == 0) if whole else ambiguous, half, wrapped)
     jumps = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
     result = apply(np.array, x, dtype)
-    result[(*[slice(None)] * _axis_of(x, axis), slice(1, None))] += jumps.cumsum(axis).astype(dtype)
+    result[(*[slice(None)] * as_axis(axis, x.ndim), slice(1, None))] += jumps.cumsum(axis).astype(dtype)
     return result

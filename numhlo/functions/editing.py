@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numhlo.functions import shapes
+from numhlo.functions.arguments import as_axes
 from numhlo.functions.indexing import nonzero, setitem
 from numhlo.functions.joining import join, taken
 from numhlo.functions.selecting import kept
@@ -21,11 +21,6 @@ from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_shape, new_array
 
 
-def _along(arr: Any, axis: int | None) -> tuple[TracedArray, int]:
-    x = shapes.ravel(arr) if axis is None else as_array(arr)
-    return x, normalize_axis_index(axis or 0, x.ndim)
-
-
 def _as_places(obj: Any) -> TracedArray:
     places = as_array(obj)
     return as_array(places, INT64) if isinstance(obj, (list, tuple)) and 0 in places.bounds else places
@@ -33,7 +28,7 @@ def _as_places(obj: Any) -> TracedArray:
 
 @implements(np.delete, padded=True)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> TracedArray:
-    x, axis = _along(arr, axis)
+    x, axis = shapes.with_axis(arr, axis)
     size, length = x.bounds[axis], x.length(axis)
     places = obj if isinstance(obj, slice) else _as_places(obj)
     if isinstance(places, TracedArray) and places.dtype == bool:
@@ -58,7 +53,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> TracedArray:
 
 @implements(np.insert, padded=True)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> TracedArray:
-    x, axis = _along(arr, axis)
+    x, axis = shapes.with_axis(arr, axis)
     length = x.length(axis)
     places = apply(np.arange, x.shape[axis])[obj] if isinstance(obj, slice) else _as_places(obj)
     places = (nonzero(places)[0] if places.dtype == bool and places.ndim == 1 else places).unpadded()
@@ -97,7 +92,7 @@ def resize(a: Any, new_shape: Any) -> TracedArray:
 def trim_zeros(filt: TracedArray, trim: str = "fb", axis: Any = None) -> TracedArray:
     if not isinstance(filt, TracedArray) or trim.lower() not in ("fb", "bf", "f", "b"):
         raise (ValueError if isinstance(filt, TracedArray) else TypeError)("trim_zeros needs an array, and its ends")
-    axes = range(filt.ndim) if axis is None else normalize_axis_tuple(as_shape(axis), filt.ndim)
+    axes = as_axes(axis, filt.ndim)
     used, key = as_array(filt, bool).filled(False), [slice(None)] * filt.ndim
     for each in axes if used.size else ():
         places = ops.iota(used.shape, each)

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo.functions.products import contract
+from numhlo.functions.shapes import positions_along
 from numhlo.functions.ufuncs import deliver_exactly
+from numhlo.tracer.broadcasting import common_extent, stretch
+from numhlo.tracer.sizes import lengths_of, sizes_of
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, concrete
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, concrete, new_array
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 Labels = list[Hashable]  # letters, and negative integers for the axes that `...` stands for
@@ -81,6 +84,20 @@ def _summed(term: _Term, needed: set[Hashable]) -> _Term:
     return _Term(as_array(total), [label for label in term.labels if label in needed])
 
 
+def _stretched(a: _Term, b: _Term, label: Hashable) -> list[_Term]:
+    """Both with one length along an axis. A length that is known only at run time may be one, and broadcast."""
+    vectors = [positions_along(term.array, term.labels.index(label)) for term in (a, b)]
+    if vectors[0].lengths == vectors[1].lengths:
+        return [a, b]
+    (bound,), (length,) = common_extent(vectors)
+    terms = []
+    for x, labels in (a, b):
+        axis, bounds, lengths = labels.index(label), list(x.bounds), list(lengths_of(sizes_of(x)))
+        bounds[axis], lengths[axis] = bound, length
+        terms.append(_Term(new_array(stretch(x, tuple(bounds), tuple(lengths)), tuple(lengths)), labels))
+    return terms
+
+
 def _product(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
     a, b = _summed(a, needed | set(b.labels)), _summed(b, needed | set(a.labels))
     shared = [label for label in a.labels if label in b.labels]
@@ -89,6 +106,8 @@ def _product(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
     if not sums or not free:  # no element is used twice in a sum, so a matrix product would gain nothing
         labels = list(dict.fromkeys(a.labels + b.labels))
         return _summed(_Term(as_array(a.arranged(labels) * b.arranged(labels)), labels), needed)
+    for label in batch:
+        a, b = _stretched(a, b, label)
     summed, batched = ([(a.labels.index(x), b.labels.index(x)) for x in group] for group in (sums, batch))
     return _Term(contract(a.array, b.array, summed, batched), batch + free)
 

@@ -4,47 +4,58 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arguments import NO_VALUE
 from numhlo.functions.arithmetic import by_parts, rint
 from numhlo.functions.special import modified_bessel
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements
 from numhlo.tracer.cells import ConvertedCell
-from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, result_type, weak_type
 
-_ABSENT: Any = object()
-
 
 @implements(np.where, padded=True)
-def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
-    if x is _ABSENT and y is _ABSENT:
+def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
+    if x is NO_VALUE and y is NO_VALUE:
         return apply(np.nonzero, condition)
-    if y is _ABSENT:
+    if y is NO_VALUE:
         raise ValueError("either both or neither of x and y should be given")
     dtype = result_type(x, y)
     return map_elements(ops.select, [condition, x, y], [dtypes.BOOL, dtype, dtype])[0]
 
 
-@implements(np.clip, np.ndarray.clip, padded=True)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    result = as_array(a)
-    low, high = a_min if min is None else min, a_max if max is None else max
-    dtype = result_type(result, *(limit for limit in (low, high) if limit is not None))
+@implements(np.ndarray.clip, padded=True)
+def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    return _clipped(as_array(a), min, max, out)
+
+
+@implements(np.clip, padded=True)
+def clip(a: Any, a_min: Any = NO_VALUE, a_max: Any = NO_VALUE, out: Any = None, **limits: Any) -> Any:
+    if a_min is NO_VALUE and a_max is NO_VALUE:
+        return _clip_method(a, out=out, **limits)
+    if a_min is NO_VALUE or a_max is NO_VALUE:
+        raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
+    if limits:
+        raise ValueError("clip() takes `a_min` and `a_max`, or `min` and `max`")
+    return _clipped(as_array(a), a_min, a_max, out)
+
+
+def _clipped(x: TracedArray, low: Any, high: Any, out: Any) -> Any:
+    dtype = result_type(x, *(limit for limit in (low, high) if limit is not None))
     if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
         raise TypeError(f"Cannot cast ufunc 'clip' output from {dtype!r} to {out.dtype!r}")
-    if result.dtype.kind in "iu":  # a Python int beyond the dtype's range does not bind
-        smallest, largest = dtypes.integer_range(result.dtype)
-        low = apply(_max, low, smallest) if weak_type(low) is int else low
-        high = apply(_min, high, _min(largest, 2**63 - 1)) if weak_type(high) is int else high
-    result = np.copy(as_array(result, dtype))  # type: ignore[assignment]
+    if x.dtype.kind in "iu":  # a Python int beyond the dtype's range does not bind
+        smallest, largest = dtypes.integer_range(x.dtype)
+        if isinstance(high, TracedScalar) and high.host is None:  # a program's own ints have no more than 64 bits
+            largest = min(largest, INT64_RANGE[1])
+        low = apply(max, low, smallest) if weak_type(low) is int else low
+        high = apply(min, high, largest) if weak_type(high) is int else high
+    result = apply(np.copy, as_array(x, dtype))
     for limit, bind in ((low, np.maximum), (high, np.minimum)):
         result = result if limit is None else bind(result, limit)
     return deliver(as_array(result), out)
-
-
-_min, _max = min, max
 
 
 @implements(np.round, np.around, np.ndarray.round, padded=True)

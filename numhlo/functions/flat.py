@@ -9,7 +9,9 @@ from numhlo.functions.indexing import getitem, setitem
 from numhlo.functions.selecting import cycled
 from numhlo.functions.slicing import as_integer, checked_position
 from numhlo.ir import ops
+from numhlo.ir.dtypes import INT64
 from numhlo.tracer.reshaping import unravel
+from numhlo.tracer.sizes import sizes_of
 from numhlo.tracer.state import refusal
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, new_array
@@ -29,8 +31,8 @@ def _is_integer(key: Any) -> bool:
 
 
 def _element_key(x: TracedArray, key: Any) -> tuple[Any, ...]:
-    position = ops.as_index(checked_position(as_integer(key), x.size, 0))
-    return tuple(TracedScalar(index, int).settled() for index in unravel(position, x.shape)[: x.ndim])
+    position = ops.as_index(checked_position(as_integer(key), as_integer(x.size), 0))
+    return tuple(TracedScalar(index, int).settled() for index in unravel(position, sizes_of(x))[: x.ndim])
 
 
 def _require_plain(key: Any) -> None:
@@ -58,6 +60,8 @@ def _set_flat(x: TracedArray, key: Any, value: Any) -> None:
     flat, values = shapes.flatten(x), shapes.ravel(as_array(value, x.dtype)).unpadded()
     if values.size:
         target = as_array(getitem(flat, key))
-        positions = ops.reshape(ops.iota((target.padded.size,)), target.bounds)
+        positions = ops.full(target.bounds, 0, INT64)
+        for axis in range(target.ndim):  # in C order, not counting the padding
+            positions = positions * target.length(axis) + ops.iota(target.bounds, axis)
         setitem(flat, key, values[0] if values.size == 1 else new_array(cycled(values, positions), target.lengths))
         x.write(ops.reshape(flat.value, x.shape))

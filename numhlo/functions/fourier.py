@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numhlo.functions.arguments import require_cpu
+from numhlo.functions.arithmetic import by_parts
 from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.ir import Value, dtypes, fourier, ops
 from numhlo.ir.primitives import free_axes
@@ -73,11 +75,7 @@ def compute(kind: Kind, x: TracedArray, steps: Sequence[Step], norm: Any) -> Tra
     power = 1 - _FORWARD_POWERS[norm] if kind.hermitian else _FORWARD_POWERS[norm]
     if power:
         factor = math.prod(size for _, size in steps) ** (power if kind.inverse else -power)
-        value = (
-            ops.complex_(ops.real(value) * factor, ops.imag(value) * factor)
-            if value.dtype.kind == "c"
-            else value * factor
-        )
+        value = by_parts(lambda part: part * factor, value)
     return new_array(ops.conj(value) if kind.hermitian else value)
 
 
@@ -153,9 +151,10 @@ implements(np.fft.ifftshift)(_shift(-1))
 
 def _frequencies(real: bool) -> Callable[..., Any]:
     def frequencies(n: Any, d: Any = 1.0, device: Any = None) -> Any:
+        require_cpu(device)
         size = concrete(n, "The length of a Fourier transform")
-        if not isinstance(size, (int, np.integer)) or size < 0 or device not in (None, "cpu"):
-            raise ValueError("bad length or device")
+        if not isinstance(size, (int, np.integer)) or size < 0:
+            raise ValueError("the length must be an integer that is not negative")
         cycles = ops.iota((int(size) // 2 + 1 if real else int(size),))
         cycles = cycles if real else ops.select(cycles < (size + 1) // 2, cycles, cycles - size)
         return new_array(cycles) * (1.0 / (size * d))

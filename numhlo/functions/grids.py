@@ -30,10 +30,6 @@ from numhlo.tracer.values import (
 )
 
 
-def _on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
-    return vector.rearranged([0 if each == axis else None for each in range(rank)])
-
-
 def _dense(vectors: list[TracedArray]) -> TracedArray:
     shape = tuple(len(vector) for vector in vectors)
     return stack([new_array(ops.broadcast(vector.value, shape, (axis,))) for axis, vector in enumerate(vectors)])
@@ -43,7 +39,7 @@ def _dense(vectors: list[TracedArray]) -> TracedArray:
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     vectors = [new_array(ops.convert(ops.iota((size,)), as_dtype(dtype))) for size in as_shape(tuple(dimensions))]
     if sparse:
-        return tuple(_on_axis(vector, axis, len(vectors)) for axis, vector in enumerate(vectors))
+        return tuple(shapes.on_axis(vector, axis, len(vectors)) for axis, vector in enumerate(vectors))
     return _dense(vectors) if vectors else creation.full(0, 0, dtype)
 
 
@@ -55,7 +51,7 @@ def ix_(*args: Any) -> tuple[TracedArray, ...]:
             raise ValueError("Cross index must be 1 dimensional")
         return nonzero(x)[0] if x.dtype == bool else x if x is sequence or x.bounds[0] else as_array(x, INT64)
 
-    return tuple(_on_axis(vector(sequence), axis, len(args)) for axis, sequence in enumerate(args))
+    return tuple(shapes.on_axis(vector(sequence), axis, len(args)) for axis, sequence in enumerate(args))
 
 
 @implements(np.tri)
@@ -192,7 +188,7 @@ def _grid(helper: Any, key: Any) -> Any:
     dtype = result_type(0, *(abs(limit) if _is_count(limit) else limit for limit in limits))
     vectors = [as_array(_samples(each), dtype) for each in key]
     if helper.sparse:
-        return tuple(_on_axis(vector, axis, len(key)) for axis, vector in enumerate(vectors))
+        return tuple(shapes.on_axis(vector, axis, len(key)) for axis, vector in enumerate(vectors))
     return _dense(vectors)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arguments import raise_if
 from numhlo.functions.arithmetic import isfinite, unfused
-from numhlo.functions.moments import raise_if
 from numhlo.functions.sorting import insertion_points
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT64, INT64

@@ -213,8 +213,8 @@ def _tile_padded(x: TracedArray, counts: Sequence[int]) -> TracedArray:
 
 @implements(np.repeat, np.ndarray.repeat, padded=True)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    x = shapes.atleast_1d(a) if axis is not None else shapes.ravel(a)
-    axis, counts = normalize_axis_index(axis or 0, x.ndim), as_array(repeats)
+    x, axis = shapes.with_axis(shapes.atleast_1d(a), axis)
+    counts = as_array(repeats)
     if counts.ndim > 1 or (isinstance(repeats, TracedArray) and not np.can_cast(counts.dtype, np.int64)):
         raise (ValueError if counts.ndim > 1 else TypeError)("repeats must be an integer or a vector of integers")
     counts = as_array(counts, np.int64)
@@ -254,7 +254,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> TracedArray:
         rolled = roll(shapes.ravel(x), shift, 0).reshape(x.shape)
         return new_array(rolled.padded, rolled.lengths)
     axes = normalize_axis_tuple(as_shape(axis), x.ndim, allow_duplicate=True)
-    shifts = list(shift) if shapes.ndim(shift) else [shift]
+    shifts = [apply(int, amount) for amount in (shift if shapes.ndim(shift) else [shift])]
     (count,) = np.broadcast_shapes((len(axes),), (len(shifts),))
     value = x.padded
     for amount, each in zip((shifts * count)[:count], (axes * count)[:count], strict=True):
@@ -277,10 +277,7 @@ def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = 
     if indexing not in ("xy", "ij"):
         raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
     places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    grids = [
-        shapes.ravel(x).rearranged([0 if axis == place else None for axis in range(len(xi))])
-        for x, place in zip(xi, places, strict=True)
-    ]
+    grids = [shapes.on_axis(shapes.ravel(x), place, len(xi)) for x, place in zip(xi, places, strict=True)]
     if not sparse:
         shape = np.broadcast_shapes(*(grid.shape for grid in grids))
         grids = [shapes.broadcast_to(grid, shape) for grid in grids]

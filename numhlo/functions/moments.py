@@ -4,21 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
+from numhlo.functions.arguments import NO_VALUE, as_axes, raise_if
 from numhlo.functions.arithmetic import by_parts
-from numhlo.functions.reductions import NO_VALUE, Reduction
+from numhlo.functions.reductions import Reduction
 from numhlo.functions.ufuncs import is_half
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT32, FLOAT64
 from numhlo.tracer.broadcasting import require_same_length, stretch_to
-from numhlo.tracer.state import check
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import (
     TracedArray,
     as_array,
     as_dtype,
-    as_shape,
     concrete,
     new_array,
     result_type,
@@ -72,12 +70,13 @@ def _spread(finish: Callable[[Value], Value], skip_nan: bool) -> Callable[..., A
     ) -> Any:
         if correction is not NO_VALUE and concrete(ddof) != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
-        reduction = Reduction(a, axis, where, keepdims, skip_nan)
+        has_mean = mean is not NO_VALUE and mean is not None
+        reduction = Reduction(a, axis, where, keepdims, skip_nan, by_position=has_mean)
         x, working = reduction.array, _mean_dtype(reduction, dtype, out)
-        if mean is NO_VALUE or mean is None:
-            centre = reduction.spread(_mean_of(reduction, working))
-        else:
+        if has_mean:
             centre = stretch_to(as_array(mean, result_type(x, mean)), x.bounds, x.lengths)
+        else:
+            centre = reduction.spread(_mean_of(reduction, working))
         common = np.promote_types(x.dtype, centre.dtype)
         deviation = reduction.masked(ops.convert(reduction.value, common) - ops.convert(centre, common), 0)
         squares = ops.real(deviation * ops.conj(deviation))
@@ -104,15 +103,10 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
     return np.subtract(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims), out=out)
 
 
-def raise_if(failed: Any, error: type[Exception], message: str) -> None:
-    """`check`, for a traced array or scalar."""
-    check(as_array(failed).filled(False), error, message)
-
-
 def weights_along(x: TracedArray, weights: Any, axis: Any) -> TracedArray:
     """Weights of the shape of `x`, or of its shape along `axis`, as an array that broadcasts against it."""
     weights = as_array(weights)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
+    axes = as_axes(axis, x.ndim)
     if weights.ndim == x.ndim and (x.lengths or weights.lengths or weights.bounds == x.bounds):
         axes = range(x.ndim)
     elif axis is None:
@@ -154,14 +148,6 @@ def _observation_weights(weights: Any, count: Value | int, name: str) -> TracedA
     return weights
 
 
-def _stacked(x: TracedArray, y: TracedArray) -> TracedArray:
-    """Two sets of variables as one. The number of observations may be known only at run time."""
-    if not (x.lengths and y.lengths and x.lengths[0] is None and y.lengths[0] is None and x.bounds[1] == y.bounds[1]):
-        return apply(np.concatenate, [x, y])
-    require_same_length(x.length(1), y.length(1), ValueError, "the numbers of observations differ")
-    return new_array(ops.concatenate([x.padded, y.padded]), x.lengths)
-
-
 @implements(np.cov, padded=True)
 def cov(
     m: Any,
@@ -183,7 +169,7 @@ def cov(
     if x.bounds[0] == 0:
         return as_array(np.empty((0, 0)))
     if y is not None:
-        x = _stacked(x, _variables(y, rowvar or as_array(y).bounds[:1] == (1,), dtype))
+        x = apply(np.concatenate, [x, _variables(y, rowvar or as_array(y).bounds[:1] == (1,), dtype)])
     weights: Any = None
     if fweights is not None:
         weights = _observation_weights(fweights, x.length(1), "fweights")

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arithmetic import c_power
 from numhlo.functions.python_numbers import modular_power, python_operator, python_type
 from numhlo.functions.ufuncs import deliver
+from numhlo.ir import ops
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import NUMBERS, TracedArray, Tracer, concrete
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
 
 UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -43,6 +45,10 @@ IN_PLACE = {
 }
 
 
+def _is_float_scalar(x: Any) -> bool:
+    return isinstance(x, TracedScalar) and x.dtype.kind == "f"
+
+
 def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if all(map(python_type, operands)):
         return python_operator(function, *operands) if function is not operator.matmul else function(1, 1)
@@ -51,6 +57,8 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if function is operator.pow and isinstance(operands[0], TracedArray) and type(operands[1]) is int:
         dtype = (np.zeros(1, operands[0].dtype) ** min(operands[1], 3)).dtype  # a boolean's square is an int8
         return apply(np.power, *operands, dtype=dtype)
+    if function is operator.pow and _is_float_scalar(operands[0]) and type(operands[1]) is float:
+        return TracedScalar(c_power(operands[0].value, ops.constant(operands[1], operands[0].dtype)))
     if python_type(operands[0]) is complex and getattr(operands[1], "type", type(operands[1])) is np.float64:
         return _operate(function, operands[0], apply(float, operands[1]))  # it is a float, so complex answers first
     return apply(UFUNCS[function], *operands)

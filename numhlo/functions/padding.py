@@ -43,7 +43,8 @@ def _spread(x: Value, axis: int, width: int) -> Value:
     return ops.broadcast_to(x, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
 
 
-def _by_copying(x: Value, axis: int, widths: tuple[int, int], mode: Any) -> Value:
+def by_copying(x: Value, axis: int, widths: tuple[int, int], mode: Any) -> Value:
+    """For the modes that only repeat elements of `x`."""
     sources = np.pad(np.arange(x.shape[axis]), widths, mode)
     before, after = sources[: widths[0]], sources[widths[0] + x.shape[axis] :]
     return ops.concatenate([_copied(x, axis, before), x, _copied(x, axis, after)], axis)
@@ -126,5 +127,5 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tr
                 first = ops.reverse(_border(ops.reverse(value, [axis]), axis, widths[axis][0], mode, before), [axis])
                 value = ops.concatenate([first, value, _border(value, axis, widths[axis][1], mode, after)], axis)
             else:
-                value = _by_copying(value, axis, widths[axis], mode)
+                value = by_copying(value, axis, widths[axis], mode)
     return new_array(value, (), layouts.dense(value.shape, layouts.axis_order(x.bounds, x.layout, "A")))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
 from numhlo.functions import arithmetic
-from numhlo.functions.moments import raise_if
+from numhlo.functions.arguments import raise_if
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.tracer.broadcasting import stretch

@@ -109,7 +109,7 @@ def _power(a: Value, b: Value) -> Value:
             estimate = ops.power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
             overflow_if(ops.abs_(estimate - ops.convert(result, FLOAT64)) > 2.0**62)
         return result
-    result = ops.power(a, b) if ops.uniform(b) == 0.5 else arithmetic.power(a, b)
+    result = arithmetic.c_power(a, b)
     whole = b.node.inputs[0] if b.node and b.made_by(p.convert) and b.node.inputs[0].dtype == INT64 else None
     if whole is not None and bounds(whole)[0] >= 0 and a.known is not None and abs(a.known) <= 1:
         return result  # a decay such as 0.9**step cannot fail

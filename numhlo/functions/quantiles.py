@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.arguments import raise_if
 from numhlo.functions.arithmetic import unfused
-from numhlo.functions.moments import raise_if, weights_along
+from numhlo.functions.moments import weights_along
 from numhlo.functions.reductions import Reduction
-from numhlo.functions.sorting import along_axis, sort_keys
+from numhlo.functions.sorting import along_axis, count_leading, sort_keys
 from numhlo.functions.ufuncs import deliver_exactly, is_half
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT32, FLOAT64
@@ -35,6 +36,7 @@ _PLOTTING_POSITIONS = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+_NAMES = {1: "Quantiles", 100: "Percentiles"}  # by the level that stands for the largest element
 
 
 class Ranking:
@@ -113,11 +115,14 @@ def _weighted_positions(ranking: Ranking, weights: Any, axis: Any, q: Value) -> 
     total = ops.reduce(running, "max", [ranking.axis])
     unusable = ~((total > 0) & (total < np.inf)) & (ranking.count > 0)
     give_up_if(unusable, ValueError, "the weights of a quantile must be finite, and not all zero")
-    shape = (*q.shape, rows.shape[-1])
-    shares = ops.convert(running / ranking.each(total, rows.shape[-1]), q.dtype)
-    shares = ops.broadcast(shares, shape, [*range(ranking.axis), q.ndim])
-    short = (shares < ops.broadcast(q, shape, range(q.ndim))) | ops.eq(shares, 0)
-    return ops.reduce(ops.as_index(short), "add", [q.ndim])
+    size = rows.shape[-1]
+    shares = ops.convert(running / ranking.each(total, size), q.dtype)
+
+    def falls_short(at: Value) -> Value:
+        share = along_axis(shares, at, ranking.axis)
+        return (share < q) | ops.eq(share, 0)
+
+    return count_leading(falls_short, size, size, q.shape)
 
 
 def _quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -> None:
@@ -176,7 +181,6 @@ def _levels_first(reduction: Reduction, results: Value, levels: tuple[int, ...],
     return deliver_exactly(result, out)
 
 
-_NAMES = {1: "Quantiles", 100: "Percentiles"}
 implements(np.median, padded=True)(_median(skip_nan=False))
 implements(np.nanmedian, padded=True)(_median(skip_nan=True))
 _quantile(np.quantile, 1, skip_nan=False)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from numhlo.functions.arguments import NO_VALUE, as_axis
 from numhlo.functions.ufuncs import RULES, as_mask, deliver_exactly, is_half
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import BOOL, FLOAT32, INT64
@@ -20,15 +21,25 @@ from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, as_dtype, concrete, new_array, scalar_value
 from numhlo.tracer.windows import lanes
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
 _SKIPPING = {"max": np.fmax, "min": np.fmin}
 
 
 class Reduction:
-    """An array about to be reduced: its contents, the axes, and which elements count."""
+    """An array about to be reduced: its contents, the axes, and which elements count.
 
-    def __init__(self, a: Any, axis: Any, where: Any = True, keepdims: Any = False, skip_nan: bool = False) -> None:
+    `x[mask]` is reduced where its elements lie in `x`, unless `by_position` says that their own positions matter.
+    """
+
+    def __init__(
+        self,
+        a: Any,
+        axis: Any,
+        where: Any = True,
+        keepdims: Any = False,
+        skip_nan: bool = False,
+        by_position: bool = False,
+    ) -> None:
         x = self.array = as_array(a)
         axis = concrete(axis, "An axis")
         if axis is None or (not x.ndim and axis in (0, -1)):
@@ -44,7 +55,7 @@ class Reduction:
         if self.has_where:
             mask = stretch_to(as_mask(where), x.bounds, x.lengths)
             self.counted = mask if self.counted is None else mask & self.counted
-        elif 0 in self.axes and (selection := selection_of(x)):
+        elif 0 in self.axes and not by_position and (selection := selection_of(x)):
             self.value, self.counted = selection[1], ops.broadcast(selection[0], x.bounds, (0,))
         self.skips_nan = skip_nan and dtypes.is_inexact(x.dtype)
         if self.skips_nan:
@@ -183,9 +194,9 @@ def _position_of(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         x = as_array(a)
         x = x.unpadded() if axis is None and x.ndim > 1 else x
-        reduction = Reduction(x, None if axis is None else operator.index(axis), keepdims=keepdims)
+        reduction = Reduction(x, None if axis is None else operator.index(axis), keepdims=keepdims, by_position=True)
         reduction.require_elements(f"attempt to get arg{combine} of an empty sequence")
-        value, reduction.counted = x.padded, lanes(x.bounds, x.lengths)  # positions count in the selection
+        value = reduction.value
         if skip_nan and dtypes.is_inexact(x.dtype):
             with only_lanes(lanes(tuple(x.bounds[each] for each in reduction.kept), reduction.lengths)):
                 check(reduction.combine(ops.is_nan(value), "min"), ValueError, "All-NaN slice encountered")
@@ -211,7 +222,7 @@ implements(np.nanargmin, padded=True)(_position_of("min", skip_nan=True))
 def accumulate(combine: str, x: TracedArray, axis: Any, dtype: np.dtype) -> TracedArray:
     if axis is None or not x.ndim:
         x = x if x.ndim == 1 else as_array(np.ravel(x))
-    axis = normalize_axis_index(concrete(axis, "An axis") or 0, x.ndim)
+    axis = as_axis(0 if axis is None else axis, x.ndim)
     value = as_array(x, dtype).filled(dtypes.identity(combine, dtype))
     if dtype == BOOL:
         combine = _ON_BOOLEANS.get(combine, combine)

@@ -40,8 +40,8 @@ def moved_inside(positions: Value, size: Value | int, mode: str) -> Value:
 
 @implements(np.take, np.ndarray.take, padded=True)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
-    x = shapes.atleast_1d(a) if axis is not None else shapes.ravel(a)
-    axis, positions = normalize_axis_index(axis or 0, x.ndim), as_positions(indices)
+    x, axis = shapes.with_axis(shapes.atleast_1d(a), axis)
+    positions = as_positions(indices)
     positions = new_array(moved_inside(positions.padded, x.length(axis), mode), positions.lengths)
     result = as_array(getitem(x, (*[slice(None)] * axis, positions)))
     return deliver_exactly(new_array(result.padded, result.lengths), out)

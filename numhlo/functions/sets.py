@@ -16,7 +16,7 @@ from numhlo.tracer.masks import count_true, true_positions
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, new_array
 
-_COMPARED_DIRECTLY = 16  # with up to this many candidates, `isin` compares with each and does not sort
+_COMPARED_DIRECTLY = 16  # with up to this many on either side, `isin` compares every pair and does not sort
 
 
 class _Groups:
@@ -117,6 +117,10 @@ def isin(
         candidates = [ops.gather(pool.padded, [ops.as_index(place)]) for place in range(pool.bounds[0])]
         hits = [ops.eq(wanted, candidate) & (length > place) for place, candidate in enumerate(candidates)]
         found = functools.reduce(ops.or_, hits, ops.full(x.bounds, False, bool))
+    elif wanted.size <= _COMPARED_DIRECTLY:
+        shape = (*x.bounds, pool.bounds[0])
+        same = ops.eq(ops.broadcast(wanted, shape, range(x.ndim)), ops.broadcast_to(pool.padded, shape))
+        found = ops.reduce(same & (ops.iota(shape, x.ndim) < length), "max", [x.ndim])
     else:
         ordered = sort(pool).padded
         places = insertion_points(ordered, length, wanted)

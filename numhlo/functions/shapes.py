@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from numhlo.functions.arguments import as_axes, as_axis
 from numhlo.ir import ops
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length
@@ -82,6 +83,12 @@ def ravel(a: Any, order: str = "C") -> TracedArray:
     if x.layout is not None and not layouts.is_c_contiguous(x.bounds, x.layout):
         x = new_array(x.padded, x.lengths)
     return x.rearranged([0]) if x.ndim == 1 else x.reshaped((x.size,))
+
+
+def with_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
+    """For the functions that work on the flattened array when `axis` is None."""
+    x = ravel(a) if axis is None else as_array(a)
+    return x, 0 if axis is None else as_axis(axis, x.ndim)
 
 
 @implements(np.ndarray.flatten, padded=True)
@@ -197,7 +204,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[TracedArray, ...]
 @implements(np.flip, padded=True)
 def flip(m: Any, axis: Any = None) -> Any:
     x = as_array(m)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(as_shape(axis), x.ndim)
+    axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if each in axes else None) for each in range(x.ndim))]
 
 
@@ -248,6 +255,11 @@ def diag(v: Any, k: int = 0) -> TracedArray:
 
 
 implements(np.diagflat)(lambda v, k=0: diag(ravel(v), k))
+
+
+def on_axis(vector: TracedArray, axis: int, rank: int) -> TracedArray:
+    """A view of `rank` axes, with the elements along one of them."""
+    return vector.rearranged([0 if each == axis else None for each in range(rank)])
 
 
 def positions_along(x: TracedArray, axis: int) -> TracedArray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.moments import raise_if
+from numhlo.functions.arguments import raise_if
 from numhlo.functions.sorting import insertion_points
 from numhlo.functions.ufuncs import is_half
 from numhlo.ir import Value, ops

@@ -1,6 +1,6 @@
 """Sorting and searching. Every sort is stable, which is one of the orders that each `kind` allows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import require_same_length, resize
 from numhlo.tracer.state import check
 from numhlo.tracer.table import implements
-from numhlo.tracer.values import TracedArray, as_array, concrete, new_array, new_result
+from numhlo.tracer.values import TracedArray, as_array, new_array, new_result
 from numhlo.tracer.windows import lanes
 
 _COUNTING_LIMIT = 32  # up to this many elements, comparing with each is quicker than a binary search
@@ -63,14 +63,9 @@ def _keys_for(x: TracedArray, kind: Any, order: Any, options: dict[str, Any]) ->
     return sort_keys(value)
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[TracedArray, int]:
-    x = shapes.ravel(a) if axis is None else as_array(a)
-    return x, normalize_axis_index(concrete(axis, "An axis") or 0, x.ndim)
-
-
 @implements(np.sort, padded=True)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
-    x, axis = _with_axis(a, axis)
+    x, axis = shapes.with_axis(a, axis)
     return sorted_along(x, axis, _keys_for(x, kind, order, options))
 
 
@@ -81,7 +76,7 @@ def _sort_in_place(a: TracedArray, axis: int = -1, *options: Any, **named: Any) 
 
 @implements(np.argsort, np.ndarray.argsort, padded=True)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
-    x, axis = _with_axis(shapes.atleast_1d(a), axis)
+    x, axis = shapes.with_axis(shapes.atleast_1d(a), axis)
     return new_array(order_of(x, axis, _keys_for(x, kind, order, options)), x.lengths)
 
 
@@ -107,7 +102,7 @@ def lexsort(keys: Any, axis: int = -1) -> TracedArray:
 def _for_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[TracedArray, int]:
     """A sorted array is partitioned at every position, so `kth` only needs checking."""
     np.partition([0], 0, kind=kind, order=order)  # raises for bad options
-    x, axis = _with_axis(a, axis)
+    x, axis = shapes.with_axis(a, axis)
     positions = as_array(kth)
     if positions.dtype.kind not in "iu" or positions.ndim > 1:
         raise TypeError("Partition index must be integer")
@@ -132,23 +127,37 @@ def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", or
     return argsort(*_for_partition(a, kth, axis, kind, order))
 
 
-def insertion_points(haystack: Value, length: Value | int, needles: Value, right: bool = False) -> Value:
-    """For each needle, how many of the first `length` elements of a sorted vector come before it."""
-    (size,) = haystack.shape
-    keys, wanted = sort_keys(haystack), sort_keys(needles)
-    if size <= _COUNTING_LIMIT:
-        shape = (size, *needles.shape)
-        rows = [ops.broadcast(key, shape, (0,)) for key in keys]
-        before = precedes(rows, [ops.broadcast_to(key, shape) for key in wanted], right)
-        return ops.reduce(ops.as_index(before & (ops.iota(shape, 0) < length)), "add", (0,))
+def count_leading(holds: Callable[[Value], Value], size: int, length: Value | int, shape: Sequence[int]) -> Value:
+    """Binary searches, one for each element of `shape`: for how many of the first `length` positions `holds` is true.
+
+    It must be true for some first positions and for no others. `size` is the limit of `length`.
+    """
 
     def halve(trip: Value, count: Value) -> list[Value]:
         further = count + ops.shl(ops.as_index(1), size.bit_length() - 1 - trip)
-        before = precedes([ops.gather(key, [further - 1]) for key in keys], wanted, right)
-        return [ops.select(before & (further <= length), further, count)]
+        return [ops.select(holds(further - 1) & (further <= length), further, count)]
 
-    (count,) = ops.repeat(size.bit_length(), [ops.full(needles.shape, 0, dtypes.INT64)], halve)
+    (count,) = ops.repeat(size.bit_length(), [ops.full(shape, 0, dtypes.INT64)], halve)
     return ops.bounded(count, 0, size)
+
+
+def insertion_points(haystack: Value, length: Value | int, needles: Value, right: bool = False) -> Value:
+    """For each needle, how many of the first `length` elements of a sorted vector come before it."""
+    (size,), wanted = haystack.shape, sort_keys(needles)
+    if size <= _COUNTING_LIMIT:
+        shape = (size, *needles.shape)
+        rows = [ops.broadcast(key, shape, (0,)) for key in sort_keys(haystack)]
+        before = precedes(rows, [ops.broadcast_to(key, shape) for key in wanted], right)
+        return ops.reduce(ops.as_index(before & (ops.iota(shape, 0) < length)), "add", (0,))
+
+    # A few needles meet few elements, so making the keys of all would cost more than the search.
+    keys = sort_keys(haystack) if needles.size * size.bit_length() > size else None
+
+    def comes_before(at: Value) -> Value:
+        found = sort_keys(ops.gather(haystack, [at])) if keys is None else [ops.gather(key, [at]) for key in keys]
+        return precedes(found, wanted, right)
+
+    return count_leading(comes_before, size, length, needles.shape)
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted, padded=True)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from numhlo.functions import reductions
+from numhlo.functions.arguments import NO_VALUE, as_axis
 from numhlo.functions.indexing import Selection, scatter_into, select
-from numhlo.functions.reductions import NO_VALUE, Reduction
+from numhlo.functions.reductions import Reduction
 from numhlo.functions.ufuncs import RULES, deliver_exactly, resolve_loop
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import BOOL, INT64
@@ -118,16 +118,14 @@ def reduce(
     if combine := _combiner(ufunc, dtype) or _SKIPPING_NAN.get(ufunc):
         reduction = Reduction(x, axis, where, keepdims, ufunc in _SKIPPING_NAN)
         return reductions.fold(combine, reduction, dtype, out, initial)
-    reduction = Reduction(x, axis, where, keepdims)
-    if not reduction.has_where:  # in order, so not from the array that a selection was made from
-        reduction.value, reduction.counted = x.padded, lanes(x.bounds, x.lengths)
+    reduction = Reduction(x, axis, where, keepdims, by_position=True)
     return reduction.result(_fold_by_rule(ufunc, reduction, dtype, initial), out)
 
 
 def _axis_first(x: TracedArray, axis: Any, method: str) -> list[int]:
     if not x.ndim:
         raise TypeError(f"cannot {method} on a scalar")
-    axis = normalize_axis_index(concrete(axis, "An axis"), x.ndim)
+    axis = as_axis(axis, x.ndim)
     return [axis, *(each for each in range(x.ndim) if each != axis)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements, stretch_to
 from numhlo.tracer.state import current_trace, only_lanes
-from numhlo.tracer.table import implements
+from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, as_operand, weak_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,7 +72,7 @@ def call_ufunc(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
-    order: str = "K",
+    order: str | None = "K",
     subok: bool = True,
 ) -> Any:
     if not function.nin <= len(args) <= function.nargs:
@@ -89,8 +89,8 @@ def call_ufunc(
         results = map_elements(RULES[function], inputs, loop)
     else:
         results = map_elements(_masked(RULES[function]), [as_mask(where), *inputs], [dtypes.BOOL, *loop])
-    if order.upper() in "CF":
-        results = [np.copy(result, order=order) for result in results]  # type: ignore[misc, call-overload]
+    if order not in ("K", "A", None):
+        results = [apply(np.copy, result, order) for result in results]
     delivered = [deliver(result, target, where) for result, target in zip(results, outputs, strict=True)]
     return delivered[0] if function.nout == 1 else tuple(delivered)
 

@@ -5,41 +5,39 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.arithmetic import unfused
-from numhlo.functions.products import contract
-from numhlo.functions.ufuncs import deliver_exactly, resolve_loop
+from numhlo.functions.ufuncs import deliver_exactly, is_half, resolve_loop
+from numhlo.ir.dtypes import FLOAT32
+from numhlo.tracer.broadcasting import require_same_length
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, new_array
 
 
-def _stacked_product(function: Any, a: TracedArray, b: TracedArray, ranks: tuple[int, int], **options: Any) -> Any:
-    """Sum over the last axis of both. `ranks` says how many axes of each are not part of the stack."""
-    if a.ndim < ranks[0] or b.ndim < ranks[1]:
+def _stacked_product(function: Any, a: TracedArray, b: TracedArray, cores: tuple[str, str], **options: Any) -> Any:
+    """Sum over the last axis of both. `cores` has a subscript for each axis that is not part of the stack."""
+    if a.ndim < len(cores[0]) or b.ndim < len(cores[1]):
         raise ValueError(f"{function.__name__}: an operand does not have enough dimensions")
     dtype = resolve_loop(function, [a, b], [None], **options)[-1]
-    stacks = [x.bounds[: x.ndim - rank] for x, rank in zip((a, b), ranks, strict=True)]
-    if all(stacks) and stacks[0] != stacks[1]:
-        stack = np.broadcast_shapes(*stacks)
-        a, b = (apply(np.broadcast_to, x, stack + x.shape[-rank:]) for x, rank in zip((a, b), ranks, strict=True))
-    elif stacks[1] and not stacks[0]:
-        a, b = b, a  # so that the stack's axes come first
-    batch = [(axis, axis) for axis in range(a.ndim - ranks[0])] if all(stacks) else []
-    return contract(a, b, [(a.ndim - 1, b.ndim - 1)], batch, dtype)
+    require_same_length(a.length(-1), b.length(-1), ValueError, "shapes are not aligned for a product")
+    operands = [as_array(as_array(x, dtype), FLOAT32 if is_half(dtype) else dtype) for x in (a, b)]
+    return as_array(apply(np.einsum, f"...{cores[0]},...{cores[1]}", *operands, order="C"), dtype)
 
 
 @implements(np.vecdot, padded=True)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, keepdims: bool = False, **options: Any) -> Any:
     a, b = (apply(np.moveaxis, x, axis, -1) for x in (x1, x2))
-    product = _stacked_product(np.vecdot, a.conj(), b, (1, 1), **options)
+    product = _stacked_product(np.vecdot, a.conj(), b, ("k", "k"), **options)
     return deliver_exactly(apply(np.expand_dims, product, axis) if keepdims else product, out)
 
 
 def matvec(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
-    return deliver_exactly(_stacked_product(np.matvec, as_array(x1), as_array(x2), (2, 1), **options), out)
+    return deliver_exactly(_stacked_product(np.matvec, as_array(x1), as_array(x2), ("ik", "k"), **options), out)
 
 
 def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
-    return deliver_exactly(_stacked_product(np.vecmat, as_array(x1).conj(), as_array(x2).mT, (1, 2), **options), out)
+    return deliver_exactly(
+        _stacked_product(np.vecmat, as_array(x1).conj(), as_array(x2).mT, ("k", "jk"), **options), out
+    )
 
 
 if hasattr(np, "matvec"):  # since NumPy 2.2
@@ -68,4 +66,4 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
 
     if len(left) == len(right) == 2:
         return as_array(component(0, 1))
-    return np.moveaxis(apply(np.stack, [component(1, 2), component(2, 0), component(0, 1)], -1), -1, axisc)
+    return np.moveaxis(apply(np.stack, [component("k", "jk"), component(2, 0), component(0, 1)], -1), -1, axisc)

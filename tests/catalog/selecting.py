@@ -127,7 +127,12 @@ tied(
     np.isin,
     (2, 5),
     (20,),
-    call=lambda a, b: (np.isin(a, b[b != 1]), np.isin(a, b[:3], invert=True), np.isin(a[0, 0], [])),
+    call=lambda a, b: (
+        np.isin(a, b[b != 1]),
+        np.isin(b + 1, b[b != 1]),
+        np.isin(a, b[:3], invert=True),
+        np.isin(a[0, 0], []),
+    ),
 )
 tied(np.intersect1d, (2, 5), (7,), call=lambda a, b: (np.intersect1d(a, b), np.intersect1d(a, b, return_indices=True)))
 tied(np.union1d, (2, 3), (4,), dtypes=ONE)

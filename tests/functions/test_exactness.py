@@ -103,3 +103,15 @@ def test_nan_survives_extrema_inside_large_sums():
 def test_large_float32_sums_are_accurate():
     x = np.random.default_rng(0).uniform(1, 2, 3_000_000).astype(np.float32)
     assert_matches(lambda x: (x.sum(), x.mean(), x.var()), (x,))
+
+
+def test_only_arrays_take_a_square_root_for_a_half_power():
+    assert_identical(lambda x: (x**0.5, np.float_power(x, 0.5), np.array([each**0.5 for each in x])), EDGES[[1, 4, 11]])
+
+
+def test_limits_and_shifts_of_other_types():
+    def results(large, x, shift):
+        clipped = np.clip(large, 0, 2**64 - 1), np.clip(large, 2, 2**70), np.clip(large, 0, int(shift))
+        return *clipped, np.roll(x, 1.5), np.roll(x, shift)
+
+    assert_identical(results, np.array([1, 2**63 + 5], np.uint64), np.arange(300), np.uint8(7))

@@ -30,6 +30,21 @@ def test_a_length_of_one_broadcasts_and_others_must_agree():
     assert_matches(combine, *VECTORS, (np.array([-1, -1, 3, 0.5, -1, 1]),), (np.array([3, 4, -1, -1, -1, -1.0]),))
 
 
+def test_a_stack_of_one_broadcasts_in_products():
+    def products(a, n):
+        return np.vecdot(a[:n], a), a[:n, None] @ a[..., None]
+
+    assert_matches(products, *((np.arange(6.0).reshape(3, 2), np.int64(n)) for n in (1, 2, 3)))
+
+
+def test_flat_does_not_count_the_padding():
+    def write(x, places, n):
+        x.flat[places[:, :n]] = [10, 20, 30]
+        return places[:, :n].flat[1]
+
+    assert_matches(write, *((np.zeros(6), np.arange(6).reshape(2, 3), np.int64(n)) for n in (1, 2, 0)))
+
+
 def test_sizes_that_follow_a_counter_need_no_unrolling():
     def triangle(x):
         total = 0.0

@@ -20,7 +20,12 @@ def test_scipy_is_not_imported_for_those_who_have_not():
 
 @pytest.mark.parametrize(
     "function",
-    [linalg.solve, linalg.solve_triangular, lambda a, b: linalg.solve_banded((1, 1), a, b)],
+    [
+        linalg.solve,
+        linalg.solve_triangular,
+        lambda a, b: linalg.solve_banded((1, 1), a, b),
+        lambda a, b: linalg.solve(a, b, assume_a="lower triangular", transposed=True),
+    ],
 )
 def test_singular_and_non_finite_systems_raise(function):
     a, b = RNG.normal(size=(3, 3)), np.ones(3)
@@ -42,6 +47,18 @@ def test_long_windows_are_loops():
         return signal.convolve2d(x, k, "same"), ndimage.correlate1d(x, k.ravel(), mode="mirror"), signal.convolve(x, x)
 
     assert_matches(filters, (RNG.normal(size=(20, 20)), RNG.normal(size=(10, 8))))
+
+
+def test_wide_extremum_filters_stay_small():
+    x = RNG.normal(size=1500)
+    compiled = assert_matches(lambda x: ndimage.maximum_filter1d(x, 1001, mode="nearest", origin=7), (x,))
+    assert len(list(compiled.lower(x).graph.walk())) < 150
+
+
+def test_long_integer_convolutions_are_exact():
+    small = RNG.integers(-9, 9, 6000)
+    compiled = assert_matches(lambda x, y: signal.convolve(x, y, "same"), (small, small), (small, small << 40))
+    assert "fft" in str(compiled.lower(small, small).graph)
 
 
 def test_integer_images_truncate_as_in_scipy():

@@ -12,6 +12,7 @@ WITH_NAN = np.where(np.arange(12) % 5 == 1, np.nan, DATA)
 
 ON_SELECTIONS = {
     "moments": lambda y: (y.mean(), y.var(ddof=1), np.nanmean(y), np.nanstd(y), np.nansum(y), np.nancumsum(y)),
+    "given mean": lambda y: np.var(y, mean=y / 2),
     "extrema": lambda y: (np.ptp(y), np.nanmax(y), y.argmin(), np.nanargmax(y)),
     "medians": lambda y: (np.median(y), np.nanmedian(y), np.nanpercentile(y, 30)),
     "percentile": lambda y: np.percentile(y, [25, 75]),

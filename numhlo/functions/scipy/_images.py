@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
+from numhlo.functions.arguments import as_axes
 from numhlo.functions.scipy import _windows as windows
 from numhlo.functions.ufuncs import deliver
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import INT64
 from numhlo.tracer.state import refusal
-from numhlo.tracer.values import TracedArray, as_array, as_dtype, as_shape, concrete, new_array
+from numhlo.tracer.values import TracedArray, as_array, as_dtype, concrete, new_array
 
 _MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
 _MODES |= {"grid-mirror": "symmetric", "grid-wrap": "wrap", "grid-constant": "constant"}
@@ -36,7 +36,7 @@ class Image:
             raise refusal(f"Filtering {self.value.type} into {self.dtype} is not supported.")
         self.fill = as_array(cval, self.working).value
         rank = self.value.ndim
-        self.axes = tuple(range(rank)) if axes is None else normalize_axis_tuple(as_shape(axes), rank)
+        self.axes = as_axes(axes, rank)
 
     def per_axis(self, *settings: Any) -> list[tuple[Any, ...]]:
         """Each axis with its settings, which are given once for all or once for each."""

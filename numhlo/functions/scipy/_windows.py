@@ -6,21 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.functions.padding import by_copying
 from numhlo.ir import Value, ops
 
 UNROLLED_TAPS = 64
-
-
-def _runs(positions: list[int]) -> list[list[int]]:
-    """Split positions into stretches that go up or down by one."""
-    runs: list[list[int]] = []
-    for position in positions:
-        run = runs[-1] if runs else []
-        if run and abs(position - run[-1]) == 1 and run[-2:-1] != [position]:
-            run.append(position)
-        else:
-            runs.append([position])
-    return runs
 
 
 def extend(x: Value, axis: int, before: int, after: int, mode: str, fill: Any = 0) -> Value:
@@ -28,16 +17,7 @@ def extend(x: Value, axis: int, before: int, after: int, mode: str, fill: Any = 
     if mode == "constant":
         low, high = ([count * (each == axis) for each in range(x.ndim)] for count in (before, after))
         return ops.pad(x, low, high, fill=fill)
-    positions = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
-
-    def pieces(part: np.ndarray) -> list[Value]:
-        runs = _runs(part.tolist())
-        slices = [ops.slice_axis(x, axis, min(run), max(run) + 1) for run in runs]
-        return [
-            ops.reverse(piece, [axis]) if run[0] > run[-1] else piece for piece, run in zip(slices, runs, strict=True)
-        ]
-
-    return ops.concatenate([*pieces(positions[:before]), x, *pieces(positions[positions.size - after :])], axis)
+    return by_copying(x, axis, (before, after), mode)
 
 
 def shifted(x: Value, offsets: Sequence[int], window: Sequence[int]) -> Value:

@@ -32,8 +32,6 @@ def _structured(a: Value, assume_a: Any, lower: Any) -> Value:
             return a
         case "diagonal":
             return ops.select(m.on_diagonal(a.shape), a, 0)
-        case "upper triangular" | "lower triangular":
-            return m.triangle(a, assume_a == "lower triangular")
         case "sym" | "symmetric":
             return m.triangle(a, bool(lower)) + m.transposed(m.triangle(a, bool(lower), strict=True))
         case "her" | "hermitian":
@@ -44,6 +42,8 @@ def _structured(a: Value, assume_a: Any, lower: Any) -> Value:
 def _solve(a: Value, b: Value, assume_a: Any, lower: Any, transposed: Any = False) -> TracedArray:
     if assume_a in ("pos", "positive definite"):
         return _cho_solve(_cholesky(a, lower), b, lower)
+    if assume_a in ("upper triangular", "lower triangular"):
+        return _solve_triangular(a, b, assume_a == "lower triangular", int(bool(transposed)))
     a = _structured(a, assume_a, lower)
     return new_array(solve_or_raise(m.transposed(a) if transposed else a, b))
 
@@ -90,6 +90,10 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> TracedArray:
     a, b = matrix_operands(check_finite, a, b)
+    return _solve_triangular(a, b, lower, trans, unit_diagonal)
+
+
+def _solve_triangular(a: Value, b: Value, lower: Any, trans: Any, unit_diagonal: Any = False) -> TracedArray:
     if not unit_diagonal:
         check(linalg.has_zero_pivot(a), LinAlgError, "singular matrix")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy.ndimage
-from numpy.lib.array_utils import normalize_axis_index
 
+from numhlo.functions.arguments import as_axis
 from numhlo.functions.scipy import _windows as windows
 from numhlo.functions.scipy._images import Image
 from numhlo.ir import Value, linalg, matrices, ops
@@ -17,6 +17,7 @@ from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, as_shape, concrete
 
 _NEGLIGIBLE = np.finfo(FLOAT64).eps  # a many-dimensional window leaves out weights this small
+_WIDEST_COMPARED = 32  # up to this width, an extremum filter compares all of a window at once
 
 
 def _oriented(weights: Any, convolving: bool) -> Value:
@@ -136,7 +137,7 @@ def gaussian_filter(
 def _edge_detector(smoothing: list[float]) -> Callable[..., TracedArray]:
     def function(input: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0) -> TracedArray:
         image = Image(input, output, cval)
-        modes, across = dict(image.per_axis(mode)), normalize_axis_index(concrete(axis), image.value.ndim)
+        modes, across = dict(image.per_axis(mode)), as_axis(axis, image.value.ndim)
         image.correlate_along(across, ops.constant([-1.0, 0.0, 1.0]), modes.pop(across))
         for other, other_mode in modes.items():
             image.correlate_along(other, ops.constant(smoothing), other_mode)
@@ -172,21 +173,25 @@ def _average(image: Image, axis: int, size: int, origin: int, mode: str) -> None
     image.store(ops.cumulative(ops.concatenate([first, changes], axis), "add", axis) / size)
 
 
-def _pick(image: Image, combine: Any, footprint: np.ndarray, placements: Any, mode: str) -> None:
+def _comparable(image: Image, placements: Any, mode: str) -> Value:
     if image.working.kind == "c":
         raise TypeError("complex numbers have no order")
-    message = "the result of a maximum or minimum filter is not defined for NaN"
-    give_up_if(ops.is_nan(image.value), ValueError, message)
-    x = image.extended(placements, mode)
-    best = functools.reduce(
-        combine, (windows.shifted(x, at, footprint.shape) for at in np.argwhere(footprint).tolist())
-    )
+    give_up_if(ops.is_nan(image.value), ValueError, "the result of a maximum or minimum filter is not defined for NaN")
+    return image.extended(placements, mode)
+
+
+def _pick(image: Image, combine: Any, x: Value, footprint: np.ndarray) -> None:
+    candidates = (windows.shifted(x, at, footprint.shape) for at in np.argwhere(footprint).tolist())
+    best = functools.reduce(combine, candidates)
     image.store(ops.ne(best, 0) if image.dtype.kind == "b" else best)
 
 
 def _pick_along(combine: Any, image: Image, axis: int, size: int, origin: int, mode: str) -> None:
-    line = np.ones([size if each == axis else 1 for each in range(image.value.ndim)], bool)
-    _pick(image, combine, line, [(axis, size, origin)], mode)
+    x = _comparable(image, [(axis, size, origin)], mode)
+    while size > _WIDEST_COMPARED:  # each element takes in the one half a window on, which halves the window
+        half, end = size // 2, x.shape[axis]
+        x, size = combine(ops.slice_axis(x, axis, 0, end - half), ops.slice_axis(x, axis, half, end)), size - half
+    _pick(image, combine, x, np.ones([size if each == axis else 1 for each in range(x.ndim)], bool))
 
 
 def _separably(one_pass: Callable[..., None], image: Image, size: Any, origin: Any, mode: Any) -> TracedArray:
@@ -243,7 +248,7 @@ def _extremum_filter(combine: Any) -> Callable[..., TracedArray]:
             size = marks.shape
             if not marks.all():
                 marks = marks.reshape(image.window_shape(marks.shape))
-                _pick(image, combine, marks, image.per_axis(size, origin), mode)
+                _pick(image, combine, _comparable(image, image.per_axis(size, origin), mode), marks)
                 return image.result()
         if size is None:
             raise RuntimeError("needs a size or a footprint")

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import scipy.fft
 import scipy.signal
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from numhlo.functions import fourier
+from numhlo.functions.arguments import as_axes
 from numhlo.functions.scipy import _windows as windows
 from numhlo.ir import Value, ops
 from numhlo.ir.graph import Shape
 from numhlo.ir.primitives import free_axes
 from numhlo.tracer.state import check, refusal
-from numhlo.tracer.table import implements
-from numhlo.tracer.values import TracedArray, as_array, as_shape, new_array
+from numhlo.tracer.table import apply, implements
+from numhlo.tracer.values import TracedArray, as_array, new_array
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
+_EXACT_BY_FFT = 2**44  # leaves a float64 nine bits for the rounding errors
 
 
 def _operands(in1: Any, in2: Any) -> tuple[Value, Value]:
@@ -85,30 +87,45 @@ def _by_fft(x: Value, kernel: Value, mode: str, axes: Shape) -> Value:
 @implements(scipy.signal.fftconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> TracedArray:
     x, kernel = _operands(in1, in2)
-    axes = tuple(range(x.ndim)) if axes is None else normalize_axis_tuple(as_shape(axes), x.ndim)
+    axes = as_axes(axes, x.ndim)
     if not axes:
         raise ValueError("a convolution needs an axis")
     return new_array(_by_fft(x, kernel, mode, axes))
 
 
-def _convolve(x: Value, kernel: Value, mode: str, method: str) -> TracedArray:
-    axes, dtype = tuple(range(x.ndim)), np.result_type(x.dtype, kernel.dtype)
-    if _kernel_is_larger(x, kernel, mode, axes):
-        x, kernel = kernel, x
-    if method == "auto":  # SciPy's own choice, which decides how far a NaN spreads; integers are exact either way
-        stand_ins = [np.broadcast_to(np.zeros((), dtype), each.shape) for each in (x, kernel)]
-        method = "direct" if dtype.kind in "iu" else scipy.signal.choose_conv_method(*stand_ins, mode)
-    if method == "fft":
-        result = _by_fft(x, kernel, mode, axes)
-        return new_array(ops.convert(ops.rint(result) if result.dtype.kind == "f" != dtype.kind else result, dtype))
-    if method != "direct":
-        raise ValueError(f"unknown method {method!r}")
+def _directly(x: Value, kernel: Value, mode: str) -> Value:
     if x.ndim == 1 and (mode != "same" or x.size >= kernel.size):
-        return np.convolve(new_array(x), new_array(kernel), mode)  # type: ignore[call-overload]
+        return apply(np.convolve, new_array(x), new_array(kernel), mode).value
     x, kernel = _promoted(x, kernel)
     if mode == "full" and kernel.size > x.size:
         x, kernel = kernel, x
-    return new_array(_slide(x, _flipped(kernel), mode))
+    return _slide(x, _flipped(kernel), mode)
+
+
+def _fft_is_exact(x: Value, kernel: Value, dtype: np.dtype) -> Value:
+    """For integers: whether no sum can wrap, or be so large that the rounding errors of a transform change it."""
+    peaks = [ops.reduce(ops.abs_(ops.convert(each, np.float64)), "max") for each in (x, kernel)]
+    return peaks[0] * peaks[1] * min(x.size, kernel.size) <= min(np.iinfo(dtype).max, _EXACT_BY_FFT)
+
+
+def _convolve(x: Value, kernel: Value, mode: str, method: str) -> TracedArray:
+    if method not in ("auto", "direct", "fft"):
+        raise ValueError(f"unknown method {method!r}")
+    axes, dtype = tuple(range(x.ndim)), np.result_type(x.dtype, kernel.dtype)
+    if _kernel_is_larger(x, kernel, mode, axes):
+        x, kernel = kernel, x
+
+    def by_fft() -> Value:
+        result = _by_fft(x, kernel, mode, axes)
+        return ops.convert(ops.rint(result) if dtype.kind in "iu" else result, dtype)
+
+    if method == "auto":  # SciPy's own choice, which decides how far a NaN spreads
+        stand_ins = [np.broadcast_to(np.zeros((), dtype), each.shape) for each in (x, kernel)]
+        method = scipy.signal.choose_conv_method(*stand_ins, mode)
+        if method == "fft" and dtype.kind in "iu":
+            exact = _fft_is_exact(x, kernel, dtype)
+            return new_array(ops.cond(exact, lambda: [by_fft()], lambda: [_directly(x, kernel, mode)])[0])
+    return new_array(by_fft() if method == "fft" else _directly(x, kernel, mode))
 
 
 @implements(scipy.signal.convolve)
