@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import inspect
 import json
 import os
-import shutil
-import tempfile
 import zlib
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +15,10 @@ import numpy as np
 
 import numhlo
 from numhlo import trees
+from numhlo.runtime.files import replacing
 
 FORMAT, VERSION = "numhlo checkpoint", 1
+_RESERVED_NAME = "__metadata__"  # safetensors writes a tensor of this name, and then cannot read the file
 
 
 class CheckpointError(numhlo.NumhloError):
@@ -41,7 +40,7 @@ class _Contents:
             branch, key = steps[-1] if steps else ((), None)
             if isinstance(node, np.random.Generator):
                 found.generators[name] = node
-            elif _is_number(node) and not isinstance(branch, (tuple, list)) and not _is_built_in_layer(branch):
+            elif _is_number(node) and not isinstance(branch, (tuple, list)) and not _is_setting(branch, key):
                 found.numbers[name] = branch, key, node
         return found
 
@@ -51,9 +50,19 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) or (is_scalar and not value.ndim and value.dtype.kind in "iuf")
 
 
-def _is_built_in_layer(branch: Any) -> bool:
-    """Such a layer's numbers say how it was built, not how far it has come."""
-    return any(cls.__module__.startswith("numhlo.nn.") for cls in type(branch).__mro__)
+def _is_setting(branch: Any, key: Any) -> bool:
+    """An argument of a built-in layer says how it was built, not how far it has come. A subclass may add counters."""
+    built_in = [cls for cls in type(branch).__mro__ if cls.__module__.startswith("numhlo.nn.")]
+    return any(key in inspect.signature(cls).parameters for cls in built_in)
+
+
+def _require_storable(name: str, array: Any) -> None:
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
+        raise TypeError(f"`{name}` is an array of dtype {array.dtype}, which a checkpoint cannot hold")
+    if isinstance(array, np.ma.MaskedArray) and array.mask.any():
+        raise TypeError(f"`{name}` has a mask, which a checkpoint cannot hold. Save its data and its mask apart.")
+    if name == _RESERVED_NAME:
+        raise ValueError(f"A checkpoint cannot hold an array named `{name}`")
 
 
 def _to_stored(array: Any) -> np.ndarray:
@@ -81,8 +90,7 @@ def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
     if not contents.arrays:
         raise ValueError(f"This {type(tree).__name__} holds no array to save")
     for name, array in contents.arrays.items():
-        if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
-            raise TypeError(f"`{name}` is an array of dtype {array.dtype}, which a checkpoint cannot hold")
+        _require_storable(name, array)
     stored = {name: _to_stored(array) for name, array in contents.arrays.items()}
     manifest = json.dumps(
         {
@@ -93,27 +101,11 @@ def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
         default=lambda value: value.tolist(),
     )
     metadata = {"format": FORMAT, "version": str(VERSION), "manifest": manifest}
-    with _replacing(Path(path)) as temporary:
+    with replacing(path) as temporary:
         try:
             save_file(stored, temporary, metadata | {"checksum": str(zlib.crc32(manifest.encode()))})
         except SafetensorError as error:
             raise OSError(f"Cannot save {path}: {error}") from None
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A place to write a file, which then takes the place of `path` once it is on the disk."""
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path}: there is no folder {target.parent}")
-    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", suffix=".partial", dir=target.parent) as folder:
-        temporary, blank = Path(folder, "new"), Path(folder, "blank")
-        yield temporary
-        blank.touch()  # it has the permissions that the user's new files get
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        shutil.copymode(target if target.is_file() else blank, temporary)
-        temporary.replace(target)
 
 
 def load_checkpoint(path: str | os.PathLike[str], tree: Any, part: str = "") -> Any:
@@ -123,19 +115,32 @@ def load_checkpoint(path: str | os.PathLike[str], tree: Any, part: str = "") -> 
     so after a `CheckpointError` nothing has changed.
     """
     contents = _Contents.of({part: tree} if part else tree)
+    if on_device := {name: x for name, x in contents.arrays.items() if isinstance(x, numhlo.Array)}:
+        numhlo.wait(on_device)  # which raises for one that was donated
     try:
         arrays, manifest = _read(Path(path), contents, part)
+        saved = manifest["numbers"]
+        numbers = {name: _like(old, saved[name], name) for name, (*_, old) in contents.numbers.items() if name in saved}
     except CheckpointError as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
     for name, target in contents.arrays.items():
         _overwrite(target, arrays.pop(name))
     for name, generator in contents.generators.items():
         generator.bit_generator.state = manifest["generators"][name]
-    for name, (branch, key, old) in contents.numbers.items():
-        if (new := manifest["numbers"].get(name)) is not None:
-            new = new if type(old) in (int, float) else old.dtype.type(new)
-            trees.store(branch, key, numhlo.to_device(new, old.device) if isinstance(old, numhlo.Array) else new)
+    for name, number in numbers.items():
+        branch, key, _ = contents.numbers[name]
+        trees.store(branch, key, number)
     return tree
+
+
+def _like(old: Any, saved: int | float, name: str) -> Any:
+    """A saved number, of the kind of the one that it replaces."""
+    if type(old) in (int, float):
+        return saved
+    if old.dtype.kind in "iu" and (saved % 1 or not np.iinfo(old.dtype).min <= saved <= np.iinfo(old.dtype).max):
+        raise CheckpointError(f"`{name}` is {saved} in the file, which the {old.dtype} here cannot hold")
+    new = old.dtype.type(saved)
+    return numhlo.to_device(new, old.device) if isinstance(old, numhlo.Array) else new
 
 
 def _overwrite(target: Any, stored: np.ndarray) -> None:
@@ -150,7 +155,7 @@ def _read(path: Path, contents: _Contents, part: str) -> tuple[dict[str, np.ndar
         with safe_open(path, "numpy") as file:
             manifest = _manifest(file.metadata() or {})
             _require_match(manifest, contents, part)
-            arrays = {name: file.get_tensor(name) for name in contents.arrays}
+            arrays = {name: _tensor(file, name) for name in contents.arrays}
     except SafetensorError as error:
         raise CheckpointError(f"{_diagnosis(path)} ({error})") from None
     for name, array in arrays.items():
@@ -159,6 +164,13 @@ def _read(path: Path, contents: _Contents, part: str) -> tuple[dict[str, np.ndar
         if (array.shape, array.dtype.name) != expected or _checksum(array) != manifest["arrays"][name][1]:
             raise CheckpointError(f"it is damaged: `{name}` does not match its checksum")
     return arrays, manifest
+
+
+def _tensor(file: Any, name: str) -> np.ndarray:
+    try:
+        return file.get_tensor(name)
+    except (AttributeError, TypeError):  # another program has converted it, and kept the metadata
+        raise CheckpointError(f"it is damaged: `{name}` has a dtype that NumPy lacks") from None
 
 
 def _diagnosis(path: Path) -> str:

@@ -57,17 +57,17 @@ def limit() -> int:
 
 
 def read(key: bytes) -> bytes | None:
-    """The contents stored under a key of 32 bytes, unless they are missing, damaged or open to others."""
+    """The contents stored under a key of 32 bytes, unless they are missing, damaged, oversized or open to others."""
     try:
         if (place := _private_folder()) is None:
             return None
         path = _entry(place, key)
         with open(path, "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode) or _is_open_to_others(status):
+            if not stat.S_ISREG(status.st_mode) or _is_open_to_others(status) or status.st_size > limit():
                 return None
             header, checksum, contents = file.read(len(HEADER)), file.read(32), file.read()
-    except OSError:
+    except (OSError, MemoryError):
         return None
     if header != HEADER or checksum != _checksum(key, contents):
         return None

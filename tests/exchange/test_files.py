@@ -1,10 +1,12 @@
 """The exported file itself: its format, damage to it, and other processes and compilers that read it."""
 
+import hashlib
 import json
 import os
 import runpy
 import subprocess
 import sys
+import threading
 import types
 import zipfile
 from pathlib import Path
@@ -134,3 +136,30 @@ def test_models_give_the_same_outputs_elsewhere(model, consumer, tmp_path):
     function, x = model()
     numhlo.export(numhlo.compile(function), tmp_path / "model.numhlo", x)
     assert_allclose(consumer(tmp_path / "model.numhlo", x), function(x), rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("start", [b"", b"PK\x03\x04", VERSION_1.read_bytes()[:100]], ids=["zeros", "zip", "ours"])
+def test_a_huge_file_of_another_kind_is_not_read(tmp_path, start):
+    (path := tmp_path / "f").write_bytes(start)
+    os.truncate(path, 1 << 40)  # sparse
+    with pytest.raises(numhlo.ExportFileError, match="damaged"):
+        numhlo.load(path)
+    path.unlink()
+
+
+def test_a_compressed_member_is_not_unpacked(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "f", "w", zipfile.ZIP_DEFLATED) as members:
+        members.comment = bytes(64)
+        members.writestr("manifest.json", " " * 100_000)
+    body = path.read_bytes()[:-64]
+    path.write_bytes(body + hashlib.sha256(body).hexdigest().encode())
+    with pytest.raises(numhlo.ExportFileError, match="compressed"):
+        numhlo.load(path)
+
+
+def test_writing_gives_the_bytes_of_version_1_and_a_pipe_can_be_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[VERSION_1.read_bytes()], daemon=True).start()
+    with archive.reading(pipe) as contents:
+        archive.write(str(tmp_path / "f"), contents)
+    assert (tmp_path / "f").read_bytes() == VERSION_1.read_bytes()

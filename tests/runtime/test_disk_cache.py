@@ -62,6 +62,14 @@ def test_any_damage_is_a_miss(folder):
     assert disk_cache.read(key(2)) is None
 
 
+def test_an_entry_beyond_the_limit_is_not_read(folder):
+    disk_cache.write(key(1), b"one")
+    os.truncate(next(folder.glob("*.numhlo")), 1 << 40)  # sparse
+    assert disk_cache.read(key(1)) is None
+    disk_cache.write(key(1), b"one")
+    assert disk_cache.read(key(1)) == b"one"
+
+
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to(__file__)])
 def test_an_entry_that_is_no_file_is_a_miss(folder, make):
     assert disk_cache.is_writable()

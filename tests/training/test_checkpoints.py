@@ -67,6 +67,12 @@ def test_other_programs_can_read_it_and_ndarrays_can_take_a_part(tmp_path):
     assert plain[1].rate == 0.5
 
 
+def with_header(contents, old, new):
+    end = 8 + int.from_bytes(contents[:8], "little")
+    header = contents[8:end].replace(old, new)
+    return len(header).to_bytes(8, "little") + header + contents[end:]
+
+
 def test_a_damaged_file_names_its_cause_and_changes_nothing(tmp_path):
     path, target = tmp_path / "file", everything(2)
     nn.save_checkpoint(path, everything(1))
@@ -79,6 +85,7 @@ def test_a_damaged_file_names_its_cause_and_changes_nothing(tmp_path):
         (good.replace(b'"version":"1"', b'"version":"7"'), "format version 7"),
         (good.replace(b"PCG64", b"PCG65"), "list of contents does not match"),
         (good.replace(b'"U64"', b'"I64"'), "damaged"),
+        (with_header(good, b'"I8"', b'"F8_E4M3"'), "damaged"),
         (b"\x80\x04\x95 this is a pickle", "not a safetensors file"),
         (safetensors.numpy.save({"x": np.ones(1)}), "did not write it"),
     ]
@@ -109,6 +116,43 @@ def test_a_file_for_another_model_changes_nothing(tmp_path, model, optimiser, me
     assert_close(before, numhlo.to_numpy(state), slack=0)
 
 
+@pytest.mark.parametrize("saved", [300, 2.5, np.nan, np.inf])
+def test_a_number_that_does_not_fit_changes_nothing(tmp_path, saved):
+    nn.save_checkpoint(tmp_path / "file", {"w": np.ones(2), "n": saved})
+    tree = {"w": np.zeros(2), "n": np.int8(0)}
+    with pytest.raises(nn.CheckpointError, match="int8 here cannot hold"):
+        nn.load_checkpoint(tmp_path / "file", tree)
+    assert not tree["w"].any()
+
+
+def test_a_donated_array_changes_nothing(tmp_path):
+    nn.save_checkpoint(tmp_path / "file", [np.ones(2), np.ones(2)])
+    tree = [np.zeros(2), numhlo.to_device(np.zeros(2))]
+    numhlo.compile(lambda x: -x, donate=0)(tree[1])
+    with pytest.raises(numhlo.DonatedArrayError):
+        nn.load_checkpoint(tmp_path / "file", tree)
+    assert not tree[0].any()
+
+
+def test_a_subclass_keeps_its_counters_but_not_its_settings(tmp_path):
+    class Run(nn.TrainState):
+        pass
+
+    class Noisy(nn.Dropout):
+        pass
+
+    def new_run(count, rate):
+        layers = nn.Conv(2, 2, 1), nn.ConvTranspose(2, 2, 1), nn.MaxPool(2), nn.GroupNorm(2, 1), nn.BatchNorm(2)
+        run = Run(nn.Sequential(Noisy(rate), *layers, nn.MultiHeadAttention(2, 1)), optim.SGD())
+        run.epoch = run.model[0].calls = count
+        return run
+
+    nn.save_checkpoint(tmp_path / "file", saved := new_run(7, 0.1))
+    run = nn.load_checkpoint(tmp_path / "file", new_run(0, 0.5))
+    assert (run.epoch, run.model[0].calls, run.model[0].rate) == (7, 7, 0.5)
+    assert set(nn.checkpoints._Contents.of(saved).numbers) == {"epoch", "model.layers.0.calls", "optimiser.rate"}
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def fill_the_disk(tensors, path, metadata):
         path.write_bytes(b"half")
@@ -118,6 +162,10 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     nn.save_checkpoint(path, [np.ones(2)])
     with pytest.raises(TypeError, match="`0` is an array of dtype object"):
         nn.save_checkpoint(path, [np.array([None])])
+    with pytest.raises(TypeError, match="`0` has a mask"):
+        nn.save_checkpoint(path, [np.ma.array([1, 2], mask=[0, 1])])
+    with pytest.raises(ValueError, match="__metadata__"):
+        nn.save_checkpoint(path, {"__metadata__": np.ones(2)})
     with pytest.raises(FileNotFoundError, match="no folder"):
         nn.save_checkpoint(tmp_path / "absent" / "file", [np.ones(2)])
     with pytest.raises(FileNotFoundError):
