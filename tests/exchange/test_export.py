@@ -287,6 +287,14 @@ def test_functions_and_shared_arrays_among_the_arguments(saved):
         g([X, X], relu)
 
 
+def test_a_function_is_known_by_its_defaults_too(saved):
+    double, triple = [lambda x, k=k: x * k for k in (2.0, 3.0)]
+    g = saved(lambda f, x: f(x), double, X)
+    np.testing.assert_allclose(g(double, X), 2 * X)
+    with pytest.raises(numhlo.TraceError, match="other defaults"):
+        g(triple, X)
+
+
 def prints(x):
     print(x)
 

@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from numhlo.api.exporting import constants
-from numhlo.api.exporting.recording import fingerprint, identify, is_setting, method_of
+from numhlo.api.exporting.recording import defaults_of, fingerprint, identify, is_setting, method_of
 from numhlo.errors import TraceError
 from numhlo.ir import Type
 from numhlo.staging import dicts, lists
@@ -40,9 +40,7 @@ class Matcher:
         """The program takes for granted that these are distinct, as they were when it was exported."""
         sharing: dict[int, list[int]] = {}
         for number, value in self.found.items():
-            for memory in (
-                value.cell.sources if isinstance(value, TracedArray) else [value] * isinstance(value, Mutable)
-            ):
+            for memory in _memories(value):
                 sharing.setdefault(id(memory), []).append(number)
         for a, b in (pair for group in sharing.values() for pair in itertools.combinations(group, 2)):
             (first, first_argument), (second, second_argument) = self._labels[a], self._labels[b]
@@ -99,6 +97,11 @@ class Matcher:
         fits = isinstance(value, Function) and fingerprint(value, label) == described["source"]
         if not fits:
             raise self.differs(label, "one function", "something else, or another version of it")
+        if defaults := described.get("defaults"):  # older files lack them
+            if defaults_of(value.example) != defaults:
+                raise self.differs(label, "one function", "one with other defaults")
+            guards = current_staging().guards
+            guards.require(f"{guards.constant(defaults_of)}({value.name}) == {guards.constant(defaults)}")
 
     def _match_array(self, described: Described, value: Any, label: str) -> None:
         type = Type(tuple(described["shape"]), constants.dtype(described["dtype"]))
@@ -121,15 +124,11 @@ class Matcher:
         self._require(isinstance(value, ListValue), label, "a list", value)
         if described["length"] is None and not described["items"]:
             return  # it is only appended to
-        items = lists.fixed_items(value)
-        if described["length"] not in (None, len(items)) or any(
-            not -len(items) <= i < len(items) for i, _ in described["items"]
-        ):
-            raise self.differs(
-                label,
-                "a longer list" if described["length"] is None else f"a list of {described['length']}",
-                f"a list of {len(items)}",
-            )
+        items, length = lists.fixed_items(value), described["length"]
+        has_every_item = all(-len(items) <= index < len(items) for index, _ in described["items"])
+        if length not in (None, len(items)) or not has_every_item:
+            wanted = "a longer list" if length is None else f"a list of {length}"
+            raise self.differs(label, wanted, f"a list of {len(items)}")
         for index, item in described["items"]:
             self._match(item, items[index], f"{label}[{index}]")
 
@@ -142,10 +141,10 @@ class Matcher:
 
     def _match_object(self, described: Described, value: Any, label: str) -> None:
         self._require(isinstance(value, ObjectValue), label, "an object with attributes", value)
-        if described["keys"] is not None and set(names := dicts.keys(dicts.of_attributes(value))) != set(
-            described["keys"]
-        ):
-            raise self.differs(label, f"the attributes {described['keys']}", str(names))
+        if described["keys"] is not None:
+            names = dicts.keys(dicts.of_attributes(value))
+            if set(names) != set(described["keys"]):
+                raise self.differs(label, f"the attributes {described['keys']}", str(names))
         for name, (title, digest) in described["methods"].items():
             method = method_of(value.stands_for, name)
             own_title, own_digest = identify(method) if isinstance(method, types.FunctionType) else (None, None)
@@ -165,6 +164,13 @@ class Matcher:
             self._match(item, value.slot(key := constants.decode(key)).get(), label_of(key))
         for key in map(constants.decode, described["absent"]):
             self._require((item := value.slot(key).get()) is MISSING, label_of(key), "nothing", item)
+
+
+def _memories(value: Any) -> Any:
+    """What a write to this value may change."""
+    if isinstance(value, TracedArray):
+        return value.cell.sources
+    return [value] if isinstance(value, Mutable) else []
 
 
 def _encoded(value: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.exporting import constants
+from numhlo.api.exporting import constants, signatures
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value, dtypes
 from numhlo.ir.bounds import contains
@@ -114,24 +114,18 @@ class Arguments:
 
     def describe(self, value: Any, label: str) -> dict[str, Any]:
         if isinstance(value, TracedScalar):
-            self.params.append(value.value)
-            return {
-                "kind": "number",
-                "type": value.type.__name__,
-                "python": bool(value.python),
-                "input": len(self.params) - 1,
-            }
+            position = self._new_input(value.value)
+            return {"kind": "number", "type": value.type.__name__, "python": bool(value.python), "input": position}
         if isinstance(value, Unsupported):  # nothing has looked at it
             return {"kind": "unread"}
         if isinstance(value, Function):
-            return {"kind": "function", "source": fingerprint(value, label)}
+            return {"kind": "function", "source": fingerprint(value, label), "defaults": defaults_of(value.example)}
         if not isinstance(value, (TracedArray, tuple, Mutable)):
             try:
                 return {"kind": "constant", "value": constants.encode(value)}
             except constants.NotConstant:
-                raise _cannot_describe(
-                    label, "a bound callable" if isinstance(value, Record) else f"a `{type(value).__name__}`"
-                ) from None
+                what = "a bound callable" if isinstance(value, Record) else f"a `{type(value).__name__}`"
+                raise _cannot_describe(label, what) from None
         if id(value) in self.ids and not isinstance(value, tuple):
             return {"kind": "same", "as": self.ids[id(value)]}
         number = self.ids.setdefault(id(value), len(self.ids))
@@ -139,11 +133,15 @@ class Arguments:
             self.classes.setdefault(value.stands_for if isinstance(value, Mutable) else type(value), number)
         return {**self._structure(value, label), "id": number}
 
+    def _new_input(self, param: Value) -> int:
+        self.params.append(param)
+        return len(self.params) - 1
+
     def _structure(self, value: Any, label: str) -> dict[str, Any]:
         if isinstance(value, TracedArray):
-            self.layouts[str(len(self.params))] = value.layout
-            self.params.append(value.cell.initial)
-            return {"kind": "array", "dtype": value.dtype.name, "shape": value.bounds, "input": len(self.params) - 1}
+            position = self._new_input(value.cell.initial)
+            self.layouts[str(position)] = value.layout
+            return {"kind": "array", "dtype": value.dtype.name, "shape": value.bounds, "input": position}
         if isinstance(value, tuple):
             items = [self.describe(item, f"{label}[{index}]") for index, item in enumerate(value)]
             return {"kind": "tuple", "fields": getattr(value, "_fields", None), "items": items}
@@ -157,18 +155,12 @@ class Arguments:
         is_dict = isinstance(value, DictValue)
         read = {key: x for key, slot in value.entries.items() if (x := getattr(slot, "initial", UNREAD)) is not UNREAD}
         present = value.example if is_dict else trees.attributes(value.example)
+        labels = {key: f"{label}[{key!r}]" if is_dict else f"{label}.{key}" for key in present if key in read}
         try:
             described: dict[str, Any] = {
                 "kind": "dict" if is_dict else "object",
                 "keys": list(map(constants.encode, present)) if self.is_surveyed(value) else None,
-                "items": [
-                    [
-                        constants.encode(key),
-                        self.describe(read[key], f"{label}[{key!r}]" if is_dict else f"{label}.{key}"),
-                    ]
-                    for key in present
-                    if key in read
-                ],
+                "items": [[constants.encode(key), self.describe(read[key], labels[key])] for key in labels],
                 "absent": [constants.encode(key) for key, item in read.items() if item is MISSING],
             }
         except constants.NotConstant as error:
@@ -191,6 +183,12 @@ def fingerprint(function: Function, label: str) -> str:
         raise _cannot_describe(label, "a closure")
     name, digest = identify(function.example)
     return digest or name or ""
+
+
+def defaults_of(function: types.FunctionType) -> list[Any]:
+    """The source does not show their values, as in `lambda x, k=k: x * k`. Any but a plain one counts as captured."""
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return [constants.encode(each) if signatures.is_plain(each) else {"captured": True} for each in defaults]
 
 
 def method_of(cls: type, name: str) -> Any:

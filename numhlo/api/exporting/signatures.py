@@ -18,10 +18,12 @@ def describe(function: Callable[..., Any]) -> list[dict[str, Any]]:
     described: list[dict[str, Any]] = []
     for name, parameter in _true_signature(function).parameters.items():
         described.append({"name": name, "kind": parameter.kind.name.lower()})
-        if parameter.default is not parameter.empty:
-            described[-1] |= (
-                {"default": constants.encode(parameter.default)} if _is_plain(parameter.default) else {"captured": True}
-            )
+        if parameter.default is parameter.empty:
+            continue
+        if is_plain(parameter.default):
+            described[-1]["default"] = constants.encode(parameter.default)
+        else:
+            described[-1]["captured"] = True
     return described
 
 
@@ -38,10 +40,10 @@ def _true_signature(function: Any) -> inspect.Signature:
     return inspect.signature(lambda *args, **kwargs: None)
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether any process can make it again."""
     if type(value) in (tuple, frozenset):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     home = (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]
     try:
         constants.decode(constants.encode(value))
