@@ -1,4 +1,4 @@
-"""Activation functions. None overflows, and each has finite derivatives wherever its input is finite."""
+"""Activation functions. None overflows, and each has finite derivatives, `gelu` for inputs of up to 1e12."""
 
 from typing import Any
 
@@ -52,6 +52,8 @@ def _gelu(x: Any) -> Any:
 @_gelu.defjvp
 def _gelu_jvp(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
     (x,), switch = primals, _gelu_switch(primals[0])
+    if x.dtype == np.float16:  # beyond this the switch is 1 or -1, and zero would multiply an overflow
+        x = np.clip(x, -10, 10)
     rise = (1 - switch) * x * (0.5 * 0.7978845608028654 + 1.5 * 0.7978845608028654 * 0.044715 * x * x)
     return _gelu(x), tangents[0] * ((1 + switch) * (0.5 + rise))
 

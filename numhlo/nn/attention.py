@@ -37,11 +37,8 @@ class MultiHeadAttention(Layer):
         """
         key = query if key is None else key
         value = key if value is None else value
-        queries, keys, values = (
-            self._split(self.query(query)),
-            self._split(self.key(key)),
-            self._split(self.value(value)),
-        )
+        queries = self._split(self.query(query))
+        keys, values = self._split(self.key(key)), self._split(self.value(value))
         scores = (queries * (1 / math.sqrt(queries.shape[-1]))) @ keys.swapaxes(-1, -2)
         if mask is not None and mask.dtype != bool:
             raise TypeError(f"mask must hold bools, true where a query may see a key, not {mask.dtype}")

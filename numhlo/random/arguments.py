@@ -24,6 +24,16 @@ def whole(x: Any) -> Any:
     return x if x.dtype.kind in "iu" else x.astype(np.int64)
 
 
+def one_less(high: Any, dtype: np.dtype) -> Any:
+    """The last integer below a bound. For a draw that may be negative, the bound's own dtype could wrap around."""
+    if isinstance(high, int) or dtype.kind != "i" or high.dtype == np.int64:
+        return high - 1
+    if high.dtype == np.uint64:
+        forbid(high > np.uint64(2**63), f"high is out of bounds for {dtype}")
+        return np.subtract(high, np.uint64(1)).astype(np.int64)
+    return high.astype(np.int64) - 1
+
+
 def real(x: Any) -> Any:
     """As float64, and on the device where it is."""
     return x if isinstance(x, float) else np.multiply(x, 1.0, dtype=np.float64)

@@ -18,6 +18,7 @@ from numhlo.random.arguments import (
     float_type,
     forbid,
     not_negative,
+    one_less,
     positive,
     real,
     whole,
@@ -71,7 +72,7 @@ class Generator:
         if not math.prod(draw.shape):
             return np.zeros(draw.shape, kind)
         forbid(low > high if endpoint else low >= high, "low > high" if endpoint else "low >= high")
-        top = high if endpoint else high - 1
+        top = high if endpoint else one_less(high, kind)
         forbid(low < (0 if kind.kind == "b" else np.iinfo(kind).min), f"low is out of bounds for {kind}")
         forbid(top > (1 if kind.kind == "b" else np.iinfo(kind).max), f"high is out of bounds for {kind}")
         first, last = [(np.asarray(x, kind) if isinstance(x, int) else x).astype(np.uint64) for x in (low, top)]
@@ -99,7 +100,7 @@ class Generator:
         else:
             chosen = self.integers(population, size=count) if replace else self.permutation(population)[:count]
         if not np.ndim(a):
-            return draw.counts(chosen) if draw.is_number else chosen.reshape(draw.wanted)
+            return int(chosen[0]) if draw.is_number else chosen.reshape(draw.wanted)
         return np.take(a, chosen[0] if draw.is_number else chosen.reshape(draw.wanted), axis)
 
     def _weighted(self, p: Any, population: int, count: int, replace: bool) -> Any:
@@ -273,8 +274,9 @@ class Generator:
 
     def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None) -> Any:
         draw, df, nonc = Draw(size, df, nonc), positive(df, "df"), not_negative(nonc, "nonc")
-        extra = discrete.poisson(self.state, draw.shape, no_derivative(nonc) / 2)
-        return draw.floats(self.chisquare(df + 2 * extra))
+        is_finite, half = np.isfinite(nonc), no_derivative(nonc) / 2  # with any other mean, no count is ever accepted
+        extra = discrete.poisson(self.state, draw.shape, np.where(is_finite, half, 0.0))
+        return draw.floats(self.chisquare(df + 2 * np.where(is_finite, extra, half)))
 
     def f(self, dfnum: Any, dfden: Any, size: Any = None) -> Any:
         draw, dfnum, dfden = Draw(size, dfnum, dfden), positive(dfnum, "dfnum"), positive(dfden, "dfden")

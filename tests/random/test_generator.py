@@ -177,3 +177,13 @@ def test_examples_with_generators_of_their_own():
     found = numhlo.vmap(lambda rng, seed: rng.random() + Generator(seed).integers(1000))(stacked, np.arange(3))
     assert_close(np.array([child.random() + Generator(i).integers(1000) for i, child in enumerate(children)]), found)
     assert_close(np.stack([child.state for child in children]), stacked.state)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint64])
+def test_an_unsigned_bound_of_zero(dtype):
+    assert numhlo.random.default_rng(0).integers(-1, np.zeros(2, dtype)).tolist() == [-1, -1]
+
+
+def test_a_noncentrality_that_is_not_finite():
+    drawn = numhlo.random.default_rng(0).noncentral_chisquare(1.0, [np.nan, np.inf, 1.0])
+    assert np.isnan(drawn[0]) and drawn[1] == np.inf and np.isfinite(drawn[2])

@@ -324,3 +324,8 @@ def test_models_can_be_read_and_pickled():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         call()
+
+
+def test_gelu_has_a_finite_derivative_in_half_precision():
+    x = np.array([-2000, -100, 0, 100, 2000], np.float16)
+    assert numhlo.grad(lambda x: nn.gelu(x).sum())(x).tolist() == [0, 0, 0.5, 1, 1]
