@@ -56,6 +56,7 @@ def initialize(
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         where = f"as an argument or in {launchers.COORDINATOR_VARIABLE}"
         raise ValueError(f'initialize needs a coordinator as "host:port", {where}, not {coordinator!r}')
+    gpus = None if gpus is None else list(map(operator.index, gpus))
     if gpus is None and found.local_index is not None:
         from numhlo.runtime.jaxlib_adapter.plugins import count_cuda_devices
 

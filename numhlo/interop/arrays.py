@@ -1,7 +1,8 @@
 """Arrays to and from other libraries, on the same memory.
 
-XLA never writes to memory that it was lent, or that it has lent out: it copies first. So neither a write nor a
-donation on one side can destroy what the other side holds.
+On the CPU, XLA never writes to memory that it was lent, or that it has lent out: it copies first. So neither a write
+nor a donation on one side can destroy what the other side holds. It promises that of no other device, so there the
+array is copied, on the device.
 """
 
 from __future__ import annotations
@@ -14,17 +15,23 @@ import numpy as np
 from numhlo import trees
 from numhlo.api.array import Array, Storage, from_numpy, whole_form
 from numhlo.api.dlpack import CPU
+from numhlo.api.transfer import wait
 from numhlo.ir import Type, dtypes
-from numhlo.runtime.devices import devices, putter, resolve_device
+from numhlo.runtime.devices import devices_of, putter, resolve_device
+
+# DLPack's kinds of memory. Pinned memory is the host's, though a GPU's driver has allocated it.
+_CUDA, _CUDA_PINNED, _ROCM, _ROCM_PINNED, _CUDA_MANAGED = 2, 3, 10, 11, 13
 
 
 def from_dlpack(tree: Any) -> Any:
     """A copy of `tree` with an `Array` for each array of another library, on its memory if XLA can use it as it is."""
 
-    def adopt(leaf: Any) -> Any:
-        return _adopted(leaf) if hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Array) else leaf
+    def is_foreign(node: Any) -> bool:
+        return hasattr(type(node), "__dlpack__") and not isinstance(node, Array)
 
-    return trees.map_leaves(adopt, tree)
+    if is_foreign(tree):  # if its class is written in Python, it would be taken for a branch
+        return _adopted(tree)
+    return trees.map_leaves(lambda leaf: _adopted(leaf) if is_foreign(leaf) else leaf, tree)
 
 
 def to_jax(tree: Any) -> Any:
@@ -50,11 +57,11 @@ def is_tensor(value: Any) -> bool:
 
 
 class _Lent:
-    """Offers an array without a copy, whichever version of DLPack is asked for. A view is first made whole."""
+    """Offers a whole array on the CPU without a copy, whichever version of DLPack is asked for. Any other is copied."""
 
     def __init__(self, array: Array) -> None:
         array = array if array.device.mesh is None else array.to_device("cpu")
-        self.array = array.copy() if array._form.path else array
+        self.array = array.copy() if array._form.path or array.device.platform != "cpu" else array
         self.__dlpack_device__ = self.array.__dlpack_device__
 
     def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
@@ -65,13 +72,10 @@ def _adopted(source: Any) -> Array:
     if is_tensor(source):
         source = source.detach().resolve_conj().resolve_neg()
     kind, index = (CPU, 0) if isinstance(source, np.ndarray) else source.__dlpack_device__()
-    if kind != CPU:
-        from numhlo.runtime.jaxlib_adapter.jax_bridge import adopt_buffer
-
-        resolve_device("gpu")  # which says what is missing, if there is none
-        device = [each for each in devices() if each.platform == "gpu"][index]
-        buffer = adopt_buffer(source.contiguous() if is_tensor(source) else source, device.handle)
-        return Array(Storage(buffer), whole_form(device, Type(buffer.shape, buffer.dtype)))
+    if kind in (_CUDA, _ROCM, _CUDA_MANAGED):
+        return _from_gpu(source, index)
+    if kind not in (CPU, _CUDA_PINNED, _ROCM_PINNED):
+        raise BufferError(f"This array is on a device that numhlo cannot use ({kind!r}). Move it to the CPU first.")
     view, device = _host_view(source), resolve_device("cpu")
     if not dtypes.is_supported(dtypes.native(view.dtype)):
         raise TypeError(f"an array of dtype {view.dtype} cannot go to a device")
@@ -80,6 +84,19 @@ def _adopted(source: Any) -> Array:
     buffer = putter(device, view.shape, view.dtype, True)(view)
     buffer.block_until_ready()  # memory that is not aligned is copied, and jaxlib 0.10 does so in the background
     return Array(Storage(buffer), whole_form(device, Type(view.shape, view.dtype)))
+
+
+def _from_gpu(source: Any, index: int) -> Array:
+    """`index` is the driver's number for the GPU. In a job, this process may have only some of them."""
+    from numhlo.runtime.jaxlib_adapter.jax_bridge import adopt_buffer
+
+    resolve_device("gpu")  # which says what is missing, if there is none
+    device = next((each for each in devices_of("gpu") if each.handle.local_hardware_id == index), None)
+    if device is None:
+        raise BufferError(f"This array is on GPU {index}, but this process has only {devices_of('gpu')}.")
+    buffer = adopt_buffer(source.contiguous() if is_tensor(source) else source, device.handle)
+    borrowed = Array(Storage(buffer), whole_form(device, Type(buffer.shape, buffer.dtype)))
+    return wait(borrowed.copy())  # its owner may write to the original as soon as this returns
 
 
 def _host_view(source: Any) -> np.ndarray:

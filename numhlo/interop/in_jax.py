@@ -69,23 +69,17 @@ class JaxCallable:
         after = results.Builder(staging, None)
         ending = after.code(map_tree(_as_new_array, result))
         may_fail = staging.may_have_failed()
-        outputs = [
-            *(output.value for output in after.outputs),
-            *[staging.error.value, staging.error_detail.value] * may_fail,
-        ]
+        outputs = [output.value for output in after.outputs]
+        if may_fail:
+            outputs += [staging.error.value, staging.error_detail.value]
         graph, graph.results = staging.graph, [ops.convert(x, _canonical(x.dtype)) for x in outputs]
         types = [param.type for param in graph.params]
 
         def emit(*operands: Value) -> list[Value]:
             return Copier().inline(graph, list(map(_from_words, operands, types)))
 
-        function = GraphFunction(
-            self._name,
-            list(map(_as_operand_type, types)),
-            [x.type for x in graph.results],
-            emit,
-            self._options.precision,
-        )
+        operand_types, result_types = list(map(_as_operand_type, types)), [x.type for x in graph.results]
+        function = GraphFunction(self._name, operand_types, result_types, emit, self._options.precision)
         launch = guards.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
         sources = {cell.initial: _source_of(cell) for cell in staging.outside.cells}
         sources |= {param: guards.name(host) for param, host in guards.scalar_inputs.items()}
@@ -133,10 +127,8 @@ def _source_of(cell: Cell) -> str:
 
 def _require_no_writes(staging: Staging, result: Any) -> None:
     """JAX may run the call later, many times or never, so only its result can carry anything out."""
-    outside, returned = (
-        staging.outside,
-        {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources},
-    )
+    outside = staging.outside
+    returned = {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources}
     labels = [
         cell.initial.name
         for cell in outside.cells

@@ -56,10 +56,8 @@ def of_module(code: str | bytes) -> Compiled[..., Any]:
     def trace(*args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(graph.params):
             raise raised(TypeError, f"the module takes {len(graph.params)} positional arguments, and no others")
-        staging, inputs = (
-            current_staging(),
-            [_fitted(x, param.type, i) for i, (x, param) in enumerate(zip(args, graph.params, strict=True))],
-        )
+        inputs = [_fitted(args[position], param.type, position) for position, param in enumerate(graph.params)]
+        staging = current_staging()
         location = staging.location
         outputs = tuple(map(new_result, Copier().inline(graph, inputs)))
         staging.location = location

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 COORDINATOR_VARIABLE = "NUMHLO_COORDINATOR"
-# The rank, the number of processes, and the rank on this machine. `mpirun` may run inside Slurm, so that comes last.
+# The rank and the number of processes, in the job and on this machine.
+# `mpirun` may run inside Slurm, so that comes last.
 _LAUNCHERS = (
-    ("NUMHLO_PROCESS_INDEX", "NUMHLO_PROCESS_COUNT", "NUMHLO_LOCAL_INDEX"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
-    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
+    ("NUMHLO_PROCESS_INDEX", "NUMHLO_PROCESS_COUNT", "NUMHLO_LOCAL_INDEX", ""),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", ""),
 )
 _JOB_NAMES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
 _PORTS = range(61000, 65536)  # above those that Linux hands out by itself
@@ -34,9 +35,9 @@ def detect(variables: Mapping[str, str]) -> Place:
     names = next((names for names in _LAUNCHERS if names[0] in variables and names[1] in variables), None)
     if names is None:
         return Place(_coordinator(variables))
-    index, count, local = map(number, names)
-    shares_machines = number("SLURM_STEP_NUM_NODES") != count if names[0] == "SLURM_PROCID" else True
-    return Place(_coordinator(variables), count, index, local if shares_machines else None)
+    index, count, local_index, local_count = map(number, names)
+    is_alone = number("SLURM_STEP_NUM_NODES") == count if names[0] == "SLURM_PROCID" else local_count == 1
+    return Place(_coordinator(variables), count, index, None if is_alone else local_index)
 
 
 def _coordinator(variables: Mapping[str, str]) -> str | None:

@@ -11,8 +11,9 @@ from chosen_device import stand_in
 from oracle import assert_matches
 
 import numhlo
+from numhlo.interop import arrays
 from numhlo.runtime import devices, failures
-from numhlo.runtime.jaxlib_adapter import plugins
+from numhlo.runtime.jaxlib_adapter import jax_bridge, plugins
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,35 @@ def test_a_device_that_runs_ahead_of_python(capsys):
     result = numhlo.compile(lambda a, b: a @ a @ a @ b)(numhlo.to_device(host, stand_in()), host)
     host[...] = 0  # the program may not have begun
     assert (np.asarray(numhlo.wait(result)) == 300**3).all()
+
+
+class Foreign:
+    """Another library's array, which says that it is in memory of some kind."""
+
+    def __init__(self, array, kind, index=0):
+        self.array, self.dtype, self.place = array, array.dtype, (kind, index)
+
+    def __dlpack_device__(self):
+        return self.place
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
+def test_memory_of_a_gpu_is_not_shared_with_other_libraries(monkeypatch):
+    gpu, x, cuda, pinned, metal = stand_in(), np.arange(4.0), 2, 3, 8
+    lent = gpu.put(x)
+    monkeypatch.setattr(arrays, "devices_of", lambda platform: [gpu])
+    monkeypatch.setattr(arrays, "resolve_device", lambda name: devices.resolve_device("cpu"))
+    monkeypatch.setattr(jax_bridge, "adopt_buffer", lambda source, device: lent)
+    ours = numhlo.interop.from_dlpack(Foreign(x, cuda, gpu.handle.local_hardware_id))
+    addresses = {lent.unsafe_buffer_pointer(), ours._storage.live_buffer().unsafe_buffer_pointer()}
+    assert ours.device is gpu and ours.tolist() == x.tolist() and len(addresses) == 2
+    assert arrays._Lent(ours).array._storage is not ours._storage
+    assert numhlo.interop.from_dlpack(Foreign(x, pinned)).device.platform == "cpu"
+    for place, words in [((cuda, 5), "GPU 5"), ((metal, 0), "cannot use")]:
+        with pytest.raises(BufferError, match=words):
+            numhlo.interop.from_dlpack(Foreign(x, *place))
 
 
 def test_out_of_memory_gives_the_sizes_and_keeps_the_arrays():

@@ -132,6 +132,12 @@ def test_mpi_variables():
         detect({"PMI_RANK": "one", "PMI_SIZE": "2"})
 
 
+@pytest.mark.parametrize(("on_this_machine", "local_index"), [("1", None), ("2", 0)])
+def test_a_process_that_has_a_machine_to_itself_takes_every_gpu(on_this_machine, local_index):
+    variables = {"RANK": "2", "WORLD_SIZE": "4", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": on_this_machine}
+    assert detect(variables).local_index == local_index
+
+
 def test_one_process_holds_every_local_part():
     mesh, x = sharding.Mesh("cpu", a=2, b=2), np.arange(32).reshape(8, 4)
     placed = distributed.shard_local(x, mesh, ("b", "a"))

@@ -92,6 +92,14 @@ def make_putter(device: Any, shape: tuple[int, ...], dtype: np.dtype, share: boo
     return put
 
 
+def memory_needs(executable: Any) -> Any:
+    """XLA's sizes of the arguments, results and temporaries, or None from a plugin that does not tell."""
+    try:
+        return executable.get_compiled_memory_stats()
+    except XlaError:
+        return None
+
+
 def make_runner(executable: Any, handle: Any, types: Sequence[Any]) -> Callable[..., Any]:
     """A function from argument buffers to result buffers, whose shapes and dtypes are `types`.
 
@@ -123,8 +131,8 @@ def make_runner(executable: Any, handle: Any, types: Sequence[Any]) -> Callable[
         failures.require_room(handle, needs)
         return run(buffers, into)
 
-    needs = executable.get_compiled_memory_stats()
-    chosen: Any = run_if_there_is_room if failures.risks_arguments(needs) else run
+    needs = memory_needs(executable)
+    chosen: Any = run_if_there_is_room if needs is not None and failures.risks_arguments(needs) else run
     chosen.explain = explain
     return chosen
 

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from numhlo.runtime.jaxlib_adapter import _jax, import_jax, make_putter, read_buffer
+from numhlo.runtime.meshes import Axes
 
 jax = import_jax()
-
-Axes = tuple[tuple[str, ...], ...]  # for each leading axis of an array, the axes of the mesh that divide it
 
 
 class Grid:

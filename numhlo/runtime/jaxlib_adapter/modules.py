@@ -1,7 +1,6 @@
 """Whole MLIR modules: reading them, writing them for the long term, and linking one into another."""
 
 import hashlib
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from jaxlib import _jax
 
 from numhlo.runtime.jaxlib_adapter import XlaError, func, lapack_target, mlir, sdy, stablehlo
+from numhlo.runtime.jaxlib_adapter.stored import bytecode
 
 _BYTECODE = b"ML\xefR"
 _LAPACK_DTYPES = {"s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
@@ -23,12 +23,6 @@ def parse(code: bytes | str) -> Any:
         return mlir.Module.parse(code)
     except (mlir.MLIRError, XlaError) as error:
         raise ValueError(str(error)) from None
-
-
-def bytecode(module: Any) -> bytes:
-    stream = io.BytesIO()
-    module.operation.write_bytecode(stream)
-    return stream.getvalue()
 
 
 def portable_artifact(module: Any, version: str) -> bytes:
@@ -52,7 +46,6 @@ def custom_call_targets(module: Any) -> set[str]:
 
 def prepare_lapack(target: str) -> bool:
     """Whether a custom call is a routine of LAPACK. If so, this loads it, without which running the call is a crash."""
-
     letter, routine = target[7:8], target[8:].removesuffix("_ffi")
     if not target.startswith("lapack_") or letter not in _LAPACK_DTYPES:
         return False

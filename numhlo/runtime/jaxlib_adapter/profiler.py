@@ -16,11 +16,15 @@ class Session:
     """Records from when it is made. XLA has one profiler for the whole process."""
 
     def __init__(self) -> None:
-        if not _recording.acquire(blocking=False):
-            raise NumhloError("A profile is already being recorded.")
         options = _profiler.ProfileOptions()
         options.python_tracer_level, options.enable_hlo_proto = 0, True
-        self._session = _profiler.ProfilerSession(options)
+        if not _recording.acquire(blocking=False):
+            raise NumhloError("A profile is already being recorded.")
+        try:
+            self._session = _profiler.ProfilerSession(options)
+        except BaseException:
+            _recording.release()
+            raise
 
     def stop(self) -> bytes:
         """What was recorded, as an `XSpace` message."""

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from numhlo.runtime.jaxlib_adapter import XlaError
+from numhlo.runtime.jaxlib_adapter import memory_needs
 
 
 def temporary_bytes(executable: Any) -> int | None:
     """The memory that a run of an `Executable` needs beside its arguments and results, if the back end tells."""
-    try:
-        return executable._loaded.get_compiled_memory_stats().temp_size_in_bytes
-    except XlaError:
-        return None
+    needs = memory_needs(executable._loaded)
+    return None if needs is None else needs.temp_size_in_bytes
