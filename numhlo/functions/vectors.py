@@ -66,4 +66,4 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
 
     if len(left) == len(right) == 2:
         return as_array(component(0, 1))
-    return np.moveaxis(apply(np.stack, [component("k", "jk"), component(2, 0), component(0, 1)], -1), -1, axisc)
+    return np.moveaxis(apply(np.stack, [component(1, 2), component(2, 0), component(0, 1)], -1), -1, axisc)
