@@ -22,14 +22,14 @@ _COMBINERS = {
 }
 
 
-def _fill_combiner(lowerer: Lowerer, region: Any, node: Node) -> None:
+def fill_combiner(lowerer: Lowerer, region: Any, node: Node) -> None:
     scalar = lowerer.type(Type((), node.output.dtype))
     block = region.blocks.append(scalar, scalar)
     with mlir.InsertionPoint(block):
         stablehlo.return_([_COMBINERS[node.params["combine"]](*block.arguments)])
 
 
-def _identity(lowerer: Lowerer, node: Node) -> Any:
+def initial_value(lowerer: Lowerer, node: Node) -> Any:
     return lowerer.constant(dtypes.identity(node.params["combine"], node.output.dtype), node.output.dtype)
 
 
@@ -90,9 +90,12 @@ def _update_slice(lowerer: Lowerer, node: Node, x: Any, update: Any, *starts: An
     return stablehlo.dynamic_update_slice(x, update, list(starts))
 
 
-def _index_vectors(lowerer: Lowerer, shape: tuple[int, ...], indices: Sequence[Any]) -> Any:
+def index_vectors(lowerer: Lowerer, shape: tuple[int, ...], indices: Sequence[Any]) -> Any:
     columns = [stablehlo.reshape(lowerer.type(Type((*shape, 1), INT64)), index) for index in indices]
     return columns[0] if len(columns) == 1 else stablehlo.concatenate(columns, len(shape))
+
+
+_fill_combiner, _index_vectors = fill_combiner, index_vectors
 
 
 @lowers(p.gather)
@@ -107,7 +110,7 @@ def _gather(lowerer: Lowerer, node: Node, x: Any, *indices: Any) -> Any:
         index_vector_dim=len(shape),
     )
     sizes = (1,) * len(indices) + node.inputs[0].shape[len(indices) :]
-    return stablehlo.gather(x, _index_vectors(lowerer, shape, indices), numbers, integers(sizes))
+    return stablehlo.gather(x, index_vectors(lowerer, shape, indices), numbers, integers(sizes))
 
 
 @lowers(p.scatter)
@@ -121,16 +124,16 @@ def _scatter(lowerer: Lowerer, node: Node, x: Any, updates: Any, *indices: Any) 
         scattered_dims_to_operand_dims=indexed,
         index_vector_dim=len(shape),
     )
-    vectors, updates = _index_vectors(lowerer, shape, indices), fences.before_update(lowerer, node, updates)
+    vectors, updates = index_vectors(lowerer, shape, indices), fences.before_update(lowerer, node, updates)
     scatter = stablehlo.ScatterOp(lowerer.types(node.outputs), [x], vectors, [updates], numbers)
-    _fill_combiner(lowerer, scatter.update_computation, node)
+    fill_combiner(lowerer, scatter.update_computation, node)
     return scatter.results
 
 
 @lowers(p.reduce)
 def _reduce(lowerer: Lowerer, node: Node, x: Any) -> Any:
-    reduce = stablehlo.ReduceOp(lowerer.types(node.outputs), [x], [_identity(lowerer, node)], node.params["axes"])
-    _fill_combiner(lowerer, reduce.body, node)
+    reduce = stablehlo.ReduceOp(lowerer.types(node.outputs), [x], [initial_value(lowerer, node)], node.params["axes"])
+    fill_combiner(lowerer, reduce.body, node)
     return reduce.results
 
 
@@ -138,9 +141,9 @@ def _reduce(lowerer: Lowerer, node: Node, x: Any) -> Any:
 def _cumulative(lowerer: Lowerer, node: Node, x: Any) -> Any:
     window = [size if axis == node.params["axis"] else 1 for axis, size in enumerate(node.output.shape)]
     padding = mlir.DenseIntElementsAttr.get(np.array([[size - 1, 0] for size in window], np.int64))
-    types, initial = lowerer.types(node.outputs), [_identity(lowerer, node)]
+    types, initial = lowerer.types(node.outputs), [initial_value(lowerer, node)]
     scan = stablehlo.ReduceWindowOp(types, [x], initial, integers(window), padding=padding)
-    _fill_combiner(lowerer, scan.body, node)
+    fill_combiner(lowerer, scan.body, node)
     return scan.results
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from numhlo.ir import Node, windows
 from numhlo.lowering.module import Lowerer, integers, lowers
-from numhlo.lowering.structure import _fill_combiner, _identity
+from numhlo.lowering.structure import fill_combiner, initial_value
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 
 
@@ -21,13 +21,13 @@ def _reduce_window(lowerer: Lowerer, node: Node, x: Any) -> Any:
     reduction = stablehlo.ReduceWindowOp(
         lowerer.types(node.outputs),
         [x],
-        [_identity(lowerer, node)],
+        [initial_value(lowerer, node)],
         integers(sliding.window),
         window_strides=integers(sliding.stride),
         window_dilations=integers(sliding.dilation),
         padding=_pairs(sliding.low, [max(high, 0) for high in sliding.high]),
     )
-    _fill_combiner(lowerer, reduction.body, node)
+    fill_combiner(lowerer, reduction.body, node)
     return reduction.results
 
 

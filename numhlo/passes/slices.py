@@ -87,6 +87,17 @@ class Box(NamedTuple):
         return Box(outer.shape, starts, self.shape, self.steps)
 
 
+def window_of(node: Node) -> tuple[list[Index], Shape] | None:
+    """The corner and shape of the window that a node reads or writes in its first input."""
+    if node.op is p.dynamic_slice:
+        return list(map(ops.static_index, node.inputs[1:])), node.output.shape
+    if node.op is p.update_slice:
+        return list(map(ops.static_index, node.inputs[2:])), node.inputs[1].shape
+    if node.op is p.slice_ and all(step == 1 for step in node.params["steps"]):
+        return list(node.params["starts"]), node.output.shape
+    return None
+
+
 def _nearby(x: Value) -> Node | None:
     """The node that makes `x`, if it is in this region. Reading past one further out may keep an old array alive."""
     return x.node if x.region is current_builder().region else None

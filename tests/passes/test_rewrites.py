@@ -60,4 +60,4 @@ def test_sparse_rows_cost_their_true_length():
     args = starts, columns, RNG.normal(size=1000), RNG.normal(size=7)
     compiled = assert_matches(f, args, (starts, np.where(np.arange(1000) == 500, 9, columns), *args[2:]))
     (loop,) = (node for node in numhlo.passes.tune(compiled.lower(*args).graph, "cpu").nodes if node.regions)
-    assert max(value.size for node in loop.regions[1].walk() for value in node.outputs) <= 32
+    assert max(value.size for node in loop.regions[1].walk() for value in node.outputs) <= 10

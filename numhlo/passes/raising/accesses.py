@@ -7,19 +7,9 @@ from dataclasses import dataclass
 from numhlo.ir import Node, Shape, Value
 from numhlo.ir import primitives as p
 from numhlo.ir.bounds import bounds, contains
-from numhlo.ir.ops import Index, static_index
+from numhlo.ir.ops import Index
 from numhlo.passes.raising.counting import Affine, CountedLoop
-
-
-def window_of(node: Node) -> tuple[list[Index], Shape] | None:
-    """The corner and shape of the window that a node reads or writes in its first input."""
-    if node.op is p.dynamic_slice:
-        return list(map(static_index, node.inputs[1:])), node.output.shape
-    if node.op is p.update_slice:
-        return list(map(static_index, node.inputs[2:])), node.inputs[1].shape
-    if node.op is p.slice_ and all(step == 1 for step in node.params["steps"]):
-        return list(node.params["starts"]), node.output.shape
-    return None
+from numhlo.passes.slices import window_of
 
 
 @dataclass

@@ -8,8 +8,8 @@ import numpy as np
 
 from numhlo.ir import Primitive, Value, dtypes, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.dataflow import derived
 from numhlo.passes.raising.lanes import Lanes, StaysALoop
-from numhlo.passes.raising.regions import derived
 
 # Sums may be reordered. Products of floats may not, and the order of everything else here makes no difference.
 _COMBINE = {p.add: "add", p.sub: "add", p.mul: "mul", p.max_: "max", p.min_: "min", p.or_: "max", p.and_: "min"}
@@ -27,7 +27,7 @@ class Accumulator:
 
     def __init__(self, lanes: Lanes, param: Value, initial: Value, sums_only: bool) -> None:
         self.lanes, self.param, self.initial, self.sums_only = lanes, param, initial, sums_only
-        self.partial = derived(lanes.loop.body, {param})
+        self.partial = derived(lanes.loop.body.nodes, {param})
         self.combine: str | None = None
         self._terms = functools.cache(self._find_terms)
 

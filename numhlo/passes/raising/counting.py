@@ -9,8 +9,8 @@ from numhlo.ir import Node, Region, Type, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.bounds import Interval, bounds, exact_result, linear_form
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import derived
 from numhlo.ir.dtypes import INT64
-from numhlo.passes.raising.regions import derived
 from numhlo.passes.rewriting import conjuncts
 
 INDEX = Type((), INT64)
@@ -95,7 +95,7 @@ class CountedLoop:
     @functools.cached_property
     def varying(self) -> set[Value]:
         """The values of the body that may differ between trips."""
-        return derived(self.body, self.body.params)
+        return derived(self.body.nodes, self.body.params)
 
     @property
     def may_stop_early(self) -> bool:

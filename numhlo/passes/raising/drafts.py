@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import needed_for
 from numhlo.passes import transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
-from numhlo.passes.raising.regions import needed_for
 from numhlo.passes.rewriting import Rewriting
 
 TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
@@ -21,7 +21,7 @@ def _work(node: Node) -> int:
 
 
 def _pruned(draft: Region) -> Region:
-    draft.nodes = needed_for(draft, draft.results)
+    draft.nodes = needed_for(draft.nodes, draft.results)
     return draft
 
 

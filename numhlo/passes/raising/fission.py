@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import derived, is_plain, needed_for
 from numhlo.ir.dtypes import INT32
 from numhlo.passes.raising.counting import CountedLoop
 from numhlo.passes.raising.drafts import within_memory
 from numhlo.passes.raising.lanes import Lanes, StaysALoop
-from numhlo.passes.raising.regions import derived, is_plain, needed_for
 from numhlo.passes.rewriting import rule
 
 SMALLEST_MATRIX = 1024  # elements; a smaller one is as quick to multiply inside the loop
@@ -30,7 +30,7 @@ def _gains(loop: CountedLoop, node: Node, beside_product: bool) -> bool:
 
 
 def _for_every_trip(loop: CountedLoop, product: Node) -> list[Value]:
-    lanes, nodes = Lanes(loop), needed_for(loop.body, product.outputs)
+    lanes, nodes = Lanes(loop), needed_for(loop.body.nodes, product.outputs)
     if not (lanes.is_exact and is_plain(nodes)):
         raise StaysALoop
     lanes.nodes(nodes)
@@ -55,7 +55,7 @@ def products_before_loop(node: Node) -> Sequence[Value] | None:
     loop = CountedLoop.of(node) if products else None
     if loop is None or not all(map(_is_error_check, loop.conditions)):
         return None  # after an early exit, most of the work could be in vain
-    carried = derived(loop.body, (param for param in loop.body.params if param is not loop.counter))
+    carried = derived(loop.body.nodes, (param for param in loop.body.params if param is not loop.counter))
     tables: dict[Node, Value] = {}
     for product in products:
         if product.output in carried or not _gains(loop, product, bool(tables)):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.dataflow import derived, is_plain
 from numhlo.passes.raising.accesses import History
 from numhlo.passes.raising.accumulation import Accumulator
 from numhlo.passes.raising.counting import Affine, CountedLoop
 from numhlo.passes.raising.drafts import within_memory
 from numhlo.passes.raising.lanes import Lanes, StaysALoop
 from numhlo.passes.raising.promotion import promote_windows
-from numhlo.passes.raising.regions import derived, is_plain
 
 
 def _all_at_once(loop: CountedLoop, for_derivatives: bool) -> list[Value]:
@@ -36,7 +36,7 @@ def _all_at_once(loop: CountedLoop, for_derivatives: bool) -> list[Value]:
             lanes.whole |= dict.fromkeys((read.node for read in history.fresh_reads), node.inputs[position])
         else:
             running.add(param)
-    sequential = derived(body, running)
+    sequential = derived(body.nodes, running)
     lanes.nodes(each for each in body.nodes if sequential.isdisjoint(each.outputs))
 
     def final(position: int, param: Value, result: Value) -> Value:

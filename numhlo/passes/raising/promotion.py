@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from numhlo.ir import Node, Region, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import is_plain, needed_for
 from numhlo.passes.raising.accesses import History
 from numhlo.passes.raising.counting import CountedLoop
-from numhlo.passes.raising.regions import is_plain, needed_for
 
 
 class _Narrower(Copier):
@@ -41,7 +41,7 @@ def promote_windows(loop: CountedLoop, run: Callable[[Node], Sequence[Value]]) -
         return None
     windows = {position: history.writes[0] for position, history in histories.items()}
     starts = [start for window in windows.values() for start in window.starts if isinstance(start, Value)]
-    if not is_plain(arithmetic := needed_for(loop.body, starts)):
+    if not is_plain(arithmetic := needed_for(loop.body.nodes, starts)):
         return None
     hoisted = Copier()
     hoisted.nodes(arithmetic)
