@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import math
 import operator
 import os
 import time
@@ -14,6 +15,7 @@ import numpy as np
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 from numhlo.runtime import failures
+from numhlo.runtime.huge_pages import on_huge_pages
 from numhlo.runtime.jaxlib_adapter.standalone import (
     BufferType,
     import_jax,
@@ -89,7 +91,8 @@ def make_putter(device: Any, shape: tuple[int, ...], dtype: np.dtype, share: boo
         except XlaError as error:
             raise failures.explain(error, device, array=array) from None
 
-    return put
+    is_allocated = device.client.platform == "cpu" and not share
+    return on_huge_pages(put, math.prod(shape) * dtype.itemsize) if is_allocated else put
 
 
 def memory_needs(executable: Any) -> Any:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib import cpu_feature_guard
 
+from numhlo.runtime.versions import jaxlib_is_before
+
 cpu_feature_guard.check_cpu_features()  # an error that says so, in place of an illegal instruction
 
 from jaxlib import _jax, xla_client  # noqa: E402
@@ -65,6 +67,10 @@ def new_mlir_context() -> Any:
     context.enable_multithreading(False)
     stablehlo.register_dialect(context)
     chlo.register_dialect(context)
+    if jaxlib_is_before(0, 12):  # for one operation in `lowering/fences.py`
+        from jaxlib.mlir._mlir_libs import _mlirHlo
+
+        _mlirHlo.register_mhlo_dialect(context)
     return context
 
 
