@@ -183,6 +183,13 @@ def getitem(x: Any, key: Any) -> Any:
     return (new_result if selection.is_element else new_array)(gathered, lengths, layout)
 
 
+def _as_stored(value: Any, dtype: np.dtype) -> Any:
+    """NumPy stores one of its scalars in a signed array as it would the Python number: what does not fit raises."""
+    if not isinstance(value, TracedScalar) or value.python or dtype.kind != "i" or value.dtype.kind not in "iuf":
+        return value
+    return value if np.can_cast(value.dtype, dtype) else value.item()
+
+
 @implements(operator.setitem, padded=True)
 def setitem(x: Any, key: Any, value: Any) -> None:
     if not isinstance(x, TracedArray):
@@ -192,10 +199,7 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     view = selection.view
     if selection.is_element and not selection.arrays and isinstance(value, (TracedArray, list, tuple)):
         np.zeros(1)[0] = np.zeros([min(size, 2) for size in as_array(value).value.shape])  # NumPy's rule
-    if isinstance(value, TracedScalar) and not value.python and x.dtype.kind == "i" and value.dtype.kind in "iuf":
-        # NumPy stores one of its scalars as it would the Python number, so a value that does not fit raises.
-        value = value if np.can_cast(value.dtype, x.dtype) or selection.arrays else value.item()
-    value = as_array(value, x.dtype)
+    value = as_array(value if selection.arrays else _as_stored(value, x.dtype), x.dtype)
     if not selection.arrays:
         view.write(stretch_to(value, view.bounds, view.lengths))
     elif not _write_under_mask(selection, value):
@@ -245,7 +249,7 @@ def nonzero(a: Any) -> tuple[TracedArray, ...]:
 
 @implements(np.ndarray.fill, padded=True)
 def fill(x: TracedArray, value: Any) -> None:
-    setitem(x, ..., as_array(value, x.dtype).reshaped(()))
+    setitem(x, ..., as_array(_as_stored(value, x.dtype), x.dtype).reshaped(()))
 
 
 @implements(np.copyto, padded=True)

@@ -108,7 +108,7 @@ def weights_along(x: TracedArray, weights: Any, axis: Any) -> TracedArray:
     weights = as_array(weights)
     axes = as_axes(axis, x.ndim)
     if weights.ndim == x.ndim and (x.lengths or weights.lengths or weights.bounds == x.bounds):
-        axes = range(x.ndim)
+        axes = tuple(range(x.ndim))
     elif axis is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
     for own, each in zip(range(weights.ndim), axes, strict=True):

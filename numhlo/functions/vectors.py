@@ -35,9 +35,8 @@ def matvec(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
 
 
 def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
-    return deliver_exactly(
-        _stacked_product(np.vecmat, as_array(x1).conj(), as_array(x2).mT, ("k", "jk"), **options), out
-    )
+    vectors, matrices = as_array(x1).conj(), as_array(x2).mT
+    return deliver_exactly(_stacked_product(np.vecmat, vectors, matrices, ("k", "jk"), **options), out)
 
 
 if hasattr(np, "matvec"):  # since NumPy 2.2

@@ -41,6 +41,8 @@ MISTAKES = [
     lambda x, i: np.select([i], [i]),
     lambda x, i: np.compress(i, x, 0),
     lambda x, i: x.flat[i[1]],
+    lambda x, i: i.astype(np.int8).fill(i[1] * 100),
+    lambda x, i: i.fill(x[0, 0] * np.nan),
     lambda x, i: np.unravel_index(i, (2, 3)),
     lambda x, i: np.ravel_multi_index((i, i), (9, 9)),
     lambda x, i: np.sort(x, kind="best"),
