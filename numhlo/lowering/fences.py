@@ -1,13 +1,14 @@
 """Places where XLA's CPU back end must be kept from fusing a computation into its consumer."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from numhlo.ir import Node, Value
+from numhlo.ir import Node, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import settled
 from numhlo.lowering.kernels import separate_call
 from numhlo.lowering.module import Lowerer, lowers
-from numhlo.runtime.jaxlib_adapter import stablehlo
+from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 from numhlo.runtime.versions import jaxlib_is_before
 
 LARGE_BROADCAST = 1 << 15  # elements, from which even a scalar is worth a kernel of its own
@@ -20,16 +21,29 @@ def _before_reshaping(value: Value) -> Value:
     return value
 
 
-def _barrier(x: Any) -> Any:
-    """A hint only: jaxlib 0.10 fuses across it."""
-    return stablehlo.OptimizationBarrierOp([x]).results[0]
+def _opaque_copies(lowerer: Lowerer, values: Sequence[Value]) -> Sequence[Any]:
+    return separate_call(lowerer, values, values, lambda: list(map(lowerer.get, values)))
+
+
+def _barrier(lowerer: Lowerer, *lowered: Any) -> Sequence[Any]:
+    results = list(stablehlo.OptimizationBarrierOp(list(lowered)).results)
+    if lowerer.target.platform != "cpu" or not jaxlib_is_before(0, 12):
+        return results
+    # These versions drop barriers before they fuse. They keep a dependency on a token, and fuse nothing across it.
+    token = stablehlo.after_all([])
+    return [mlir.Operation.create("mhlo.add_dependency", [x.type], [x, token]).result for x in results]
+
+
+@lowers(marks.barrier)
+def _marked_barrier(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
+    return _barrier(lowerer, *inputs)
 
 
 @lowers(settled)
 def _settled(lowerer: Lowerer, node: Node, x: Any) -> Any:
     if lowerer.target.platform == "cpu" and jaxlib_is_before(0, 12):
-        return separate_call(lowerer, node.inputs, node.inputs, lambda: [lowerer.get(node.inputs[0])])[0]
-    return _barrier(x)
+        return _opaque_copies(lowerer, node.inputs)[0]
+    return _barrier(lowerer, x)[0]
 
 
 def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
@@ -37,7 +51,7 @@ def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
     source = _before_reshaping(node.inputs[0])
     is_computed = source.node is not None and source.node.op.elementwise
     is_computed &= bool(source.shape) or node.output.size >= LARGE_BROADCAST
-    return _barrier(x) if lowerer.target.platform == "cpu" and is_computed else x
+    return _barrier(lowerer, x)[0] if lowerer.target.platform == "cpu" and is_computed else x
 
 
 def before_update(lowerer: Lowerer, node: Node, update: Any) -> Any:
@@ -47,9 +61,9 @@ def before_update(lowerer: Lowerer, node: Node, update: Any) -> Any:
     memory = _before_reshaping(target)
     if memory is not target and new.size > 1 and _reads(new, memory):
         # XLA does not see through the reshape. It would write in place while it still reads, and give wrong results.
-        return separate_call(lowerer, [new], [new], lambda: [lowerer.get(new)])[0]
+        return _opaque_copies(lowerer, [new])[0]
     # Fused into a later update, the reads behind this one would keep the old array alive, and force a copy of it.
-    return _barrier(update) if new.size * SMALL_UPDATE <= target.size else update
+    return _barrier(lowerer, update)[0] if new.size * SMALL_UPDATE <= target.size else update
 
 
 def _reads(value: Value, memory: Value) -> bool:

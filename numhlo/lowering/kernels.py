@@ -24,6 +24,7 @@ _KERNEL_PRIMITIVES = {
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
 LOOP_WORK = 1 << 15
+FREE = (marks.barrier,)
 PROGRAM_WORK = 1 << 12
 PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
@@ -36,15 +37,11 @@ def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
 
 
 def _work(node: Node) -> int:
-    if node.regions:
+    if node.regions or node.op in FREE:
         return 0
-    return (
-        node.inputs[1].size
-        if node.op is p.update_slice
-        else node.inputs[0].size
-        if node.op is p.reduce
-        else node.output.size
-    )
+    if node.op is p.update_slice:
+        return node.inputs[1].size
+    return node.inputs[0].size if node.op is p.reduce else node.outputs[0].size
 
 
 def separate_call(

@@ -5,12 +5,6 @@ from typing import Any
 from numhlo.ir import Node, marks, sharding
 from numhlo.lowering import aligned, shardy  # noqa: F401  (the first registers its rules)
 from numhlo.lowering.module import RULES, Lowerer, lowers
-from numhlo.runtime.jaxlib_adapter import stablehlo
-
-
-@lowers(marks.barrier)
-def _barrier(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
-    return stablehlo.OptimizationBarrierOp(list(inputs)).results
 
 
 @lowers(sharding.constraint)

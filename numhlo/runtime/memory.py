@@ -14,7 +14,6 @@ import numpy as np
 
 from numhlo.runtime import forks
 from numhlo.runtime.devices import Device, putter
-from numhlo.runtime.huge_pages import on_huge_pages
 
 ALIGNMENT = 64
 SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
@@ -82,7 +81,7 @@ class _Pool:
             if buffers := self._idle.get(key):
                 self._bytes -= _nbytes(key)
                 return buffers.pop()
-        return on_huge_pages(putter(*key[:3], False), _nbytes(key))(np.empty(*key[1:3])).block_until_ready()
+        return putter(*key[:3], False)(np.empty(*key[1:3])).block_until_ready()
 
     def give(self, key: Key, buffer: Any) -> None:
         # A garbage collection can call this from inside `take`, so it must not wait.
