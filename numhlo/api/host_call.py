@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from numhlo import trees
 from numhlo.api.array import Array
-from numhlo.api.templates import like, map_tree
+from numhlo.api.templates import children, like, map_tree
 from numhlo.api.transfer import to_device, to_numpy
 from numhlo.ir import Type
 from numhlo.staging.callbacks import Run, call_back, checked
@@ -20,17 +21,18 @@ from numhlo.tracer import table
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, Tracer, as_array
 
+Path = tuple[Any, ...]  # the positions, keys and names that lead to a leaf
+
 
 def host_call(fn: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     """Call `fn(*args)` in Python, also from compiled code, on NumPy copies of the arguments.
 
     `result_like` is a tree of arrays and numbers with the shapes and dtypes of the result, or None for no result.
-    A result that does not match is a `TypeError`.
+    Keys and attributes are matched by name. A result that does not match is a `TypeError`.
     """
     name = table.display_name(fn)
-    models = [leaf for _, leaf in trees.leaves(result_like) if leaf is not None]
-    result = fn(*to_numpy(args))
-    arrays = iter(_checked_leaves(name, result, [Type(np.shape(leaf), np.asarray(leaf).dtype) for leaf in models]))
+    types = {path: Type(np.shape(leaf), np.asarray(leaf).dtype) for path, leaf in _places(result_like)}
+    arrays = iter(_checked_leaves(name, fn(*to_numpy(args)), types))
     device = next((leaf.device for _, leaf in trees.leaves((result_like, args)) if isinstance(leaf, Array)), None)
 
     def fill(leaf: Any) -> Any:
@@ -42,21 +44,34 @@ def host_call(fn: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     return _map_each(fill, result_like)
 
 
+def _places(tree: Any, branches_of: Any = trees.children_of, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf but None. What is shared counts wherever it stands."""
+    if (branches := branches_of(tree)) is not None:
+        for key, branch in branches.items():
+            yield from _places(branch, branches_of, (*path, key))
+    elif tree is not None:
+        yield path, tree
+
+
 def _map_each(function: Callable[[Any], Any], tree: Any) -> Any:
     """Each place gets its own result, even where one model stands for several."""
-    if isinstance(tree, (tuple, list)):
-        items = [_map_each(function, item) for item in tree]
-        return items if isinstance(tree, list) else tuple.__new__(type(tree), items)
-    if isinstance(tree, dict):
-        return {key: _map_each(function, item) for key, item in tree.items()}
-    return trees.map_leaves(function, tree)
+    if (branches := trees.children_of(tree)) is None:
+        return function(tree)
+    if isinstance(tree, tuple):
+        return tuple.__new__(type(tree), [_map_each(function, item) for item in tree])
+    made = copy.copy(tree)
+    for key, branch in branches.items():
+        trees.store(made, key, _map_each(function, branch))
+    return made
 
 
-def _checked_leaves(name: str, result: Any, types: list[Type]) -> list[np.ndarray]:
-    found = [leaf for _, leaf in trees.leaves(result) if leaf is not None] if types else []
+def _checked_leaves(name: str, result: Any, types: dict[Path, Type]) -> list[np.ndarray]:
+    """The result's leaves in the order of `types`: by their paths if those agree, and otherwise as they come."""
+    found = dict(_places(result)) if types else {}
     if len(found) != len(types):
         raise TypeError(f"`{name}` returned {len(found)} values, but {len(types)} were expected")
-    return [checked(name, leaf, type) for leaf, type in zip(found, types, strict=True)]
+    paths = types if found.keys() == types.keys() else found
+    return [checked(name, found[path], type) for path, type in zip(paths, types.values(), strict=True)]
 
 
 class _EveryPlace(dict[int, Any]):
@@ -71,18 +86,16 @@ def _traced_host_call(fn: Any, result_like: Any, *args: Any) -> Any:
     name = (
         fn.title if isinstance(fn, Function) else table.display_name(fn.example if isinstance(fn, ObjectValue) else fn)
     )
-    types: list[Type] = []
 
     def describe(leaf: Any) -> Any:
         if leaf is not None and not isinstance(leaf, (Tracer, *NUMBERS)):
             raise refusal("The `result_like` of `host_call` may hold only arrays, numbers and None.")
-        leaf = leaf.unpadded() if isinstance(leaf, TracedArray) else leaf
-        types.extend([] if leaf is None else [Type(as_array(leaf).bounds, as_array(leaf).dtype)])
-        return leaf
+        return leaf.unpadded() if isinstance(leaf, TracedArray) else leaf
 
     def finish(result: Any, run: Run) -> list[np.ndarray]:
         return _checked_leaves(name, result, types)
 
     described = map_tree(describe, result_like, _EveryPlace())
-    values = iter(call_back(name, fn, args, {}, types, finish, copy_objects=True))
+    types = {path: Type(as_array(leaf).bounds, as_array(leaf).dtype) for path, leaf in _places(described, children)}
+    values = iter(call_back(name, fn, args, {}, list(types.values()), finish, copy_objects=True))
     return map_tree(lambda leaf: None if leaf is None else like(leaf, next(values)), described, _EveryPlace())
