@@ -2,12 +2,13 @@
 
 import copy
 import enum
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # a class that is written in C has the first, or lacks the second
 _OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
 
 
@@ -17,7 +18,9 @@ def is_ordinary_class(cls: type) -> bool:
         return True
     ours = cls.__module__.startswith(("numhlo.api", "numhlo.runtime"))
     opaque = ours or cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, (enum.Enum, type))
-    return not opaque and all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    return not opaque and all(
+        base.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1]
+    )
 
 
 def attributes(instance: Any) -> dict[str, Any]:
@@ -61,18 +64,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         if id(node) in done:
             return done[id(node)]
         children = children_of(node)
-        if children is None or isinstance(node, tuple):
-            made = function(node) if children is None else tuple.__new__(type(node), [visit(x) for x in node])
-            return done.setdefault(id(node), made)
-        is_container = isinstance(node, (list, dict))
-        made = done[id(node)] = (
-            copy.copy(node) if is_container or type(node) is types.SimpleNamespace else object.__new__(type(node))
-        )
+        if children is None:
+            return done.setdefault(id(node), function(node))
+        if isinstance(node, tuple):  # some, such as `time.struct_time`, cannot be made anew
+            items = [visit(item) for item in node]
+            is_same = all(map(operator.is_, items, node))
+            return done.setdefault(id(node), node if is_same else tuple.__new__(type(node), items))
+        is_copied = isinstance(node, (list, dict)) or type(node) is types.SimpleNamespace
+        made = done[id(node)] = copy.copy(node) if is_copied else object.__new__(type(node))
         for key, child in children.items():
-            if is_container:
-                made[key] = visit(child)
-            else:
-                object.__setattr__(made, key, visit(child))
+            store(made, key, visit(child))
         return made
 
     try:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import signal
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -194,6 +195,14 @@ def test_trees_go_there_and_back():
     assert numhlo.wait(moved) is moved
     assert_close(every_kind_of_tree(), to_numpy(moved))
     assert_close(every_kind_of_tree(), tree)
+
+
+def test_objects_with_state_in_c_pass_through():
+    class Recent(collections.deque):
+        pass
+
+    tree = [time.gmtime(0), Recent([1])]
+    assert to_device(tree) == tree
 
 
 def test_a_cyclic_tree_stays_cyclic():
