@@ -1,5 +1,6 @@
 """`Array`s outside `compile`, against ndarrays."""
 
+import collections
 import copy
 import gc
 import math
@@ -262,3 +263,17 @@ def test_a_sample_of_the_table_runs_on_arrays(case):
     for each in (want, got):
         each.pop("aliasing", None)
     assert_close(want, to_numpy(got), case.slack)
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_arrays_in_other_containers():
+    x = to_device(np.arange(2.0))
+    for container in (collections.deque, collections.UserList):
+        assert np.concatenate(container([x, x])).tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_a_function_on_the_host_does_not_undo_its_callbacks_write():
+    x = to_device(np.arange(2.0))
+    np.apply_along_axis(lambda row: str(assign(x, 0, 9)), 0, x)
+    assert x.tolist() == [9, 1]

@@ -3,7 +3,8 @@
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections import UserList, deque
+from collections.abc import Callable, ValuesView
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ EXPORTS = (
     *(np.shares_memory, np.may_share_memory, np.min_scalar_type, np.einsum_path),
 )
 _COMPILED_CALLS = ("numhlo.api.compiled", "numhlo.api.fallback")
+_CONTAINERS = (tuple, list, deque, UserList, ValuesView)
 _warned: set[Any] = set()
 
 
@@ -44,10 +46,16 @@ def stand_in(form: Form) -> Any:
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        items = [mapped(function, item) for item in value]
-        return items if type(value) is list else tuple.__new__(type(value), items)
+    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        return tuple.__new__(type(value), [mapped(function, item) for item in value])
+    if type(value) is list or _holds_arrays(value):
+        return [mapped(function, item) for item in value]
     return function(value)
+
+
+def _holds_arrays(value: Any) -> bool:
+    """Whether NumPy would find an `Array` in this container, such as a deque, and so pass the call back to us."""
+    return isinstance(value, _CONTAINERS) and any(isinstance(item, Array) for item in value)
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], replace: Callable[[Array], Any]) -> Any:
@@ -93,11 +101,13 @@ class _Copies:
 
     def __init__(self) -> None:
         self._wholes: dict[Storage, tuple[Array, np.ndarray]] = {}
+        self._snapshots: dict[Storage, np.ndarray] = {}  # a callback may write to the `Array` itself meanwhile
         self._pairs: list[tuple[Array, Any]] = []
 
     def fetch(self, array: Array) -> Any:
         if array._storage not in self._wholes:
-            self._wholes[array._storage] = array, array._storage.read().copy()
+            snapshot = self._snapshots[array._storage] = array._storage.read()
+            self._wholes[array._storage] = array, snapshot.copy()
         whole = self._wholes[array._storage][1]
         copy = whole[()] if array._form.is_scalar else view_of(whole, array._path(), array._form.writeable)
         self._pairs.append((array, copy))
@@ -105,7 +115,7 @@ class _Copies:
 
     def write_back(self) -> None:
         for storage, (array, whole) in self._wholes.items():
-            if whole.tobytes() != storage.read().tobytes():
+            if whole.tobytes() != self._snapshots[storage].tobytes():
                 storage.buffer = array.device.put(whole)
 
     def send(self, result: Any) -> Any:
