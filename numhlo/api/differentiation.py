@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numhlo.api.templates import Leaf, contents, fill, is_numeric, leaves_of, map_tree, matched, settled, take_apart
 from numhlo.api.transforming import clean_status, current_status, merge_status
 from numhlo.api.variables import Arguments
@@ -33,14 +35,14 @@ class Call:
     """One call, with variables for the arguments at `argnums`. `template` has the structure of their derivatives."""
 
     def __init__(self, args: Sequence[Any], argnums: Any) -> None:
-        single = type_of(argnums) is int
+        single = issubclass(type_of(argnums), (int, np.integer))
         positions = concrete([argnums] if single else iteration.items_of(argnums), "`argnums`")
-        if not all(type(each) is int and -len(args) <= each < len(args) for each in positions):
+        if not all(np.issubdtype(type(each), np.integer) and -len(args) <= each < len(args) for each in positions):
             raise refusal(
                 f"`argnums` is {positions}, but the call has {len(args)} positional arguments.",
                 "Pass the differentiated arguments by position.",
             )
-        self.arguments = Arguments(args, [position % len(args) for position in positions])
+        self.arguments = Arguments(args, [int(position) % len(args) for position in positions])
         self.inputs = self.arguments.values
         self.template = self.arguments.template[0] if single else self.arguments.template
 

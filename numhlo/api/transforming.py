@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,13 @@ from numhlo.ir import Value, ops
 from numhlo.staging.context import current_staging
 from numhlo.staging.objects import models
 
-_caches: weakref.WeakKeyDictionary[Any, dict[Any, Cache]] = weakref.WeakKeyDictionary()
+SHARED_CACHES = 1024  # pairs of code and transformation; the least recently used go first
+
+
+@functools.lru_cache(maxsize=SHARED_CACHES)
+def _shared_cache(code: Any, transformation: Any) -> Cache:
+    """A weak reference would free nothing, as the guards in a cache hold the code."""
+    return Cache()
 
 
 def transformed(function: Any, original: Callable[..., Any]) -> Compiled[..., Any]:
@@ -24,7 +29,7 @@ def transformed(function: Any, original: Callable[..., Any]) -> Compiled[..., An
     root = original
     while isinstance(root, Compiled) or hasattr(root, "__wrapped__"):
         root = root.__wrapped__  # type: ignore[union-attr]
-    cache = _caches.setdefault(getattr(root, "__code__", type(root)), {}).setdefault(function.__code__, Cache())
+    cache = _shared_cache(getattr(root, "__code__", type(root)), function.__code__)
     functools.update_wrapper(function, original, assigned=("__module__", "__name__", "__qualname__"), updated=())
     device = original._options.device if isinstance(original, Compiled) else None
     return Compiled(function, Options(strict=True, device=device), cache if device is None else None)
