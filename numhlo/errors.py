@@ -36,8 +36,8 @@ class Location(NamedTuple):
         try:
             exec(code, {})
         except Exception as error:
-            line = error.__traceback__ and error.__traceback__.tb_next
-            return line and TracebackType(inner, line.tb_frame, line.tb_lasti, line.tb_lineno)
+            # A local for the entry would be in a cycle, through the frame that it shows.
+            return _leading_to(inner, error.__traceback__ and error.__traceback__.tb_next)
         return None
 
 
@@ -54,6 +54,10 @@ def is_own_file(file: str) -> bool:
     return file.startswith((_PACKAGE, "<numhlo "))
 
 
+def _leading_to(inner: TracebackType | None, entry: TracebackType | None) -> TracebackType | None:
+    return entry and TracebackType(inner, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+
+
 def users_frames(frames: TracebackType | None) -> TracebackType | None:
     """A traceback without the frames of numhlo itself."""
     entries = []
@@ -62,7 +66,7 @@ def users_frames(frames: TracebackType | None) -> TracebackType | None:
         frames = frames.tb_next
     for entry in reversed(entries):
         if not is_own_file(entry.tb_frame.f_code.co_filename):
-            frames = TracebackType(frames, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+            frames = _leading_to(frames, entry)
     return frames
 
 

@@ -5,9 +5,13 @@ from __future__ import annotations
 import collections
 import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from numhlo.api.array import Array
 from numhlo.api.causes import FIRST_CALL, Cause, cause_of_miss
 from numhlo.api.program import MISS, Launcher, Program, make_launcher
 from numhlo.api.refusals import RepeatedRefusal
@@ -62,7 +66,7 @@ class Cache:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
         if len(self._experience) > VARIANT_LIMIT:
             self._experience.clear()
-        shapes = tuple(arg.shape for arg in args if hasattr(type(arg), "__array_function__"))
+        shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
         return self._experience.setdefault(shapes, Experience(unroll_limit=self.unroll_limit))
 
     def put_first(self, launcher: Launcher) -> None:
@@ -125,7 +129,10 @@ class Cache:
 
 
 def detached(reason: TraceError) -> TraceError:
-    """The reason without its traceback, which would keep the call's arguments alive."""
+    """The reason without tracebacks, which would keep the call's arguments alive. Its `internal` has one as a note."""
     copy = TraceError(reason.cause, reason.remedy, reason.stack)
-    copy.internal = reason.internal
+    copy.internal = error = reason.internal
+    if error is not None and error.__traceback__ is not None:
+        error.add_note("".join(traceback.format_tb(error.__traceback__)).rstrip())
+        error.__traceback__ = error.__context__ = error.__cause__ = None
     return copy

@@ -6,9 +6,10 @@ import copy
 import dataclasses
 import functools
 import inspect
+import numbers
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import (
     Any,
     Concatenate,
@@ -26,7 +27,7 @@ from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.causes import FIRST_CALL, times_built_afresh
 from numhlo.api.donation import Donation
-from numhlo.api.fallback import Fallback, run_donating
+from numhlo.api.fallback import Fallback
 from numhlo.api.handover import ForJax, decline_jax_tracers
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
 from numhlo.api.methods import Method
@@ -64,6 +65,7 @@ class Compiled(Generic[P, R]):
 
     __name__: str
     __wrapped__: Callable[P, R]
+    _donation: Donation | None = None
     _has_plain_form = False  # those that numhlo makes for itself, such as gradients, can only be traced
 
     def __init__(self, function: Callable[P, R], options: Options, cache: Cache | None = None) -> None:
@@ -72,7 +74,9 @@ class Compiled(Generic[P, R]):
         self._options = options
         self._cache = cache or Cache(direct=not options.donate)
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._donation = Donation(function, self._name, options.donate) if options.donate else None
+        self._binds = _binds(function)
+        if options.donate:
+            self._donation = Donation(function, self._name, options.donate)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         cache = self._cache
@@ -87,20 +91,23 @@ class Compiled(Generic[P, R]):
             if self._donation is None:
                 return self._launch(args, kwargs, first)
             return self._donation.around(self._launch, args, kwargs)
-        except (ProgramError, Declined, NumhloError) as error:
+        except (ProgramError, Declined) as error:
+            outcome: Exception = error.with_traceback(None)  # in a cycle with this frame, it would hold the arguments
+        except NumhloError as error:
             outcome = error
         if type(outcome) is ForJax:
             return outcome.run(self, args, kwargs)
         if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
             if self._donation is None or switches.current():
                 return self._fall_back(reason)(*args, **kwargs)
-            return run_donating(self._donation, self._function, self._fall_back(reason), args, kwargs)
+            return self._donation.in_python(self._fall_back(reason), args, kwargs)
         failure, location = _for_the_user(outcome)
         inner = users_frames(failure.__traceback__)  # of a callback, or of code that a switch ran
         try:
             raise failure
         except BaseException:
             failure.__traceback__ = location.traceback(inner) if location else inner
+            del outcome, failure  # the same cycle
             raise  # unlike `raise failure`, this adds no frame of ours
 
     @overload
@@ -110,7 +117,7 @@ class Compiled(Generic[P, R]):
         self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
     ) -> Method[Q, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None or not hasattr(type(self._function), "__get__") else Method(self, instance)
+        return Method(self, instance) if instance is not None and self._binds else self
 
     def __repr__(self) -> str:
         return f"<compiled {self._function!r}>"
@@ -175,11 +182,14 @@ class Compiled(Generic[P, R]):
                 return result
             return self._cache.launch(self._function, args, kwargs, self._build, not self._options.strict, first)
         except (ProgramError, Declined) as error:
-            outcome = error
+            outcome = error.with_traceback(None)
         if reason := _reason_to_fall_back(outcome):
             return Declined(reason)
         failure, location = _for_the_user(outcome)
-        raise failure.with_traceback(location.traceback(failure.__traceback__) if location else None)
+        try:
+            raise failure.with_traceback(location.traceback(failure.__traceback__) if location else None)
+        finally:
+            del outcome, failure
 
     def _build(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None
@@ -189,6 +199,8 @@ class Compiled(Generic[P, R]):
         with LongCompilation(self._name) as compilation:
             learnt = experience or self._cache.experience(args)
             traced = trace_call(self._function, args, kwargs, learnt, self._options.checks)
+            if self._donation and not traced.refusal:
+                self._donation.mark(traced.staging, args, kwargs)
             try:
                 program = traced.refusal or self._program_of(traced)
                 if isinstance(program, Program) and experience is None:
@@ -233,8 +245,24 @@ class Compiled(Generic[P, R]):
             return self._function
         if cache.fallback is None:
             options = dataclasses.replace(self._options, donate=())
-            cache.fallback = Fallback(lambda function, shared: Compiled(function, options, shared))
+            cache.fallback = Fallback(self._function, functools.partial(_Part, options))
         return cache.fallback.native(self._function)
+
+
+class _Part(Compiled[..., Any]):
+    """A loop or a callee of a function that falls back. One is made for each call, so it is made cheaply."""
+
+    def __init__(self, options: Options, function: Callable[..., Any], cache: Cache) -> None:
+        self._function, self._options, self._cache = function, options, cache
+        self._name = getattr(function, "__name__", type(function).__name__)
+
+
+def _binds(function: Any) -> bool:
+    """Whether, as an attribute of a class, it receives the instance."""
+    if isinstance(function, Compiled):
+        return function._binds
+    # In some versions of Python these have a `__get__` too, which binds nothing.
+    return hasattr(type(function), "__get__") and not isinstance(function, (types.MethodType, functools.partial))
 
 
 def _is_own(compiled: Compiled[..., Any]) -> bool:
@@ -293,10 +321,14 @@ def compile(  # type: ignore[misc]
     """
     if precision not in ("highest", "high", "default"):
         raise ValueError(f'precision must be "highest", "high" or "default", not {precision!r}')
-    donated = (donate,) if isinstance(donate, (int, str)) else tuple(donate)
+    donated = tuple(donate) if isinstance(donate, Iterable) and not isinstance(donate, str) else (donate,)
+    if any(isinstance(each, bool) or not isinstance(each, (str, numbers.Integral)) for each in donated):
+        raise TypeError(f"donate takes the names or positions of parameters, not {donate!r}")
     options = Options(strict, donated, device, precision, checks, fast_math)
     if f is None:
         return functools.partial(compile, **vars(options))
+    if isinstance(f, staticmethod):
+        return staticmethod(compile(f.__func__, **vars(options)))
     if not callable(f):
         raise TypeError(
             f"compile needs a function, not {type(f).__name__}. Write `compile(f)(x)`, not `compile(f(x))`;"
@@ -321,10 +353,7 @@ models(Compiled.__call__)(
 
 @models(Compiled.__get__)
 def _bind(self: Any, instance: Any, owner: Any) -> Any:
-    is_function = (
-        attributes.get_attribute(attributes.get_attribute(self, "_function"), "__class__") is types.FunctionType
-    )
-    return BoundCall.of(self, instance) if instance is not None and is_function else self
+    return BoundCall.of(self, instance) if instance is not None and attributes.get_attribute(self, "_binds") else self
 
 
 def _refuse_tracer(outside: Outside, name: str, example: Any) -> Any:

@@ -3,33 +3,60 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numhlo import trees
 from numhlo.api.array import Array, Storage
+from numhlo.api.tracing import StorageInput, positional_names
 from numhlo.errors import DonatedArrayError
+from numhlo.staging.context import Staging
 
 
 class Donation:
+    """What `donate=` means for the calls of one function. Arguments go by the labels that a trace gives them."""
+
     def __init__(self, function: Any, name: str, donate: Sequence[int | str]) -> None:
-        self.name = name
-        parameters = inspect.signature(function).parameters.values()
-        self._positional = [
-            each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
-        kinds = {each.kind for each in parameters}
+        self.name, self._function = name, function
+        parameters = inspect.signature(function).parameters
+        self._positional = positional_names(parameters.values())
+        starred = {each.kind: each.name for each in parameters.values()}
+        rest, keywords = starred.get(inspect.Parameter.VAR_POSITIONAL), starred.get(inspect.Parameter.VAR_KEYWORD)
         for each in donate:
             if isinstance(each, str):
-                known = inspect.Parameter.VAR_KEYWORD in kinds or each in {parameter.name for parameter in parameters}
+                known = keywords or each in parameters
             else:
-                known = each >= 0 and (inspect.Parameter.VAR_POSITIONAL in kinds or each < len(self._positional))
+                known = each >= 0 and (rest or each < len(self._positional))
             if not known:
                 raise ValueError(f"donate names {each!r}, which is not a parameter of `{name}`")
         self.labels = [each if isinstance(each, str) else self._label(each) for each in donate]
+        self._named = parameters.keys() - {rest, keywords}
+        self._takes_rest, self._takes_keywords = rest in donate, keywords in donate
 
     def _label(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else f"args[{position}]"
+
+    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any, bool]]:
+        """Each argument's label and value, and whether it is donated."""
+        for position, value in enumerate(args):
+            label = self._label(position)
+            yield label, value, label in self.labels or (self._takes_rest and label not in self._named)
+        for label, value in kwargs.items():
+            yield label, value, label in self.labels or (self._takes_keywords and label not in self._named)
+
+    def mark(self, staging: Staging, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Note which inputs of a trace are donated. A label cannot tell, as a global may have a parameter's name."""
+        claimed, outside = self._claim(args, kwargs), staging.outside
+        roots = [label for label, _, is_donated in self._arguments(args, kwargs) if is_donated]
+        inside = tuple(root + step for root in roots for step in ".[")
+        for origin in (cell.origin for cell in outside.cells):
+            if isinstance(origin, StorageInput) and origin.example in claimed:
+                for label in (label for array in origin.arrays for label in outside.paths[id(array)]):
+                    if label not in roots and not label.startswith(inside):
+                        raise shared_buffer(claimed[origin.example], label)
+                origin.is_donated = True
+                staging.guards.require(f"hasattr({origin.name}, 'donation')")
 
     def around(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """`launch(args, kwargs)`. What the call takes is then given up, but for what its result still holds."""
@@ -39,7 +66,7 @@ class Donation:
         spared = set()
         try:
             result = launch(args, kwargs)
-            spared = {leaf._storage for _, leaf in trees.leaves(result) if isinstance(leaf, Array)}
+            spared = _storages_in(result)
             return result
         except BaseException as error:
             spared = {storage for storage in claimed if hasattr(storage, "buffer") and not storage.buffer.is_deleted()}
@@ -49,17 +76,24 @@ class Donation:
         finally:
             self._settle(claimed, spared)
 
+    def in_python(self, native: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call that falls back. Python keeps the very handles that it was given, so those it stores are spared."""
+        claimed = self._claim(args, kwargs)
+        result = native(*args, **kwargs)
+        others = [value for _, value, is_donated in self._arguments(args, kwargs) if not is_donated]
+        self._settle(claimed, _storages_in((result, others, _surroundings(self._function))))
+        return result
+
     def _claim(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Storage, str]:
         """The storages to give up, with their paths. Raises if one is already gone, or is passed twice."""
-        first: dict[Storage, tuple[str, str]] = {}
-        for root, tree in (*((self._label(i), value) for i, value in enumerate(args)), *kwargs.items()):
+        first: dict[Storage, tuple[str, bool]] = {}
+        for root, tree, is_donated in self._arguments(args, kwargs):
             for path, leaf in trees.leaves(tree, root):
                 if isinstance(leaf, Array):
-                    other_root, other = first.setdefault(leaf._storage, (root, path))
-                    if other != path and (root in self.labels or other_root in self.labels):
-                        given, kept = (path, other) if root in self.labels else (other, path)
-                        raise shared_buffer(given, kept)
-        claimed = {storage: path for storage, (root, path) in first.items() if root in self.labels}
+                    other, other_is_donated = first.setdefault(leaf._storage, (path, is_donated))
+                    if other != path and (is_donated or other_is_donated):
+                        raise shared_buffer(path, other) if is_donated else shared_buffer(other, path)
+        claimed = {storage: path for storage, (path, is_donated) in first.items() if is_donated}
         for storage, path in claimed.items():
             storage.live_buffer(f"`{path}`")
         return claimed
@@ -73,10 +107,24 @@ class Donation:
             if not hasattr(storage, "buffer"):
                 continue  # a call inside this one has taken it
             if storage in spared:
-                with contextlib.suppress(AttributeError):  # or has spared it
+                with contextlib.suppress(AttributeError):  # it has no claim if Python ran the call
                     del storage.donation
             else:
                 storage.give_up(f"as `{path}` to {call}")
+
+
+def _storages_in(tree: Any) -> set[Storage]:
+    return {leaf._storage for _, leaf in trees.leaves(tree) if isinstance(leaf, Array)}
+
+
+def _surroundings(function: Any) -> Any:
+    """What a callable holds, and the closure variables and globals that it names."""
+    if isinstance(function, types.MethodType):
+        return function.__self__, _surroundings(function.__func__)
+    if not isinstance(function, types.FunctionType):
+        return function
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
 
 
 def _listed(paths: Sequence[str]) -> str:

@@ -14,8 +14,6 @@ from typing import Any
 
 from numhlo.api import twins
 from numhlo.api.cache import Cache, Declined
-from numhlo.api.donation import Donation
-from numhlo.api.tracing import argument_labels
 from numhlo.errors import Location, TraceError
 from numhlo.runtime.meshes import Job
 from numhlo.staging import source
@@ -29,10 +27,10 @@ _NOT_OURS = "It calls a library."
 
 
 class Fallback:
-    """The sites under one compiled function. `compiler` makes a `Compiled` of a function and a shared cache."""
+    """The sites under the function `root`. `compiler` makes a `Compiled` of a function and a shared cache."""
 
-    def __init__(self, compiler: Callable[..., Any]) -> None:
-        self.compiler = compiler
+    def __init__(self, root: Any, compiler: Callable[[Any, Cache], Any]) -> None:
+        self.root, self.compiler = root, compiler
         self.bodies: dict[types.CodeType, Body | None] = {}
         self.caches: dict[Any, Cache] = {}
         self.inner_sites: dict[Any, CallSite] = {}
@@ -47,7 +45,8 @@ class Fallback:
             return functools.partial(self.native(function.func), *function.args, **function.keywords)
         if not isinstance(function, types.FunctionType):
             method = getattr(type(function), "__call__", None)  # noqa: B004
-            return types.MethodType(self.native(method), function) if _is_users(method) else function
+            is_bound = _is_users(method) and getattr(function.__call__, "__func__", None) is method
+            return types.MethodType(self.native(method), function) if is_bound else function
         if function.__code__ not in self.bodies:
             try:
                 self.bodies[function.__code__] = Body(self, twins.Plan(function)) if _is_users(function) else None
@@ -55,6 +54,10 @@ class Fallback:
                 self.bodies[function.__code__] = None
         body = self.bodies[function.__code__]
         return body.twin_of(function) if body and body.offered else function
+
+    def may_keep(self, function: types.FunctionType) -> bool:
+        """False for a closure, which may hold the arrays of the call that made it."""
+        return function is self.root or "<locals>" not in function.__code__.co_qualname
 
     def compiled(self, function: Any, key: Any) -> Any:
         if key not in self.caches:
@@ -64,29 +67,6 @@ class Fallback:
     def sites(self) -> list[Site]:
         sites = [*(site for body in self.bodies.values() if body for site in body.sites), *self.inner_sites.values()]
         return [site for site in sites if site.verdict != _NOT_OURS and (site.runs or site.verdict)]
-
-
-def run_donating(
-    donation: Donation, function: Any, native: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """Python code keeps the very handles that it was given, so those that it has stored are spared."""
-
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        named = [*zip(argument_labels(function, len(args)), args, strict=True), *kwargs.items()]
-        others = [value for label, value in named if label not in donation.labels]
-        return native(*args, **kwargs), others, _surroundings(function)
-
-    return donation.around(run, args, kwargs)[0]
-
-
-def _surroundings(function: Any) -> Any:
-    """What a callable holds, and the closure variables and globals that it names."""
-    if isinstance(function, types.MethodType):
-        return function.__self__, _surroundings(function.__func__)
-    if not isinstance(function, types.FunctionType):
-        return function
-    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
-    return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
 
 
 def _is_users(function: Any) -> bool:
@@ -103,8 +83,8 @@ class Body:
         self.fallback, self.plan = fallback, plan
         self.sites = [(LoopSite if place.code else CallSite)(self, index) for index, place in enumerate(plan.places)]
         self.offered = set(range(len(self.sites)))
-        self._code: tuple[int, types.CodeType] | None = None
-        self._last: tuple[Any, ...] = (None, None, None)
+        self._code: tuple[int, types.CodeType] | None = None  # how many sites the twin offers, and its code
+        self._last: tuple[Any, ...] = (None, None, None)  # a function, the `_code` of the time, and the twin
 
     def twin_of(self, function: types.FunctionType) -> types.FunctionType:
         if self._code is None or self._code[0] != len(self.offered):
@@ -113,7 +93,8 @@ class Body:
         original, code, twin = self._last
         if original is not function or code is not self._code:
             twin = twins.instantiate(self._code[1], function, **{twins.SITES: self.sites, twins.OUTLINED: function})
-            self._last = function, self._code, twin
+            if self.fallback.may_keep(function):
+                self._last = function, self._code, twin
         twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         return twin
 
@@ -173,7 +154,8 @@ class Site:
         self.is_far_faster = cache.has_loops and not cache.loops_call_python
         if cache.compilations == before:
             self.running += seconds
-            self.compiled_times += [seconds][: len(self.compiled_times) < TRIAL_RUNS]
+            if len(self.compiled_times) < TRIAL_RUNS:
+                self.compiled_times.append(seconds)
         else:
             self.compilations, self.compiling = self.compilations + 1, self.compiling + seconds
             if self.compilations >= COMPILATIONS and (Job.meshes or self.compiling > self.running):
@@ -197,7 +179,8 @@ class LoopSite(Site):
         if owner is not original:
             assert self.place.code is not None
             compiled = self.fallback.compiled(twins.instantiate(self.place.code, original), self)
-            self._outlined = original, compiled
+            if self.fallback.may_keep(original):
+                self._outlined = original, compiled
         result = self.run_compiled(compiled, tuple(variables), {})
         if type(result) is tuple:
             return result
@@ -213,7 +196,6 @@ class LoopSite(Site):
 class CallSite(Site):
     _refusal = ""
     _idle_runs = 0
-    _callee: tuple[Any, Any] = (None, None)
 
     def __call__(self, function: Any) -> Any:
         if self.verdict:
@@ -247,13 +229,7 @@ class CallSite(Site):
             self.note_native(*started)
             return result
         if not self._refusal:
-            callee, compiled = self._callee
-            if callee is not function and not (
-                type(callee) is type(function) is types.MethodType and _same_method(callee, function)
-            ):
-                compiled = self.fallback.compiled(function, target.__code__)
-                self._callee = function, compiled
-            result = self.run_compiled(compiled, args, kwargs)
+            result = self.run_compiled(self.fallback.compiled(function, target.__code__), args, kwargs)
             if not isinstance(result, Declined):
                 return result
             self._refusal = result.reason.cause
@@ -270,7 +246,3 @@ class _InnerSite(CallSite):
 
     def retire(self, verdict: str) -> None:
         self.verdict = verdict
-
-
-def _same_method(a: types.MethodType, b: types.MethodType) -> bool:
-    return a.__func__ is b.__func__ and a.__self__ is b.__self__

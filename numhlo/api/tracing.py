@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from numhlo import collector
 from numhlo.api.array import Array, Storage
-from numhlo.api.views import overlap
+from numhlo.api.views import overlapping_pairs, separate
 from numhlo.errors import Location, NumhloError, TraceError
 from numhlo.ir import Value
 from numhlo.runtime.devices import Device
@@ -42,6 +42,7 @@ class StorageInput:
     array_name: str
     device: Device
     arrays: list[Array] = field(default_factory=list)
+    is_donated: bool = False
 
 
 def _import_array(outside: Outside, name: str, example: Array) -> Any:
@@ -89,14 +90,17 @@ def floating_errors_raise() -> bool:
 _error_state = getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
 
 
+def positional_names(parameters: Iterable[inspect.Parameter]) -> list[str]:
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
 def argument_labels(function: Any, count: int) -> list[str]:
     if isinstance(type(function).__call__, types.FunctionType) and not hasattr(function, "__wrapped__"):
         function = function.__call__  # `signature` would run the object's `__eq__`
     try:
-        parameters = inspect.signature(function).parameters.values()
+        names = positional_names(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
-        parameters = {}.values()  # type: ignore[assignment]
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        names = []
     return [names[index] if index < len(names) else f"args[{index}]" for index in range(count)]
 
 
@@ -128,7 +132,7 @@ def trace_call(
                 raise
             except Exception as error:
                 traced.refusal = _internal_refusal(error)
-        traced.refusal.stack = traced.refusal.stack or _definition_of(function)
+        traced.refusal.stack = traced.refusal.stack or definition_of(function)
         if cautious or not traced.staging.took_shortcut:
             return traced
         cautious, spans = True, []
@@ -143,7 +147,7 @@ def _internal_refusal(error: Exception) -> TraceError:
     return made
 
 
-def _definition_of(function: Any) -> tuple[Location, ...]:
+def definition_of(function: Any) -> tuple[Location, ...]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     if not code or code.co_filename.startswith(calls.OWN_CODE):
         return ()
@@ -176,32 +180,31 @@ def _run(staging: Staging, function: Any, args: Sequence[Any], kwargs: dict[str,
 def _written_overlaps(staging: Staging) -> list[list[np.ndarray]]:
     """If a written ndarray shares memory with an input in another cell: the groups that must share a cell."""
     records = staging.outside.arrays
-    groups = {id(record): [record] for record in records}
-    grew = False
-    for record in records:
-        if not record.array.cell.was_written():
-            continue
+    written = [record for record in records if record.array.cell.was_written()]
+    for record in written:
         if layouts.overlaps_itself(record.example) and record.example.flags.writeable:
             raise refusal(f"`{staging.guards.labels[record.name]}` is written to, and its elements share memory.")
-        for other in records:
-            together = other.array.cell is record.array.cell
-            if groups[id(other)] is not groups[id(record)] and (together or overlap(record.example, other.example)):
-                grew |= not together
-                joined = groups[id(record)] + groups[id(other)]
-                groups.update({id(member): joined for member in joined})
-    found = [
-        [record.example for record in group] for group in {id(g): g for g in groups.values()}.values() if len(group) > 1
-    ]
-    for group in found:
-        first, size = group[0], group[0].itemsize
-        aligned = all(
-            (x.ctypes.data - first.ctypes.data) % size == 0 and not any(s % size for s in x.strides) for x in group
-        )
-        if not aligned or any(x.dtype != first.dtype for x in group):
-            staging.guards.require(f"not {staging.guards.constant(_all_apart)}({', '.join(r.name for r in records)})")
-            raise refusal("Arguments of different dtypes share memory, and one of them is written to.", "Pass a copy.")
+    others = [record for record in records if not record.array.cell.was_written()]
+    cells = {id(record.example): record.array.cell for record in records}
+    groups: dict[Cell, list[np.ndarray]] = {}  # cells that must become one have the same list
+    for record in records:
+        groups.setdefault(record.array.cell, []).append(record.example)
+    grew = False
+    for a, b in overlapping_pairs([x.example for x in written], [x.example for x in others]):
+        first, second = groups[cells[id(a)]], groups[cells[id(b)]]
+        if first is not second:
+            grew = True
+            first += second
+            groups.update({cells[id(member)]: first for member in second})
+    found = [group for group in {id(each): each for each in groups.values()}.values() if len(group) > 1]
+    if not all(map(_fit_one_vector, found)):
+        names = ", ".join(record.name for record in records)
+        staging.guards.require(f"not {staging.guards.constant(separate)}([{names}], [])")
+        raise refusal("Arguments of different dtypes share memory, and one of them is written to.", "Pass a copy.")
     return found if grew else []
 
 
-def _all_apart(*arrays: np.ndarray) -> bool:
-    return not any(overlap(a, b) for index, a in enumerate(arrays) for b in arrays[:index])
+def _fit_one_vector(arrays: Sequence[np.ndarray]) -> bool:
+    first = arrays[0]
+    distances = (each for x in arrays for each in (x.ctypes.data - first.ctypes.data, *x.strides))
+    return all(x.dtype == first.dtype for x in arrays) and not any(each % first.itemsize for each in distances)

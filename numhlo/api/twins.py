@@ -126,7 +126,7 @@ class Plan:
         escapes = any(isinstance(each, (ast.Break, ast.Continue)) for each in own_nodes(loop.orelse))
         if assigned & scope.captured_in_functions or (is_caught and outputs) or escapes or "super" in used:
             return
-        inputs = sorted(used & scope.locals & (scope.live_before[loop] | scope.captured))
+        inputs = sorted((used | assigned) & scope.locals & (scope.live_before[loop] | scope.captured))
         statement = _Returns().visit(_clone(loop))
         (ending,) = _parse(f"return False, ({''.join(name + ', ' for name in outputs)})", loop)
         for name in ast.walk(ending):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from numhlo.runtime.memory import Memory, Result, address
 from numhlo.tracer.windows import Path, Window
 
 _OVERLAP_EFFORT = 10_000
+_FEW_ARRAYS = 16  # up to this many, trying every pair is quicker than finding where each lies
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 def view_of(array: np.ndarray, path: Sequence[Window], writeable: bool = True) -> np.ndarray:
@@ -34,7 +36,7 @@ def placed(path: Path, starts: Sequence[Any], shape: Sequence[int]) -> Path:
     return (*windows[:-1], dataclasses.replace(windows[-1], shape=tuple(shape)))
 
 
-def overlap(a: np.ndarray, b: np.ndarray) -> bool:
+def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
     try:
         return np.shares_memory(a, b, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -54,8 +56,27 @@ def separate(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> boo
     owners = {_owner(array) for array in (*written, *others)}
     if len(owners) == len(written) + len(others) and 0 not in owners:
         return True
-    pairs = itertools.chain(itertools.combinations(written, 2), itertools.product(written, others))
-    return not any(overlap(a, b) for a, b in pairs)
+    return not any(overlapping_pairs(written, others))
+
+
+def overlapping_pairs(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> Iterator[Pair]:
+    """The arrays that overlap, where at least one of the two is written."""
+    pairs: Iterator[Pair]
+    if len(written) > _FEW_ARRAYS:
+        pairs = _neighbours(written, others)
+    else:
+        pairs = itertools.chain(itertools.combinations(written, 2), itertools.product(written, others))
+    return (pair for pair in pairs if _overlap(*pair))
+
+
+def _neighbours(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> Iterator[Pair]:
+    """The pairs whose ranges of addresses meet, found by one sweep."""
+    arrays = [*written, *others]
+    reaching: list[tuple[int, int]] = []  # the end and position of each array that reaches the current address
+    for (start, end), position in sorted((byte_bounds(array), position) for position, array in enumerate(arrays)):
+        reaching = [each for each in reaching if each[0] > start]
+        yield from ((arrays[other], arrays[position]) for _, other in reaching if min(other, position) < len(written))
+        reaching.append((end, position))
 
 
 class SharedMemory:

@@ -10,7 +10,7 @@ import numpy as np
 
 from numhlo.api.compiled import Compiled
 from numhlo.api.program import ProgramError
-from numhlo.api.tracing import _definition_of
+from numhlo.api.tracing import definition_of
 from numhlo.debug.plain_run import in_numpy, run_program, silenced
 from numhlo.debug.snapshots import Outline, Snapshot
 from numhlo.errors import NumhloError
@@ -58,7 +58,7 @@ def run(
         want = theirs.places.get(place, got)
         if difference := _difference(place, got, want, rtol, atol):
             heading = f"`{compiled._name}` differs from plain NumPy on call {compiled._cache.calls}: {difference}"
-            lines = [heading, *(location.excerpt() for location in _definition_of(function)), _REMEDY]
+            lines = [heading, *(location.excerpt() for location in definition_of(function)), _REMEDY]
             raise MismatchError("\n".join(lines), place, got, want)
     if failure:
         raise failure

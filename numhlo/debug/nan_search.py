@@ -11,9 +11,10 @@ import numpy as np
 from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
+from numhlo.api.handover import ForJax
 from numhlo.api.program import Program
 from numhlo.api.pullbacks import ReverseGraph
-from numhlo.api.tracing import Traced, _definition_of
+from numhlo.api.tracing import Traced, definition_of
 from numhlo.debug.nan_origins import Origins, Site
 from numhlo.debug.plain_run import in_numpy, relative, run_program, silenced
 from numhlo.debug.snapshots import Snapshot
@@ -63,7 +64,7 @@ def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     try:
         result = run_program(compiled, args, kwargs)
     except Declined as declined:
-        if compiled._options.strict:
+        if compiled._options.strict or isinstance(declined, ForJax):
             raise
         reason = declined.reason
     else:
@@ -154,7 +155,7 @@ def _report(
             return warn_at_call(RuntimeWarning(message))
         source = f", `{nan.name}`" if nan else ""
         lines = [f"`{place}` holds a NaN that comes from Python's own numbers or from a constant{source}, in:"]
-        raise NanError("\n".join(lines + [location.excerpt() for location in _definition_of(compiled._function)]))
+        raise NanError("\n".join(lines + [location.excerpt() for location in definition_of(compiled._function)]))
     lines = [f"`{compiled._name}` left a NaN in `{place}`. It was first made by {_maker(nan)}:", nan.location.excerpt()]
     if infinity and infinity.location is None:
         lines.append(f"It was made from an infinity in `{infinity.name}`.")

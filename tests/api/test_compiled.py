@@ -1,6 +1,8 @@
 """A compiled function as an object: its signature, copies, counters, warnings, and how it finds its programs."""
 
+import contextlib
 import copy
+import gc
 import inspect
 import logging
 import os
@@ -11,6 +13,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +114,76 @@ def test_methods_are_values():
     assert len({scaler.apply, scaler.apply}) == 1
     assert numhlo.compile(lambda f, x: f(x, shift=1.0), strict=True)(scaler.apply, X).tolist() == [1, 2, 3]
     assert numhlo.jacobian(scaler.apply)(X).tolist() == np.eye(3).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_what_binds_as_a_method_is_what_would_in_python():
+    class Clock:
+        @staticmethod
+        def __call__(x):
+            return time.time() and x
+
+    class Holder:
+        static = numhlo.compile(staticmethod(power))
+        bound = numhlo.compile(Scaler().__call__)
+        twice = numhlo.compile(numhlo.compile(lambda self, x: x))
+
+    def use(holder, x):
+        return holder.static(x) + holder.bound(x) + holder.twice(x)
+
+    assert use(Holder(), X).tolist() == numhlo.compile(use, strict=True)(Holder(), X).tolist() == [5, 7, 9]
+    assert numhlo.compile(Clock())(X) is X
+
+
+def calls_a_method_in_python(scaler):
+    return time.time() and scaler(X)
+
+
+def calls_a_closure_in_python(scaler):
+    def inner():
+        for _ in range(2):
+            scaler.factor += 1
+        return time.time()
+
+    return inner()
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+@pytest.mark.parametrize("function", [calls_a_method_in_python, calls_a_closure_in_python, lambda s: s.factor[3]])
+def test_a_call_that_falls_back_or_raises_lets_go_of_its_arguments_at_once(function):
+    g = numhlo.compile(function)
+    gc.disable()
+    try:
+        for _ in range(2):  # a trace does leave cycles
+            factor = weakref.ref((scaler := Scaler()).factor)
+            with contextlib.suppress(IndexError):
+                g(scaler)
+            del scaler
+        assert factor() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_a_loop_that_is_compiled_alone_keeps_a_name_that_it_may_bind():
+    def f(x):
+        rank = time.time() and 7
+        for _ in range(3):
+            match x.ndim:
+                case 2 as rank:
+                    pass
+        return rank
+
+    assert numhlo.compile(f)(X) == 7
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_another_librarys_array_needs_no_shape():
+    class Duck:
+        def __array_function__(self, *_):
+            return "quack"
+
+    assert numhlo.compile(lambda duck: np.sum(duck))(Duck()) == "quack"
 
 
 def test_pickling(importable):

@@ -1,5 +1,6 @@
 """`donate=`: what a call gives up, and what it refuses before it launches."""
 
+import time
 import types
 
 import numpy as np
@@ -127,3 +128,24 @@ def test_a_method_can_donate_by_name_or_position():
 def test_an_unknown_name_is_an_error():
     with pytest.raises(ValueError, match="not a parameter"):
         numhlo.compile(lambda x: x, donate="y")
+
+
+@pytest.mark.parametrize("donate", [True, False, None, [0.0]])
+def test_what_is_no_name_or_position_is_an_error(donate):
+    with pytest.raises(TypeError, match="names or positions"):
+        numhlo.compile(lambda x, y: x, donate=donate)
+
+
+@pytest.mark.parametrize(("donate", "taken"), [("args", 1)])
+def test_starred_parameters(donate, taken):
+    arrays = ones(), ones(), ones()
+    numhlo.compile(lambda x, *args, **more: x + args[0] + more["y"], donate=donate)(*arrays[:2], y=arrays[2])
+    assert [index for index, array in enumerate(arrays) if "donated" in repr(array)] == [taken]
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+def test_a_donating_call_inside_one_that_falls_back():
+    add = numhlo.compile(lambda a, b: a + b, donate="a")
+    outer = numhlo.compile(lambda a, b: time.time() and add(a, b), donate=("a", "b"))
+    assert outer(a := ones(), b := ones()).tolist() == [2] * 500
+    assert "to `<lambda>`" in repr(a) and "as `b`" in repr(b)
