@@ -187,11 +187,13 @@ class Convention:
         from numhlo.runtime.jaxlib_adapter import read_buffer
 
         packed: dict[np.dtype, list[Value]] = {}
+        filled: dict[np.dtype, int] = {}
 
         def place(value: Value, as_dtype: np.dtype) -> tuple[str, int]:
-            members = packed.setdefault(as_dtype, [])
-            members.append(ops.reshape(ops.convert(value, as_dtype), (value.size,)))
-            return f"packed{list(packed).index(as_dtype)}", sum(member.size for member in members[:-1])
+            packed.setdefault(as_dtype, []).append(ops.reshape(ops.convert(value, as_dtype), (value.size,)))
+            start = filled.get(as_dtype, 0)
+            filled[as_dtype] = start + value.size
+            return f"packed{list(packed).index(as_dtype)}", start
 
         def number(value: Value) -> str:
             return "{}.item({})".format(*place(value, INT64 if value.dtype.kind in "bi" else value.dtype))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.passes.raising.regions import needed_for
+from numhlo.ir.dataflow import needed_for
 from numhlo.runtime import memory
 
 MOST_PATCHES = 32
@@ -26,5 +26,5 @@ def without_patched(graph: Region, patches: Mapping[int, Sequence[Node]]) -> Reg
     part.results = [result for position, result in enumerate(graph.results) if position not in patches]
     part.results += [value for nodes in patches.values() for node in nodes for value in node.inputs[1:]]
     effects = [value for node in graph.nodes if node.effectful for value in node.outputs]
-    part.nodes = needed_for(graph, [*part.results, *effects]) if patches else graph.nodes
+    part.nodes = needed_for(graph.nodes, [*part.results, *effects]) if patches else graph.nodes
     return part

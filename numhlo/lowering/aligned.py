@@ -4,7 +4,7 @@ from typing import Any
 
 from numhlo.ir import Node, sharding
 from numhlo.lowering.module import Lowerer, integers, lowers
-from numhlo.lowering.structure import _fill_combiner, _index_vectors
+from numhlo.lowering.structure import fill_combiner, index_vectors
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
 
@@ -18,7 +18,7 @@ def _axes(node: Node, picked_rank: int) -> list[Any]:
 
 @lowers(sharding.aligned_gather)
 def _gather(lowerer: Lowerer, node: Node, x: Any, *indices: Any) -> Any:
-    count, vectors = len(node.params["along"]), _index_vectors(lowerer, node.inputs[-1].shape, indices)
+    count, vectors = len(node.params["along"]), index_vectors(lowerer, node.inputs[-1].shape, indices)
     numbers = stablehlo.GatherDimensionNumbers.get(*_axes(node, node.output.ndim))
     return stablehlo.gather(x, vectors, numbers, integers((1,) * count + node.inputs[0].shape[count:]))
 
@@ -26,7 +26,7 @@ def _gather(lowerer: Lowerer, node: Node, x: Any, *indices: Any) -> Any:
 @lowers(sharding.aligned_scatter)
 def _scatter(lowerer: Lowerer, node: Node, x: Any, updates: Any, *indices: Any) -> Any:
     numbers = stablehlo.ScatterDimensionNumbers.get(*_axes(node, node.inputs[1].ndim))
-    vectors = _index_vectors(lowerer, node.inputs[-1].shape, indices)
+    vectors = index_vectors(lowerer, node.inputs[-1].shape, indices)
     scatter = stablehlo.ScatterOp(lowerer.types(node.outputs), [x], vectors, [updates], numbers)
-    _fill_combiner(lowerer, scatter.update_computation, node)
+    fill_combiner(lowerer, scatter.update_computation, node)
     return scatter.results

@@ -12,6 +12,7 @@ from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 from numhlo.runtime.versions import jaxlib_is_before
 
 LARGE_BROADCAST = 1 << 15  # elements, from which even a scalar is worth a kernel of its own
+LONGEST_SEARCH = 256  # values
 SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 
 
@@ -67,11 +68,14 @@ def before_update(lowerer: Lowerer, node: Node, update: Any) -> Any:
 
 
 def _reads(value: Value, memory: Value) -> bool:
+    """Whether `value` may be computed from `memory`. After a long search, it is cheaper to assume so."""
     pending, seen = [value], {value}
     while pending:
+        if memory in seen or len(seen) > LONGEST_SEARCH:
+            return True
         node = pending.pop().node
         if node is not None and not node.regions and node.output.region is value.region:
             fresh = set(node.inputs) - seen
             seen |= fresh
-            pending += fresh - {memory}
-    return memory in seen
+            pending += fresh
+    return False

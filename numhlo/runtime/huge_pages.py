@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import os
 import sys
 import threading
 import time
@@ -43,7 +44,7 @@ def _advise(guess: list[int], nbytes: int) -> None:
 
 def on_huge_pages(function: Callable[..., Any], nbytes: int) -> Callable[..., Any]:
     """`function`, which has XLA allocate one block of this size."""
-    if nbytes < MAPPED_BYTES or sys.platform != "linux" or not np._core.multiarray._get_madvise_hugepage():
+    if nbytes < MAPPED_BYTES or sys.platform != "linux" or os.environ.get("NUMPY_MADVISE_HUGEPAGE") == "0":
         return function
 
     @functools.wraps(function)

@@ -33,8 +33,7 @@ def test_stencils_update_in_place():
 
     args = tuple(RNG.normal(size=(2, 30, 31)))
     compiled = assert_matches(relax, args)
-    if not jaxlib_is_before(0, 12):  # which fuses across barriers
-        assert copies(compiled, args, (30, 31)) == 0
+    assert copies(compiled, args, (30, 31)) <= 4 * jaxlib_is_before(0, 12)  # there, into and out of the loop
 
 
 @pytest.mark.parametrize("size", [257, 320, 333])
@@ -183,3 +182,22 @@ def test_a_dead_result_lends_its_memory_but_spares_its_snapshots():
     for later in (double(double(x)), numhlo.compile(np.cumsum)(np.full(100_000, 3.0))[1:2] - 2):
         assert (np.asarray(later) == 4).all()
     assert (snapshot == 2).all()
+
+
+def test_a_long_chain_on_a_part_of_a_vector():
+    def f(x, count):
+        y = x[:count]
+        for _ in [0] * 150:
+            y = -y
+        return y.sum()
+
+    assert_matches(f, (RNG.normal(size=300), np.int64(77)))
+
+
+def test_blas_gets_a_centred_transpose_in_the_order_that_it_lies():
+    def f(data, v):
+        centred = data.T - data.mean(0)[:, None]
+        return centred @ centred.T, centred @ data[:, :290], v[:, :300] @ centred
+
+    args = RNG.normal(size=(800, 300)), RNG.normal(size=(310, 305))
+    assert "transpose" not in str(tuned(assert_matches(f, args, slack=1e3), args))

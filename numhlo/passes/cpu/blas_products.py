@@ -6,6 +6,7 @@ from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT32
 from numhlo.ir.effects import host_matmul
+from numhlo.passes.transposes import transposed
 
 LARGE_PRODUCT = 1 << 26  # multiplications, beside which a call into Python is nothing
 DOMINANCE = 4  # how many times larger than the other factor and the result a matrix is, if reading it is the cost
@@ -34,10 +35,29 @@ def suits_blas(node: Node, ndarray: Value | None = None) -> bool:
     return work >= LARGE_PRODUCT and (result.dtype != FLOAT32 or node.inputs[0] is node.inputs[1])
 
 
+def _leaves(x: Value, depth: int = 4) -> list[Value]:
+    """What `x` is computed from, element by element, apart from broadcasts."""
+    if x.node is not None and x.node.op.elementwise and depth:
+        return [leaf for each in x.node.inputs for leaf in _leaves(each, depth - 1)]
+    return [] if x.made_by(p.broadcast) else [x]
+
+
+def _turned(x: Value) -> Value:
+    """The transpose of a matrix whose `_leaves` are all transposes."""
+    if x.node is not None and x.node.op.elementwise:
+        return ops.emit(x.node.op, *map(_turned, x.node.inputs), **x.node.params)
+    return transposed(x, (1, 0))
+
+
 def by_blas(node: Node, factors: Sequence[Value]) -> Value:
     """Each factor is an array, or the address of one."""
     # A matrix product sums over the last axis of its left factor, and the first of its right.
     (left,), (right,) = node.params["contract"]
-    is_turned = left != node.inputs[0].ndim - 1, right != 0
-    plan = [[x.shape[0], x.shape[-1], turned] for x, turned in zip(node.inputs, is_turned, strict=True)]
-    return ops.emit(host_matmul, *factors, ops.constant(plan, "int64"), result=node.output.type)
+    sides = zip(node.inputs, factors, (left != node.inputs[0].ndim - 1, right != 0), strict=True)
+    given, plan = [], []
+    for x, factor, is_turned in sides:
+        # BLAS transposes for nothing, so `x.T - mean` is computed in the order in which `x` lies.
+        lies_turned = factor.ndim == 2 and (found := _leaves(factor)) and all(y.made_by(p.transpose) for y in found)
+        given.append(_turned(factor) if lies_turned else factor)
+        plan.append([x.shape[-1], x.shape[0], not is_turned] if lies_turned else [x.shape[0], x.shape[-1], is_turned])
+    return ops.emit(host_matmul, *given, ops.constant(plan, "int64"), result=node.output.type)

@@ -77,15 +77,19 @@ class _Compactor(Copier):
     def __init__(self, flags: set[Value]) -> None:
         super().__init__()
         self.flags = flags
+        self.masks: dict[Value | None, list[Value]] = {}  # by their limits
+        for mask in (each.node.inputs[0] for each in flags if each.node):
+            self.masks.setdefault(mask_limit(mask), []).append(mask)
         self.parts: dict[tuple[Value, Value, Region], Value] = {}
         self.found: dict[tuple[Value, Region], tuple[Value, Value]] = {}
 
     def _shared_parts(self, mask: Value) -> dict[Value, Value]:
         """As in `x[keep]` and `x[~keep]`, where one comparison serves both masks."""
-        limit, others = mask_limit(mask), [flags.node.inputs[0] for flags in self.flags if flags.node]
-        siblings = [other for other in others if other is not mask and mask_limit(other) is limit]
+        if (limit := mask_limit(mask)) is None:
+            return {}
+        siblings = [other for other in self.masks[limit] if other is not mask]
         shared = _comparisons(mask) & {part for other in siblings for part in _comparisons(other)}
-        if limit is None or len(shared) != 1:
+        if len(shared) != 1:
             return {}
         part, key = self.get(shared.pop()), (limit, current_builder().region)
         if (part, *key) not in self.parts:

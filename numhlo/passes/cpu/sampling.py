@@ -12,6 +12,7 @@ from numhlo.ir.effects import counted
 
 # How many computed arrays, each read in parts by the next, are followed. Every one multiplies the work of a stencil.
 LAYERS = 2
+LONGEST_CHAIN = 100  # operations, which are followed by recursion
 
 
 class Line(NamedTuple):
@@ -50,6 +51,7 @@ class Sampler:
         self.region, self.front, self.shape = region, Line(first, 1), (count,)
         self.by_slices, self.before = by_slices, before
         self.room: list[Value] = []
+        self._depth = 0
         self._done: dict[tuple[object, ...], Value] = {}
 
     def of(self, vector: Value) -> Value:
@@ -58,7 +60,9 @@ class Sampler:
     def at(self, x: Value, positions: Sequence[Position], layers: int = LAYERS) -> Value:
         key = (x, layers, *positions)
         if key not in self._done:
-            self._done[key] = self._compute(x, positions, layers)
+            self._depth += 1
+            self._done[key] = self._compute(x, positions, layers if self._depth < LONGEST_CHAIN else -1)
+            self._depth -= 1
         return self._done[key]
 
     def assume(self, x: Value, positions: Sequence[Position], elements: Value) -> None:

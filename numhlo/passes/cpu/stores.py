@@ -11,7 +11,7 @@ from numhlo.ir import Node, Region, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
-from numhlo.passes.raising.accesses import window_of
+from numhlo.passes.slices import window_of
 
 WORTH_STORING = 64  # elements of an array
 SMALL_PART = 4  # a part of an array that is this many times smaller is cheaper to store than the array is to copy
@@ -45,6 +45,11 @@ class _Plan:
             for value in dict.fromkeys(node.operands()):
                 self.users.setdefault(value, []).append(node)
         self.region = region
+        self.updates: dict[Value, list[Node]] = {}
+        for node in region.nodes:
+            if node.op is p.update_slice:
+                self.updates.setdefault(node.inputs[0], []).append(node)
+        self.entering_loops = {value for node in region.nodes if node.op is p.while_ for value in node.inputs}
         self.carried = {a for a, b in zip(region.params, region.results, strict=False) if a.type == b.type}
 
     def reads(self, array: Value) -> list[Node]:
@@ -110,11 +115,11 @@ class _Storer(Copier):
         array, update = node.inputs[:2]
         if earlier := self.displaced.pop(array, None):
             self.mapping[earlier[0]] = earlier[1]
-        for read in plan.reads(array):
+        for read in (reads := plan.reads(array)):
             if self._must_come_first(read) and all(x in self.mapping or x.made_by(p.constant) for x in read.inputs):
                 self.nodes([read])
                 inputs[2] = inputs[2] + _zero_from(self.get(read.output))
-        if any(window_of(read) != window_of(node) and plan.feeds_only(read.output, node) for read in plan.reads(array)):
+        if any(window_of(read) != window_of(node) and plan.feeds_only(read.output, node) for read in reads):
             inputs[1] = _stored(inputs[1])
         result = _stored(super().emit(node, inputs)[0])
         if update.size >= WORTH_STORING and update.node and update.node.op.elementwise and update.region is plan.region:
@@ -126,10 +131,8 @@ class _Storer(Copier):
         plan, array = self.plans[-1], read.inputs[0]
         if not _is_small_read(read):
             return False
-        if any(node and node.op is p.while_ and array in node.inputs for node in plan.users[array]):
-            return True
-        updates = (node for node in plan.users[array] if node and node.op is p.update_slice and node.inputs[0] is array)
-        return any(not plan.feeds_only(read.output, update) for update in updates)
+        updates = plan.updates.get(array, ())
+        return array in plan.entering_loops or any(not plan.feeds_only(read.output, update) for update in updates)
 
 
 def update_in_place(graph: Region) -> Region:

@@ -6,8 +6,8 @@ from numhlo.ir import Node, Region, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes import transposes
-from numhlo.passes.raising.accesses import window_of
 from numhlo.passes.rewriting import Rewriting, rule
+from numhlo.passes.slices import window_of
 
 SHORTEST_COLUMN = 16  # elements
 UNCACHED = 1 << 20  # bytes; the columns of a smaller array stay in the cache from one trip to the next

@@ -19,12 +19,17 @@ PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
 
 def mask_limit(mask: Value) -> Value | None:
     """A position from which `mask` is false."""
-    if node := mask.made_by(p.and_):
-        return next((limit for limit in map(mask_limit, node.inputs) if limit is not None), None)
-    return lanes_limit(mask)
+    pending, seen = [mask], set()
+    while pending:
+        if (part := pending.pop()) not in seen and (node := part.made_by(p.and_)):
+            seen.add(part)
+            pending += node.inputs[::-1]
+        elif (limit := lanes_limit(part)) is not None:
+            return limit
+    return None
 
 
-def _length(x: Value, neutral: object) -> Value | None:
+def _length(x: Value, neutral: object, depth: int = 16) -> Value | None:
     """A position from which `x` holds only `neutral`."""
     if x.dtype == BOOL and not neutral:
         return mask_limit(x)
@@ -33,7 +38,7 @@ def _length(x: Value, neutral: object) -> Value | None:
     if (node := x.made_by(p.select)) is None or ops.uniform(node.inputs[2]) != neutral:
         return None
     limit = mask_limit(node.inputs[0])
-    return _length(node.inputs[1], neutral) if limit is None else limit
+    return _length(node.inputs[1], neutral, depth - 1) if limit is None and depth else limit
 
 
 def is_long_vector(x: Value) -> bool:
