@@ -213,7 +213,7 @@ class Compiled(Generic[P, R]):
                 return traced, TraceError(f"The branches and loops of `{self._name}` nest too deeply.")
 
     def _program_of(self, traced: Traced) -> Program:
-        return Program(traced, self._name, self._options, self._donation.labels if self._donation else ())
+        return Program(traced, self._name, self._options)
 
     def _warn_if_recompiling(self) -> None:
         cache, latest = self._cache, self._cache.history[-1].cause

@@ -12,7 +12,7 @@ from numhlo import passes
 from numhlo.api import results, sharing
 from numhlo.api.absurd_sizes import require_possible
 from numhlo.api.convention import Convention, Input
-from numhlo.api.donation import require_unclaimed, shared_buffer
+from numhlo.api.donation import require_unclaimed
 from numhlo.api.partitioned import MeshConvention, partitioning_of
 from numhlo.api.tracing import StorageInput, Traced
 from numhlo.api.views import SharedMemory, separate
@@ -70,22 +70,20 @@ def make_launcher(guards: Guards, body: Sequence[str]) -> Launcher:
 
 
 class Program:
-    """`donated` holds the labels of the arguments whose `Array`s are given up."""
-
-    def __init__(self, traced: Traced, name: str, options: Options, donated: Sequence[str] = ()) -> None:
+    def __init__(self, traced: Traced, name: str, options: Options) -> None:
         self.name, self.options = name, options
         self.staging = staging = traced.staging
         self.guards, cells = staging.guards, staging.outside.cells
         with staging:
-            kept = results.held_by_caller(staging, traced.result) if donated else set()
+            kept = results.held_by_caller(staging, traced.result) if options.donate else set()
         stored = [cell for cell in cells if isinstance(cell.origin, StorageInput)]
         self.device = self._choose_device([cell.origin for cell in stored])
-        given = [cell for cell in stored if self._is_donated(cell, donated)]
+        given = [cell for cell in stored if cell.origin.is_donated]
         self._released = [cell for cell in given if cell not in kept]
         # The trace does not see the donated arrays that the function never reads.
         self._donation_checks = [
             f"{self.guards.constant(require_unclaimed)}({name}, {self.guards.constant(self.guards.labels[name])})"
-            for name in (cell.origin.name for cell in stored if donated and cell not in given)
+            for name in (cell.origin.name for cell in stored if options.donate and not cell.origin.is_donated)
         ]
         self._places: dict[Value, Device] = {}  # of the parameters that are `Array`s
         with staging:
@@ -125,19 +123,6 @@ class Program:
                 f"`{self.name}` is asked to run on {sorted(map(str, found))} at once; move its arrays with `to_device`."
             )
         return found.pop()
-
-    def _is_donated(self, cell: Cell, donated: Sequence[str]) -> bool:
-        outside = self.staging.outside
-        labels = [label for array in cell.origin.arrays for label in outside.paths[id(array)]]
-        within = [
-            label
-            for label in labels
-            if any(label == root or label.startswith((f"{root}.", f"{root}[")) for root in donated)
-        ]
-        if within and len(within) < len(labels):
-            other = next(label for label in labels if label not in within)
-            raise shared_buffer(within[0], other)
-        return bool(within)
 
     def _finish(self, result: Any, device: Device | None) -> None:
         staging, outside = self.staging, self.staging.outside
@@ -264,7 +249,7 @@ class Program:
         if isinstance(self._convention, MeshConvention):
             return self._convention.runner(self.executable)
         if self._convention.uses_blas:
-            return blas.deferring_signals(self.executable.run)
+            return blas.safeguarded(self.executable.run)
         # Callbacks must not outlive their call, and a GPU runs ahead of Python.
         must_wait = self.device.platform != "cpu" and self.staging.run_id is not None
         return awaiting(self.executable.run) if must_wait else self.executable.run

@@ -22,6 +22,7 @@ _DTYPES: dict[int, np.dtype] = {
 _SIGNALS = sorted(_signal.valid_signals())
 _WORD = ctypes.c_int64
 _METADATA = 1  # the kind of call in which XLA asks which version of its C interface we speak
+_failures: list[Exception] = []  # XLA's threads do not know whose run they serve, so all that are under way raise
 
 
 class _Buffer(ctypes.Structure):
@@ -54,8 +55,14 @@ class _Frame(ctypes.Structure):
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(_Frame))
-def _multiply(pointer: Any) -> None:
-    frame = pointer[0]
+def _handle(pointer: Any) -> None:
+    try:
+        _multiply(pointer[0])
+    except Exception as error:  # ctypes would only print it
+        _failures.append(error.with_traceback(None))
+
+
+def _multiply(frame: _Frame) -> None:
     if frame.extension and frame.extension[0].kind == _METADATA:
         version = frame.extension[0].metadata
         version[6], version[7] = 0, 3  # major and minor, after three words of sizes and links
@@ -70,21 +77,28 @@ def _multiply(pointer: Any) -> None:
         np.matmul(factors[0], factors[1], out=result)
 
 
-def deferring_signals(run: Callable[..., Any]) -> Callable[..., Any]:
-    """`run`, with Python's signal handlers held back until it ends.
+def safeguarded(run: Callable[..., Any]) -> Callable[..., Any]:
+    """`run`, such that no exception inside the custom call can leave a product unwritten and go unnoticed.
 
-    One that raised inside the custom call would be ignored, and leave the product unwritten.
+    Python's signal handlers are held back until it ends.
     """
+
+    def checked(*arguments: Any) -> Any:
+        earlier = len(_failures)
+        results = run(*arguments)
+        if len(_failures) > earlier:
+            raise _failures[-1]
+        return results
 
     def shielded(*arguments: Any) -> Any:
         if threading.current_thread() is not threading.main_thread():
-            return run(*arguments)
+            return checked(*arguments)
         handlers = {number: handler for number in _SIGNALS if callable(handler := _signal.getsignal(number))}
         caught: list[tuple[int, Any]] = []
         try:
             for number in handlers:
                 _signal.signal(number, lambda *event: caught.append(event))
-            return run(*arguments)
+            return checked(*arguments)
         finally:
             for number, handler in handlers.items():
                 _signal.signal(number, handler)
@@ -98,4 +112,4 @@ def deferring_signals(run: Callable[..., Any]) -> Callable[..., Any]:
 def register() -> None:
     from numhlo.runtime.jaxlib_adapter import register_cpu_target
 
-    register_cpu_target(TARGET, _multiply)
+    register_cpu_target(TARGET, _handle)

@@ -64,6 +64,14 @@ def test_a_buffer_that_is_also_captured_is_refused():
     assert float(captured.sum()) == float(other.sum()) == 500
 
 
+def test_a_capture_with_the_parameters_name_is_not_donated():
+    def read():
+        return state["w"] * 2
+
+    state, f = {"w": ones()}, numhlo.compile(lambda state: read(), donate="state", strict=True)
+    assert float(f({"w": ones()}).sum() + state["w"].sum()) == 1500
+
+
 def test_ndarrays_are_left_alone():
     w = np.ones(500)
     assert advance({"w": w}, np.zeros(1))["w"][0] == 2 and w[0] == 1
@@ -136,7 +144,7 @@ def test_what_is_no_name_or_position_is_an_error(donate):
         numhlo.compile(lambda x, y: x, donate=donate)
 
 
-@pytest.mark.parametrize(("donate", "taken"), [("args", 1)])
+@pytest.mark.parametrize(("donate", "taken"), [("args", 1), ("more", 2)])
 def test_starred_parameters(donate, taken):
     arrays = ones(), ones(), ones()
     numhlo.compile(lambda x, *args, **more: x + args[0] + more["y"], donate=donate)(*arrays[:2], y=arrays[2])

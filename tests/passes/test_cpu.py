@@ -10,6 +10,7 @@ import pytest
 from oracle import assert_close, assert_matches
 
 import numhlo
+from numhlo.runtime import blas
 from numhlo.runtime.versions import jaxlib_is_before
 
 RNG = np.random.default_rng(0)
@@ -201,3 +202,15 @@ def test_blas_gets_a_centred_transpose_in_the_order_that_it_lies():
 
     args = RNG.normal(size=(800, 300)), RNG.normal(size=(310, 305))
     assert "transpose" not in str(tuned(assert_matches(f, args, slack=1e3), args))
+
+
+def test_a_failure_of_blas_is_raised(monkeypatch):
+    def fail(frame):
+        raise MemoryError
+
+    compiled, args = numhlo.compile(lambda a, x: a @ x, strict=True), (np.ones((400, 400)), np.ones(400))
+    compiled(*args)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(blas, "_multiply", fail)
+        compiled(*args)
+    assert (compiled(*args) == 400).all()
