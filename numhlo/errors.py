@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from types import TracebackType
 from typing import NamedTuple
 
@@ -48,6 +49,12 @@ class DerivedLocation(Location):
 
 
 UNKNOWN_LOCATION = Location("<unknown>", 0, "<unknown>")
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(f"`{name}`" for name in names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def is_own_file(file: str) -> bool:

@@ -220,9 +220,8 @@ class Array(NumpyOperators):
     def __repr__(self) -> str:
         if not hasattr(self._storage, "buffer"):
             return f"Array(donated {self._storage.donation})"
-        if (
-            isinstance(self.device, Sharding) and self.device.axes and self.device.spans_processes
-        ):  # none can read alone
+        if isinstance(self.device, Sharding) and self.device.axes and self.device.spans_processes:
+            # No process can read it alone.
             return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
         text = np.array2string(np.asarray(self), separator=", ", prefix="Array(")
         hides_shape = self.size > np.get_printoptions()["threshold"] or (not self.size and self.ndim > 1)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api import custom_tracing
 from numhlo.api.array import Array
+from numhlo.api.derivatives import custom_tracing
 from numhlo.api.templates import contents, is_differentiable, like, map_tree
 from numhlo.ir import dtypes, ops
 from numhlo.staging.branches import split

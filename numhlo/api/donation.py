@@ -10,7 +10,7 @@ from typing import Any
 from numhlo import trees
 from numhlo.api.array import Array, Storage
 from numhlo.api.tracing import StorageInput, positional_names
-from numhlo.errors import DonatedArrayError
+from numhlo.errors import DonatedArrayError, listed
 from numhlo.staging.context import Staging
 
 
@@ -70,8 +70,8 @@ class Donation:
             return result
         except BaseException as error:
             spared = {storage for storage in claimed if hasattr(storage, "buffer") and not storage.buffer.is_deleted()}
-            if lost := [f"`{path}`" for storage, path in claimed.items() if storage not in spared]:  # on an interrupt
-                error.add_note(f"`{self.name}` had already taken {_listed(lost)}, and its result is lost.")
+            if lost := [path for storage, path in claimed.items() if storage not in spared]:  # on an interrupt
+                error.add_note(f"`{self.name}` had already taken {listed(lost, 3)}, and its result is lost.")
             raise
         finally:
             self._settle(claimed, spared)
@@ -125,10 +125,6 @@ def _surroundings(function: Any) -> Any:
         return function
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     return cells, [function.__globals__.get(name) for name in function.__code__.co_names]
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 def require_unclaimed(storage: Storage, label: str) -> None:

@@ -26,10 +26,11 @@ def transformed(function: Any, original: Callable[..., Any]) -> Compiled[..., An
     """Compile a transformation of `original`. Transformations of the same code share their programs."""
     if not callable(original):
         raise TypeError(f"only a function can be transformed, not {type(original).__name__}")
-    root = original
+    root: Any = original
     while isinstance(root, Compiled) or hasattr(root, "__wrapped__"):
-        root = root.__wrapped__  # type: ignore[union-attr]
-    cache = _shared_cache(getattr(root, "__code__", type(root)), function.__code__)
+        root = root.__wrapped__
+    code: Any = getattr(root, "__code__", type(root))
+    cache = _shared_cache(code, function.__code__)
     functools.update_wrapper(function, original, assigned=("__module__", "__name__", "__qualname__"), updated=())
     device = original._options.device if isinstance(original, Compiled) else None
     return Compiled(function, Options(strict=True, device=device), cache if device is None else None)

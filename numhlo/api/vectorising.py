@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from numhlo.api.derivatives.variables import slots_of, written_under_two_names
 from numhlo.api.templates import Copies, Leaf, children, contents, is_numeric, map_tree, rebuilt, settled
 from numhlo.api.transforming import transformed
-from numhlo.api.variables import slots_of, written_under_two_names
 from numhlo.ir import Type, Value, ops
 from numhlo.staging import calls, dicts
 from numhlo.staging.branches import record_error

@@ -15,10 +15,10 @@ from typing import Any
 import numhlo
 from numhlo.api.compiled import Compiled
 from numhlo.api.inspection import Lowered, certain_error
-from numhlo.api.inspection.report import format_bytes
 from numhlo.api.methods import Method
 from numhlo.cli.targets import UsageError, load_function, parse_arguments
 from numhlo.runtime import disk_cache
+from numhlo.runtime.failures import size_text
 
 _FORMATS: dict[str, Callable[[Lowered], Any]] = {
     "stablehlo": lambda lowered: lowered.stablehlo,
@@ -123,7 +123,7 @@ def _cache(options: argparse.Namespace) -> str:
             raise numhlo.NumhloError(f"{found.entries} programs in {found.folder} could not be removed.")
         return f"Removed {removed} programs from {found.folder}."
     rows = {"folder": str(found.folder), "programs": str(found.entries)}
-    rows["size"] = f"{format_bytes(found.bytes)} of at most {format_bytes(found.limit)}"
+    rows["size"] = f"{size_text(found.bytes)} of at most {size_text(found.limit)}"
     return _table(rows | ({"problem": found.problem} if found.problem else {}))
 
 

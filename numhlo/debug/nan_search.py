@@ -11,9 +11,9 @@ import numpy as np
 from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
+from numhlo.api.derivatives.pullbacks import ReverseGraph
 from numhlo.api.handover import ForJax
 from numhlo.api.program import Program
-from numhlo.api.pullbacks import ReverseGraph
 from numhlo.api.tracing import Traced, definition_of
 from numhlo.debug.nan_origins import Origins, Site
 from numhlo.debug.plain_run import in_numpy, relative, run_program, silenced

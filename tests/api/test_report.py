@@ -18,7 +18,7 @@ def test_flops_by_line_and_memory():
     assert list(found.flops_by_line.values()) == [2 * 64 * 128 * 256, 64 * 256]
     assert (found.input_bytes, found.output_bytes) == (4 * 128 * (64 + 256), 4 * 64 * 256)
     assert found.temporary_bytes >= 0
-    for part in (f"FLOPs: {found.flops:,}", "y = x @ w", "160.0 KiB of inputs", "Loops: none", "Donation: none"):
+    for part in (f"FLOPs: {found.flops:,}", "y = x @ w", "160 KiB of inputs", "Loops: none", "Donation: none"):
         assert part in found
     assert repr(found) == str(found)
 

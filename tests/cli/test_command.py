@@ -1,5 +1,6 @@
 """The `numhlo` command."""
 
+import re
 import subprocess
 import sys
 
@@ -113,7 +114,7 @@ def test_the_cache_is_shown_and_cleared(run, tmp_path, monkeypatch):
     monkeypatch.setenv("NUMHLO_CACHE", str(tmp_path / "cache"))
     disk_cache.write(bytes(32), bytes(3000))
     (tmp_path / "cache" / "notes.txt").write_text("mine")
-    assert "programs  1\nsize      3.0 KiB" in run("cache")[1]
+    assert re.search(r"programs  1\nsize      2\.9\d+ KiB", run("cache")[1])
     assert "Removed 1 " in run("cache", "clear")[1]
     assert "programs  0" in run("cache", "show")[1]
     assert (tmp_path / "cache" / "notes.txt").exists()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from numhlo.api.inspection import certain_error
 from numhlo.api.inspection.costs import Callback, Costs, Loop
 from numhlo.api.program import Program
-from numhlo.errors import Location
+from numhlo.errors import Location, listed
+from numhlo.runtime.failures import size_text
 
-_SHOWN = 5  # of the dearest lines, and twice as many in other lists
+_DEAREST, _SHOWN = 5, 10  # how many lines are shown by cost, and how many entries of other lists
 
 
 class Report(str):
@@ -61,25 +62,25 @@ class Report(str):
     def _arithmetic(self) -> Iterator[str]:
         is_open = any(loop.trips is None for loop in self.loops)
         yield f"FLOPs: {self.flops:,}" + ", with one trip of each loop that has no limit" * is_open
-        for location, flops in list(self.flops_by_line.items())[:_SHOWN]:
+        for location, flops in list(self.flops_by_line.items())[:_DEAREST]:
             yield f"  {flops / self.flops:4.0%}  {_line(location)}"
 
     def _memory(self) -> Iterator[str]:
         sizes = {"inputs": self.input_bytes, "outputs": self.output_bytes, "temporaries": self.temporary_bytes}
-        yield "Memory: " + ", ".join(f"{format_bytes(n)} of {name}" for name, n in sizes.items() if n is not None)
+        yield "Memory: " + ", ".join(f"{size_text(n)} of {name}" for name, n in sizes.items() if n is not None)
 
     def _donation(self, program: Program) -> Iterator[str]:
         yield "Donation:" if self.donated or self.updated else "Donation: none"
         if self.donated:
-            yield f"  given up: {_listed(self.donated)}"
+            yield f"  given up: {listed(self.donated, _SHOWN)}"
         elif program.options.donate and program.may_fail:
             yield "  The call may raise, so `donate=` frees buffers only after it. `checks=False` may help."
         elif program.options.donate:
             yield "  `donate=` reuses no buffer here: it takes only `Array`s, which `to_device` makes."
         if self.updated:
-            yield f"  updated in place: {_listed(self.updated)}"
+            yield f"  updated in place: {listed(self.updated, _SHOWN)}"
         if self.copied_back:
-            yield f"  copied in and back on each call, which `to_device` avoids: {_listed(self.copied_back)}"
+            yield f"  copied in and back on each call, which `to_device` avoids: {listed(self.copied_back, _SHOWN)}"
 
     def _loops(self) -> Iterator[str]:
         yield f"Loops: {len(self.loops) or 'none'}"
@@ -95,21 +96,11 @@ class Report(str):
         yield from _shortened([f"  {_line(x.location)}  (`{x.name}`{warning * x.in_loop})" for x in self.callbacks])
 
 
-def format_bytes(count: int) -> str:
-    power = min((max(count, 1).bit_length() - 1) // 10, 4)
-    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
-
-
 def _line(location: Location) -> str:
     text = linecache.getline(location.file, location.line).strip()
     return f"{os.path.basename(location.file)}:{location.line}  {text if len(text) <= 60 else text[:57] + '...'}"
 
 
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - 2 * _SHOWN
-    return ", ".join(f"`{name}`" for name in names[: 2 * _SHOWN]) + f" and {rest} more" * (rest > 0)
-
-
 def _shortened(rows: list[str]) -> list[str]:
-    rest = len(rows) - 2 * _SHOWN
-    return rows[: 2 * _SHOWN] + [f"  and {rest} more"] * (rest > 0)
+    rest = len(rows) - _SHOWN
+    return rows[:_SHOWN] + [f"  and {rest} more"] * (rest > 0)

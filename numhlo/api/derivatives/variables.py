@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from numhlo.api.templates import Copies, Leaf, contents, is_differentiable, like, map_tree, unsettled
 from numhlo.errors import TraceError
@@ -19,6 +19,14 @@ from numhlo.tracer.state import Slot, refusal
 from numhlo.tracer.values import TracedArray
 from numhlo.tracer.windows import read_path, write_path
 from numhlo.transforms.editing import new_variable
+
+
+class _SlotState(NamedTuple):
+    value: Any
+    reads: int
+
+
+_NEW = _SlotState(MISSING, 0)
 
 
 class Variables:
@@ -40,7 +48,7 @@ class Variables:
             current_staging().outside.require_distinct(original for original, _ in self._pairs)
         self._originals |= {id(copy): original for original, copy in self._pairs}
         self._before = {
-            slot: (slot.value, slot.reads) for pair in self._pairs for each in pair for slot in slots_of(each)
+            slot: _SlotState(slot.value, slot.reads) for pair in self._pairs for each in pair for slot in slots_of(each)
         }
 
     def _variable(self, leaf: Any) -> Any:
@@ -66,9 +74,10 @@ class Variables:
         return self._originals.get(id(value), value)
 
     def _changed(self, slot: Slot) -> bool:
-        return slot.value is not self._before.get(slot, (MISSING,))[0] and (
-            slot in self._before or slot.value is not MISSING
-        )
+        return slot.value is not self._before.get(slot, _NEW).value
+
+    def _was_read(self, slot: Slot) -> bool:
+        return slot.reads != self._before.get(slot, _NEW).reads
 
     def _has_sibling(self, original: Any, copy: Any) -> bool:
         """Whether another variable was read from the memory that `copy` is written back to."""
@@ -76,22 +85,22 @@ class Variables:
         others = [(source, other) for source, other in self._pairs if other is not copy]
         return any(not own.isdisjoint(slots_of(source)) and not _are_apart(original, source) for source, _ in others)
 
+    def _is_written(self, copy: Any) -> bool:
+        return any(map(self._changed, slots_of(copy)))
+
+    def _has_diverged(self, original: Any, copy: Any) -> bool:
+        """Whether a write to one of the two should have been seen through the other."""
+        slots = [slot for slot in slots_of(original) if slot in self._before]
+        original_is_written = any(map(self._changed, slots))
+        if self._is_written(copy):
+            return original_is_written or any(map(self._was_read, slots)) or self._has_sibling(original, copy)
+        return original_is_written and any(map(self._was_read, slots_of(copy)))
+
     def write_back(self) -> None:
-        changes = [(original, copy) for original, copy in self._pairs if any(map(self._changed, slots_of(copy)))]
-        for original, copy in self._pairs:
-            used = [
-                slot
-                for slot in slots_of(original)
-                if slot in self._before and (self._changed(slot) or slot.reads != self._before[slot][1])
-            ]
-            copy_read = any(slot.reads != self._before.get(slot, (None, 0))[1] for slot in slots_of(copy))
-            written = any(copy is each for _, each in changes)
-            if (written and (used or self._has_sibling(original, copy))) or (
-                copy_read and any(map(self._changed, used))
-            ):
-                raise written_under_two_names()
+        if any(self._has_diverged(original, copy) for original, copy in self._pairs):
+            raise written_under_two_names()
         store = current_staging().store
-        for original, copy in changes:
+        for original, copy in [(original, copy) for original, copy in self._pairs if self._is_written(copy)]:
             if isinstance(copy, TracedArray):
                 original.write(copy.padded, after_errors=True)
             elif isinstance(copy, ListValue):
@@ -107,11 +116,9 @@ class Variables:
 def slots_of(value: Any) -> list[Slot]:
     if isinstance(value, TracedArray):
         return [cell.slot for cell in value.cell.sources]
-    return (
-        list(value.entries.values() if isinstance(value, Entries) else value.slots())
-        if isinstance(value, Mutable)
-        else []
-    )
+    if isinstance(value, Entries):
+        return list(value.entries.values())
+    return list(value.slots()) if isinstance(value, Mutable) else []
 
 
 def _are_apart(a: Any, b: Any) -> bool:

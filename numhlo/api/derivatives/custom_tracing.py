@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from numhlo.api.derivatives.variables import Arguments, slots_of
 from numhlo.api.templates import fill, like, map_tree, matched, take_apart
 from numhlo.api.transforming import current_status
-from numhlo.api.variables import Arguments, slots_of
 from numhlo.ir import Primitive, Region, Type, Value, dtypes, marks, ops
 from numhlo.staging import calls, dicts, iteration
 from numhlo.staging.branches import Side

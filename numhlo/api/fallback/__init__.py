@@ -12,8 +12,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from numhlo.api import twins
 from numhlo.api.cache import Cache, Declined
+from numhlo.api.fallback import twins
 from numhlo.errors import Location, TraceError
 from numhlo.runtime.meshes import Job
 from numhlo.staging import source

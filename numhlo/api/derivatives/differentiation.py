@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.api.derivatives.variables import Arguments
 from numhlo.api.templates import Leaf, contents, fill, is_numeric, leaves_of, map_tree, matched, settled, take_apart
 from numhlo.api.transforming import clean_status, current_status, merge_status
-from numhlo.api.variables import Arguments
 from numhlo.errors import warn_at_call
 from numhlo.ir import Type, Value, dtypes, marks, ops
 from numhlo.staging import calls, dicts, iteration

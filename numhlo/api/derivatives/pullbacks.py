@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numhlo.api.differentiation import Call, require_fixed_lengths
+from numhlo.api.derivatives.differentiation import Call, require_fixed_lengths
 from numhlo.api.templates import contents, fill, matched, take_apart
 from numhlo.api.transforming import current_status, merge_status
 from numhlo.ir import Node, Region, Value, marks, ops

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numhlo.api import differentiation, pullbacks
+from numhlo.api.derivatives import differentiation, pullbacks
 from numhlo.api.transforming import transformed
 
 
