@@ -8,6 +8,7 @@ import cProfile
 import gc
 import linecache
 import pstats
+import statistics
 import time
 
 import numpy as np
@@ -62,6 +63,7 @@ def seconds(*case):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lines", type=int, default=50, help="of the shorter function")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
     options = parser.parse_args()
     short, kinds = (2, ["arithmetic"]) if options.quick else (options.lines, list(LINES))
@@ -69,7 +71,9 @@ def main():
     print(f"| Function | {short} lines, ms | {10 * short} lines, ms | Time | Calls |\n|---|--:|--:|--:|--:|")
     for kind, differentiated in [(kind, False) for kind in kinds] + [(kind, True) for kind in kinds[:3:2]]:
         few, many = ((kind, count, differentiated) for count in (short, 10 * short))
-        small, large = min(seconds(*few) for _ in range(3)), seconds(*many)
+        # Both samples last equally long, or the short one would gain more from a quiet moment.
+        rounds = [(statistics.mean(seconds(*few) for _ in range(10)), seconds(*many)) for _ in range(options.rounds)]
+        small, large = map(min, zip(*rounds, strict=True))
         growth = python_calls(*many) / python_calls(*few)
         name = kind + ", gradient" * differentiated
         print(f"| {name} | {1e3 * small:.0f} | {1e3 * large:.0f} | {large / small:.1f}x | {growth:.1f}x |", flush=True)

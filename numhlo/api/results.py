@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -354,7 +355,7 @@ def _store_item(target: dict[Any, Any], key: Any, value: Any) -> None:
 def _store_attribute(target: Any, name: str, value: Any) -> None:
     base = type if isinstance(target, type) else object
     if value is MISSING:
-        if name in getattr(target, "__dict__", ()) or (not hasattr(target, "__dict__") and hasattr(target, name)):
+        with contextlib.suppress(AttributeError):  # it was both set and deleted in the call
             base.__delattr__(target, name)
     elif value is not UNREAD:
         base.__setattr__(target, name, value)  # type: ignore[call-arg, misc]
