@@ -4,6 +4,8 @@ XLA computes a cheap array again in each kernel that reads it, and the kernels m
 The largest element would then differ from itself in the last bit, and nothing would equal it.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from numhlo.ir import Node, Region, Value, dtypes, ops
@@ -19,20 +21,37 @@ _EXACT = {
 }
 
 
-def _origins(x: Value) -> set[Value]:
-    """The elementwise computations that the elements of `x` are picked from."""
-    found, seen, pending = set(), set(), [x]
-    while pending:
-        value = pending.pop()
-        if (node := value.node) is None or value in seen or not dtypes.is_inexact(value.dtype):
-            continue
-        seen.add(value)
-        is_extremum = node.op in (p.reduce, p.cumulative) and node.params["combine"] in ("max", "min")
-        if is_extremum or node.op in _EXACT or (node.op is p.abs_ and node.inputs[0].dtype == value.dtype):
-            pending += node.inputs
-        elif node.op.elementwise and max(x.size, value.size) > 1:
-            found.add(value)
-    return found
+def _picks(node: Node) -> bool:
+    """Whether each element of the result is an element of an input, but for its sign."""
+    if node.op in (p.reduce, p.cumulative):
+        return node.params["combine"] in ("max", "min")
+    return node.op in _EXACT or (node.op is p.abs_ and node.inputs[0].dtype == node.output.dtype)
+
+
+def _shared_origins(nodes: Sequence[Node], pairs: Sequence[Sequence[Value]]) -> set[Value]:
+    """The elementwise computations that both values of some pair have their elements picked from.
+
+    A set of them is the bits of an int. Comparisons along a chain of writes have nearly the same, long sets.
+    """
+    wanted = {x for pair in pairs for x in pair if dtypes.is_inexact(x.dtype)}
+    for node in reversed(nodes):
+        if _picks(node) and node.output in wanted:
+            wanted.update(x for x in node.inputs if dtypes.is_inexact(x.dtype))
+
+    computed: list[Value] = []
+    origins: dict[Value, int] = {}
+    arrays = shared = 0
+    for node in (node for node in nodes if not wanted.isdisjoint(node.outputs)):
+        if _picks(node):
+            origins[node.output] = functools.reduce(operator.or_, (origins.get(x, 0) for x in node.inputs))
+        elif node.op.elementwise:
+            origins[node.output] = 1 << len(computed)
+            arrays |= origins[node.output] if node.output.size > 1 else 0
+            computed.append(node.output)
+    for a, b in pairs:
+        both = origins.get(a, 0) & origins.get(b, 0)
+        shared |= both if a.size > 1 else both & arrays
+    return {value for bit, value in enumerate(computed) if shared >> bit & 1}
 
 
 def _is_extremum(x: Value, combine: str) -> bool:
@@ -45,7 +64,9 @@ def _compares(node: Node) -> bool:
     """`y - y.min()` and `y.max() - y` count too, as roots and logarithms rely on their sign."""
     if node.op is p.sub:
         return _is_extremum(node.inputs[0], "max") or _is_extremum(node.inputs[1], "min")
-    return node.op in _COMPARISONS and node.inputs[0] is not node.inputs[1]
+    if node.op not in _COMPARISONS or node.inputs[0] is node.inputs[1]:
+        return False
+    return all(ops.uniform(x) is None for x in node.inputs)
 
 
 class _Storer(Copier):
@@ -59,6 +80,6 @@ class _Storer(Copier):
 
 
 def store_compared_arrays(graph: Region) -> Region:
-    pairs = (node.inputs for node in graph.walk() if _compares(node))
-    stored = {x for a, b in pairs if (right := _origins(b)) for x in right & _origins(a)}
+    nodes = list(graph.walk())
+    stored = _shared_origins(nodes, [node.inputs for node in nodes if _compares(node)])
     return _Storer(stored).graph(graph) if stored else graph
