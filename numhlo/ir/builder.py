@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numhlo.ir.bounds import infer_bounds, merged_bounds
 from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
 
 FOLD_LIMIT = 1024  # elements
+FOLDING, SHARING = "constant_folding", "common_subexpressions"
 _KEPT_WHEN_CONSTANT = (p.broadcast, p.iota)  # cheaper to compute than to load
 _COMMUTATIVE = frozenset((p.add, p.mul, p.and_, p.or_, p.xor, p.eq, p.ne))
 
@@ -24,6 +26,17 @@ class _Active(threading.local):
 
 
 _active = _Active()
+_left_out: ContextVar[frozenset[str]] = ContextVar("left_out", default=frozenset())
+
+
+@contextmanager
+def builders_without(names: Iterable[str]) -> Iterator[None]:
+    """Builders that are made in the block leave out `FOLDING` or `SHARING`, if it is among `names`."""
+    token = _left_out.set(frozenset(names))
+    try:
+        yield
+    finally:
+        _left_out.reset(token)
 
 
 def current_builder() -> Builder:
@@ -41,6 +54,7 @@ class Builder:
         self.stack = [self.graph]
         self.location = UNKNOWN_LOCATION
         self.emitted = 0
+        self._folds, self._shares = (name not in _left_out.get() for name in (FOLDING, SHARING))
         self._outer: list[Builder | None] = []
 
     def __enter__(self) -> Builder:
@@ -72,17 +86,20 @@ class Builder:
         dropped = {node for node in region.nodes[count:] if node.op is not p.constant}
         if dropped:
             region.nodes[count:] = [node for node in region.nodes[count:] if node not in dropped]
-            region.interned = {key: node for key, node in region.interned.items() if node not in dropped}
+            self.forget(dropped)
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        """Stop sharing nodes that have left the current region."""
+        interned = self.region.interned
+        for node in nodes:
+            if not (node.regions or node.effectful or node.op is p.constant):
+                key = (node.op, *node.inputs, *node.params.items())
+                if interned.get(key) is node:
+                    del interned[key]
 
     def assume(self, predicate: Value, truth: bool) -> None:
         """Record what a predicate is wherever the current region runs."""
-        self.region.truths[predicate] = truth
-        node = predicate.node
-        if node is not None and node.op is p.not_:
-            self.assume(node.inputs[0], not truth)
-        elif node is not None and node.op is (p.and_ if truth else p.or_):
-            for operand in node.inputs:
-                self.assume(operand, truth)
+        self.region.truths.update(implied(predicate, truth))
 
     def truth(self, predicate: Value) -> bool | None:
         """What a scalar predicate is known to be here."""
@@ -118,7 +135,7 @@ class Builder:
         for value in inputs:
             if not value.region.is_open:
                 raise IRError("a value is used outside the branch or loop that made it")
-        key = None if regions or op.effectful else (op, *inputs, *params.items())
+        key = (op, *inputs, *params.items()) if self._shares and not regions and not op.effectful else None
         if key:
             swapped = (op, *inputs[::-1]) if op in _COMMUTATIVE else None
             for region in self.stack:
@@ -129,7 +146,7 @@ class Builder:
         if isinstance(types, Type):
             if types.size == 0:
                 return (self.constant(np.zeros(*types)),)
-            known = _fold(op, inputs, params, types)
+            known = _fold(op, inputs, params, types) if self._folds else None
             if known is not None and op not in _KEPT_WHEN_CONSTANT:
                 return (self.constant(known),)
             types = [types]
@@ -148,6 +165,24 @@ class Builder:
         if key:
             region.interned[key] = node
         return node.outputs
+
+
+def implied(predicate: Value, truth: bool) -> list[tuple[Value, bool]]:
+    """The predicates whose truth follows from that of `predicate`, each once and after its own operands."""
+    found: dict[Value, bool] = {}
+    seen, pending = set(), [(predicate, truth, False)]
+    while pending:
+        value, holds, is_expanded = pending.pop()
+        if is_expanded:
+            found[value] = holds
+        elif value not in seen:
+            seen.add(value)
+            pending.append((value, holds, True))
+            if node := value.made_by(p.not_):
+                pending.append((node.inputs[0], not holds, False))
+            elif node := value.made_by(p.and_ if holds else p.or_):
+                pending += [(operand, holds, False) for operand in node.inputs[::-1]]
+    return list(found.items())
 
 
 def infer_types(

@@ -23,7 +23,7 @@ from numhlo.passes import (
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
 from numhlo.passes.rewriting import Rule
-from numhlo.passes.stages import EVERYTHING, Observer, Stage, disabled, is_enabled, run, switched_off
+from numhlo.passes.stages import EVERYTHING, WHILE_BUILDING, Observer, Stage, disabled, enabled, run, switched_off
 
 __all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]
 
@@ -72,7 +72,7 @@ RULES = [
 def _followed_by_rules(function: Callable[[Region, Sequence[Rule]], Region]) -> Stage:
     @functools.wraps(function)
     def work(graph: Region) -> Region:
-        return function(graph, [each for each in RULES if is_enabled(each.name) and is_enabled("rules")])
+        return function(graph, enabled(RULES, "rules"))
 
     return Stage(function.__name__, work)
 
@@ -120,4 +120,4 @@ def switches(platform: str = "cpu") -> list[str]:
         *tuning.device_stages(platform),
         *LAST,
     ]
-    return list(dict.fromkeys(name for stage in stages for name in stage.names()))
+    return [*dict.fromkeys(name for stage in stages for name in stage.names()), *WHILE_BUILDING]

@@ -7,9 +7,9 @@ from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 
 
-def find_live(roots: Iterable[Value], effects: Iterable[Node] = ()) -> set[Value | Node]:
-    """The values and nodes that `roots` and `effects` depend on."""
-    live: set[Value | Node] = set()
+def find_live(roots: Iterable[Value], effects: Iterable[Node] = (), given: Iterable[Value] = ()) -> set[Value | Node]:
+    """The values and nodes that `roots` and `effects` depend on. The `given` values count, but are not followed."""
+    live: set[Value | Node] = set(given)
     carried: dict[Value, Value] = {}  # a loop's parameter to the matching result of the loop
     positions: dict[Value, int] = {}
     pending: list[Value | Node] = [*roots, *effects]

@@ -11,11 +11,11 @@ from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.ops import Index
 from numhlo.passes.rewriting import proves, rule
-from numhlo.passes.shapes import long_axes, matching_axes, spread
+from numhlo.passes.shapes import long_axes, moved_axes, spread
 from numhlo.passes.slices import Box
 
 DEPTH = 8  # of the arithmetic that is followed
-_COMBINE = {"add": ops.add, "mul": ops.mul, "max": ops.maximum, "min": ops.minimum, "set": lambda old, new: new}
+_COMBINE = {**ops.PAIRWISE, "set": lambda old, new: new}
 
 
 class _Progression(NamedTuple):
@@ -61,21 +61,12 @@ def _progression(x: Value, depth: int = DEPTH) -> _Progression | None:
     if node.op is p.mul:
         factor, other = (a, b) if not a.steps and a.first.known is not None else (b, a)
         return None if factor.steps or factor.first.known is None else other.scaled(int(factor.first.known))
-    if node.op.elementwise:
-        return a if node.op is p.bounded else a.scaled(-1) if node.op is p.neg else a.plus(b.scaled(_sign(node)))
-    moved = _moved_axes(node)
+    if node.op in (p.add, p.sub):
+        return a.plus(b if node.op is p.add else b.scaled(-1))
+    if node.op in (p.bounded, p.neg):
+        return a if node.op is p.bounded else a.scaled(-1)
+    moved = moved_axes(node)
     return None if moved is None else _Progression(a.first, {moved[axis]: step for axis, step in a.steps.items()})
-
-
-def _sign(node: Node) -> int:
-    return 1 if node.op is p.add else -1
-
-
-def _moved_axes(node: Node) -> dict[int, int] | None:
-    if node.op is p.reshape:
-        return matching_axes(node.inputs[0].shape, node.output.shape)
-    pairs = enumerate(node.params["axes"])
-    return dict(pairs) if node.op is p.broadcast else {old: new for new, old in pairs}
 
 
 class _Window(NamedTuple):

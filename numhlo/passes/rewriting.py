@@ -10,6 +10,7 @@ from typing import Any
 from numhlo.ir import Builder, Node, Primitive, Region, Value, current_builder
 from numhlo.ir import primitives as p
 from numhlo.ir.bounds import LinearForm
+from numhlo.ir.builder import implied
 from numhlo.ir.copying import Copier
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.passes.dead_code import prune
@@ -81,9 +82,10 @@ class Rewriter(Builder):
         return None
 
     def assume(self, predicate: Value, truth: bool) -> None:
-        super().assume(predicate, truth)
-        if predicate.node is not None:
-            self.facts += facts_of(predicate.node.op, predicate.node.inputs, truth)
+        for value, holds in implied(predicate, truth):
+            self.region.truths[value] = holds
+            if value.node is not None:
+                self.facts += facts_of(value.node.op, value.node.inputs, holds)
 
     @functools.cached_property
     def uses(self) -> Counter[Value]:

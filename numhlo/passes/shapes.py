@@ -22,6 +22,15 @@ def matching_axes(before: Shape, after: Shape) -> dict[int, int] | None:
     return dict(zip(old, new, strict=True)) if [before[a] for a in old] == [after[a] for a in new] else None
 
 
+def moved_axes(node: Node) -> dict[int, int] | None:
+    """Where each long axis of the input goes, for a node that only arranges axes."""
+    if node.op is p.broadcast:
+        return dict(enumerate(node.params["axes"]))
+    if node.op is p.transpose:
+        return {source: target for target, source in enumerate(node.params["axes"])}
+    return matching_axes(node.inputs[0].shape, node.output.shape) if node.op is p.reshape else None
+
+
 def unrepeated(x: Value) -> tuple[Value, Sequence[int]]:
     """What `x` is a broadcast of, and the axes along which it varies."""
     node = x.made_by(p.broadcast)

@@ -8,10 +8,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from numhlo.ir import Region
+from numhlo.ir.builder import FOLDING, SHARING, builders_without
 from numhlo.passes.rewriting import Rule, rewrite
 
 VARIABLE = "NUMHLO_DISABLE_PASSES"
 EVERYTHING = "all"
+WHILE_BUILDING = (FOLDING, SHARING)  # no stages of their own: they happen to whatever any stage emits
 
 # Gets a stage's name, how often each of its rules fired, and the graph after it, which no later stage changes.
 Observer = Callable[[str, Mapping[str, int], Region], None]
@@ -39,8 +41,10 @@ def switched_off() -> frozenset[str]:
     return _switched_off.get() | set(os.environ.get(VARIABLE, "").replace(",", " ").split())
 
 
-def is_enabled(name: str) -> bool:
-    return switched_off().isdisjoint((name, EVERYTHING))
+def enabled(rules: Sequence[Rule], stage: str) -> list[Rule]:
+    """Those of a stage's rules that are switched on."""
+    off = switched_off()
+    return [each for each in rules if each.name not in off] if off.isdisjoint((stage, EVERYTHING)) else []
 
 
 @contextmanager
@@ -59,10 +63,11 @@ def run(stages: Sequence[Stage], graph: Region, observer: Observer | None = None
         if not stage.required and not off.isdisjoint((stage.name, EVERYTHING)):
             continue
         fired: Counter[str] = Counter()
-        if callable(stage.work):
-            graph = stage.work(graph)
-        else:
-            graph = rewrite(graph, [each for each in stage.work if stage.required or each.name not in off], fired)
+        with builders_without(WHILE_BUILDING if EVERYTHING in off else off):
+            if callable(stage.work):
+                graph = stage.work(graph)
+            else:
+                graph = rewrite(graph, stage.work if stage.required else enabled(stage.work, stage.name), fired)
         if observer is not None:
             observer(stage.name, fired, graph)
     return graph

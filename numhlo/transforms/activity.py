@@ -46,6 +46,7 @@ def find_active(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterabl
     """The values that change with `inputs`, and that `outputs` change with."""
     varying, active = find_varying(nodes, inputs), set()
     carried: dict[Value, Value] = {}  # a loop's parameter to the matching result of the loop
+    positions: dict[Value, int] = {}
     pending = list(outputs)
     while pending:
         value = pending.pop()
@@ -55,12 +56,14 @@ def find_active(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterabl
         if (node := value.node) is None:
             pending += [carried[value]] if value in carried else []
             continue
-        position = node.outputs.index(value)
+        if value not in positions:
+            positions.update({output: index for index, output in enumerate(node.outputs)})
+            carried.update(zip(node.regions[1].params, node.outputs, strict=True) if node.op is p.while_ else ())
+        position = positions[value]
         if node.op is p.cond:
             pending += [region.results[position] for region in node.regions]
         elif node.op is p.while_:
             body = node.regions[1]
-            carried.update(zip(body.params, node.outputs, strict=True))
             pending += [node.inputs[position], body.params[position], body.results[position]]
         elif node.op in (marks.barrier, marks.checkpoint):
             pending.append(node.inputs[position])

@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.batching import BATCHING, repeated
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT32, UINT64
 from numhlo.ir.threefry import example_key, key_per_example, threefry
 from numhlo.transforms.batch_rules import spread
 from numhlo.transforms.dependence import Dependence
 from numhlo.transforms.editing import replacing
-from numhlo.transforms.rules import BATCHING, all_batched, apply_again, repeated
+from numhlo.transforms.rules import all_batched, apply_again
 from numhlo.transforms.tapes import entry, new_tape, with_entry
 
 
@@ -68,8 +69,7 @@ class Batcher(Copier):
                     continue
                 self.nodes([node])
                 self._keep_shared([output for output in node.outputs if output not in self.batched])
-        for key in [key for key, node in region.interned.items() if node in self.dependence.affected]:
-            del region.interned[key]
+        builder.forget(self.dependence.affected)
         builder.location = location
 
     def _keep_shared(self, outputs: Sequence[Value]) -> None:
@@ -208,4 +208,4 @@ class Batcher(Copier):
             return [failure, *(with_entry(result, index, value) for result, value in zip(results, found, strict=True))]
 
         blank = [new_tape(output.type, self.size) for output in node.outputs]
-        return ops.repeat(self.size, [ops.constant(0, INT32), *blank], example)[1:]
+        return ops.repeat(self.size, [ops.constant(0, INT32), *blank], example)[1:] if self.size else blank

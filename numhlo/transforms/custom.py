@@ -6,6 +6,7 @@ from numhlo.errors import TraceError
 from numhlo.ir import Node, Primitive, Region, Type, Value, current_builder, dtypes, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import inputs_of
 from numhlo.passes.dead_code import find_live
 from numhlo.transforms.activity import find_varying
 from numhlo.transforms.editing import inserting, new_variable
@@ -13,9 +14,7 @@ from numhlo.transforms.editing import inserting, new_variable
 
 def _float_inputs(nodes: Sequence[Node]) -> list[Value]:
     """The floating-point values, other than constants, that `nodes` use and do not make."""
-    made = {output for node in nodes for output in node.outputs}
-    used = dict.fromkeys(value for node in nodes for value in node.operands())
-    return [value for value in used if value not in made and dtypes.is_inexact(value.dtype) and value.known is None]
+    return [value for value in inputs_of(nodes) if dtypes.is_inexact(value.dtype) and value.known is None]
 
 
 def attach_rule(
@@ -88,7 +87,7 @@ def _cancel(effect: Node) -> None:
 
 def mark_for_recomputation(nodes: Sequence[Node], results: Sequence[Value]) -> Sequence[Value]:
     """`results`, whose reverse derivative runs `nodes` again. What effects gave is kept, since they happen once."""
-    live, copier = find_live(results), Copier()
+    live, copier = find_live(results, given=inputs_of(nodes)), Copier()
     repeated = [node for node in nodes if node in live and not node.effectful]
     with current_builder().inside(Region()) as again:
         # On distinct copies of their inputs, the nodes cannot be merged with the originals.

@@ -1,10 +1,16 @@
 """Adds to branches and loops that are already in the graph, so that they need not run a second time."""
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
+
+
+def _position(region: Region, node: Node) -> int:
+    """Searched from the end, so that a transformation costs the same however much was traced before it."""
+    return len(region.nodes) - 1 - operator.indexOf(reversed(region.nodes), node)
 
 
 class Bookmark:
@@ -15,8 +21,7 @@ class Bookmark:
         self._last = self.region.nodes[-1] if self.region.nodes else None
 
     def since(self) -> list[Node]:
-        nodes = self.region.nodes
-        return nodes[0 if self._last is None else nodes.index(self._last) + 1 :]
+        return self.region.nodes[0 if self._last is None else _position(self.region, self._last) + 1 :]
 
 
 def new_variable(value: Value) -> Value:
@@ -37,7 +42,7 @@ def opened(region: Region) -> Iterator[None]:
 def replacing(region: Region, first: Node | None) -> Iterator[list[Node]]:
     """Take the nodes from `first` on out of the region, and emit in their place."""
     builder = current_builder()
-    position = len(region.nodes) if first is None else region.nodes.index(first)
+    position = len(region.nodes) if first is None else _position(region, first)
     removed, region.nodes[position:] = region.nodes[position:], []
     # New nodes cannot be shared with equal ones that come later, in this region or in those around it.
     stack, builder.stack = builder.stack, [region]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from numhlo.ir import Node, Value, ops
-from numhlo.ir.foreign import are_inexact, call, chosen, foreign, scattered, with_batch
+from numhlo.ir.foreign import are_inexact, call, chosen, foreign, scattered
 from numhlo.transforms.rules import (
     Changes,
     batch_size,
@@ -13,7 +13,7 @@ from numhlo.transforms.rules import (
     or_zeros,
     reverse_rule,
 )
-from numhlo.transforms.tapes import entry
+from numhlo.transforms.tapes import entry, new_tape, with_entry
 
 
 @forward_rule(foreign)
@@ -43,10 +43,7 @@ def _batched(node: Node, inputs: Sequence[Value], batched: Sequence[bool]) -> Se
 
     def step(trip: Value, *stacks: Value) -> list[Value]:
         found = call(function, [entry(x, trip) if flag else x for x, flag in zip(inputs, batched, strict=True)])
-        return [
-            ops.update_slice(stack, ops.reshape(x, (1, *x.shape)), [trip, *[0] * x.ndim])
-            for stack, x in zip(stacks, found, strict=True)
-        ]
+        return [with_entry(stack, trip, x) for stack, x in zip(stacks, found, strict=True)]
 
-    empty = [ops.zeros(type) for type in with_batch(function.results, size, [True] * len(function.results))]
+    empty = [new_tape(type, size) for type in function.results]
     return ops.repeat(size, empty, step) if size else empty

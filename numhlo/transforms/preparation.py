@@ -6,6 +6,7 @@ from numhlo import passes
 from numhlo.ir import Builder, Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import inputs_of
 from numhlo.passes.dead_code import find_live, remove_dead_code
 from numhlo.passes.invariants import is_repetition
 from numhlo.transforms.editing import inserting, new_variable
@@ -64,7 +65,9 @@ def _may_be_raised(node: Node) -> bool:
 def with_loops_raised(nodes: Sequence[Node], results: Sequence[Value]) -> Sequence[Node]:
     """The nodes, and before each nest of loops that `results` need, a form of it with fewer loops if there is one."""
     nests = {node for node in nodes if node.regions and _may_be_raised(node)}
-    live, found = find_live(results if nests else ()), []
+    if not nests:
+        return nodes
+    live, found = find_live(results, given=inputs_of(nodes)), []
     for node in nodes:
         if node in nests and node in live:
             # Integer scalars, such as the error code, go along, so that they do not keep the old loop running too.

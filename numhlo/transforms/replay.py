@@ -61,10 +61,11 @@ class Replay:
             self._find_needed([*self.positions, position])
 
     def _find_needed(self, required: Sequence[int]) -> None:
-        self.positions = sorted(required)
+        self.positions, outside = sorted(required), self.body.captures()
         while True:
-            self.live = find_live([*self.wanted, *(self.body.results[position] for position in self.positions)])
-            needed = [k for k, param in enumerate(self.body.params) if param in self.live or k in self.positions]
+            roots = [*self.wanted, *(self.body.results[position] for position in self.positions)]
+            self.live = find_live(roots, given=outside)
+            needed = sorted({*self.positions, *(k for k, param in enumerate(self.body.params) if param in self.live)})
             if needed == self.positions:
                 return
             self.positions = needed

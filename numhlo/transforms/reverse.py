@@ -142,7 +142,7 @@ class Sweep:
 
     def _by_rule(self, node: Node, given: Changes, wanted: Sequence[int]) -> Changes:
         if node.op in REVERSE:
-            found = REVERSE[node.op](node, given, [position in wanted for position in range(len(node.inputs))])
+            found = REVERSE[node.op](node, given, [value in self.active for value in node.inputs])
             return [found[position] for position in wanted]
         if node.op in PARTIALS or has_transpose(node):
             return [self._of_input(node, or_zeros(given[0], node.output), position) for position in wanted]

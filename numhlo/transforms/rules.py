@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from numhlo.errors import TraceError
 from numhlo.ir import Node, Primitive, Value, current_builder, dtypes, ops
-from numhlo.ir.batching import BATCHING
+from numhlo.ir.batching import BATCHING, repeated
 
 R = TypeVar("R", bound=Callable[..., Any])
 Changes = Sequence[Value | None]
@@ -67,11 +67,6 @@ def linear(node: Node, tangents: Changes) -> Changes:
     """The forward rule of a primitive that is linear in all its floating-point inputs together."""
     pairs = zip(tangents, node.inputs, strict=True)
     return apply_again(node, [or_zeros(tangent, x) if dtypes.is_inexact(x.dtype) else x for tangent, x in pairs])
-
-
-def repeated(x: Value, count: int) -> Value:
-    """`x` for each of `count` examples."""
-    return ops.broadcast(x, (count, *x.shape), range(1, x.ndim + 1))
 
 
 def batch_size(inputs: Sequence[Value], batched: Sequence[bool]) -> int:

@@ -1,16 +1,18 @@
 """Reverse rules of the primitives that move and combine elements.
 
-A rule takes a node, the cotangent of its result and the position of an input, and returns that input's cotangent.
+An entry of `TRANSPOSES` takes a node, the cotangent of its result and the position of an input, and returns that
+input's cotangent.
 """
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from numhlo.ir import Node, Primitive, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.matrices import is_finite
-from numhlo.transforms.rules import reverse_rule
+from numhlo.transforms.rules import Changes, or_zeros, reverse_rule
 
 CLEANED_IN_ADVANCE = 4096  # elements; a larger operand of a product is cleaned only once a NaN has come out
 
@@ -60,19 +62,20 @@ def _pad(node: Node, g: Value, position: int) -> Value:
     )
 
 
-@_transposes(p.concatenate)
-def _concatenate(node: Node, g: Value, position: int) -> Value:
-    axis = node.params["axis"]
-    start = sum(part.shape[axis] for part in node.inputs[:position])
-    return ops.slice_axis(g, axis, start, start + node.inputs[position].shape[axis])
+@reverse_rule(p.concatenate)
+def _concatenate(node: Node, cotangents: Changes, wanted: Sequence[bool]) -> Changes:
+    """For all inputs at once, as there may be thousands."""
+    g, axis = or_zeros(cotangents[0], node.output), node.params["axis"]
+    limits = itertools.pairwise(itertools.accumulate((part.shape[axis] for part in node.inputs), initial=0))
+    return [ops.slice_axis(g, axis, *own) if is_wanted else None for own, is_wanted in zip(limits, wanted, strict=True)]
 
 
 @_transposes(p.update_slice)
 def _update_slice(node: Node, g: Value, position: int) -> Value:
     _, update, *starts = node.inputs
-    return (
-        ops.dynamic_slice(g, starts, update.shape) if position else ops.update_slice(g, ops.zeros(update.type), starts)
-    )
+    if position:
+        return ops.dynamic_slice(g, starts, update.shape)
+    return ops.update_slice(g, ops.zeros(update.type), starts)
 
 
 @_transposes(p.scatter)

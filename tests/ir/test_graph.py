@@ -6,7 +6,7 @@ import pytest
 import numhlo
 from numhlo.ir import Builder, IRError, Type, ops, verify
 from numhlo.ir.bounds import bounds, constant_difference
-from numhlo.ir.dtypes import FLOAT64, INT64
+from numhlo.ir.dtypes import BOOL, FLOAT64, INT64
 
 
 def looping_graph():
@@ -59,6 +59,25 @@ def test_builder_shares_folds_and_checks():
         assert x + 0.0 is not x
         with pytest.raises(IRError, match="differ in type"):
             x + ops.iota((3,))
+
+
+def test_a_dropped_node_is_no_longer_shared():
+    with Builder() as builder:
+        x = builder.graph.add_param(Type((3,), FLOAT64))
+        kept, dropped = ops.exp(x), ops.cumulative(x, "add", 0)
+        builder.rewind(1)
+        assert ops.exp(x) is kept
+        assert ops.cumulative(x, "add", 0) is not dropped
+
+
+def test_a_long_conjunction_implies_its_parts():
+    with Builder() as builder:
+        first, second = (builder.graph.add_param(Type((), BOOL)) for _ in range(2))
+        whole = first & ~second
+        for _ in range(4000):  # deeper than Python recurses, and with 2 ** 4000 paths
+            whole = whole & (whole & first)
+        builder.assume(whole, True)
+        assert (builder.truth(first), builder.truth(second)) == (True, False)
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "div", "rem", "and_", "or_", "xor", "shr", "maximum", "minimum"])

@@ -207,3 +207,8 @@ def test_random_nests():
     raised = sum(map(loops_left, range(80)))
     with passes.disabled("raising"):
         assert raised < 0.7 * sum(map(loops_left, range(80)))
+
+
+def test_a_sum_of_negated_products_is_no_negative_zero():
+    sums = numhlo.compile(lambda a, b: (-(a * b)).sum(1), strict=True)(np.zeros((8, 8)), np.ones(8))
+    assert not np.signbit(sums).any()

@@ -218,6 +218,18 @@ def test_passes_are_switched_off_by_name(monkeypatch):
     assert gathers() > 0
 
 
+@pytest.mark.parametrize(("name", "op"), [("constant_folding", p.add), ("common_subexpressions", p.sin)])
+def test_folding_and_sharing_are_switched_off_after_tracing(name, op):
+    def f(x):
+        y = x.copy()
+        y[0], y[3] = 2, x[1]
+        return np.sin(numhlo.stop_gradient(x)) * np.sin(x), y[0] + 1
+
+    usual = count(graph_of(f, X), op)
+    with passes.disabled(name):
+        assert count(assert_matches(f, (X,)).lower(X).graph, op) == usual + 1
+
+
 def test_a_misspelt_name_is_reported(monkeypatch):
     monkeypatch.setenv("NUMHLO_DISABLE_PASSES", "gather_to_slices")
     with pytest.warns(UserWarning, match="gather_to_slices"):

@@ -111,3 +111,12 @@ def test_vmap_stops_at_a_failing_host_call():
 def test_vmap_refuses_a_generator_per_example():
     with pytest.raises(numhlo.TraceError, match="each example"):
         vmap(lambda seed: np.random.default_rng(seed).random())(np.arange(3))
+
+
+def test_an_empty_batch_has_no_effects(capsys):
+    def f(x):
+        print(x)
+        return host_call(outside_sine, x, x)
+
+    assert vmap(f)(np.ones((0, 2))).shape == (0, 2)
+    assert not capsys.readouterr().out

@@ -86,10 +86,9 @@ class History:
             if access is None or not known.isdisjoint(node.inputs[1:]) or (is_write and node.output not in known):
                 return None
             (writes if is_write else reads).append(access)
-        is_fresh = [all(read.never_sees(write, loop) for write in writes) for read in reads]
-        seeing, fresh = (
-            [read for read, flag in zip(reads, is_fresh, strict=True) if flag is side] for side in (False, True)
-        )
+        seeing, fresh = list[Access](), list[Access]()
+        for read in reads:
+            (fresh if all(read.never_sees(write, loop) for write in writes) else seeing).append(read)
         return History(writes, seeing, fresh)
 
     def stays_in_one_window(self, loop: CountedLoop) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numhlo.ir import Node, Shape, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
-from numhlo.passes.shapes import long_axes, matching_axes, spread
+from numhlo.passes.shapes import long_axes, moved_axes, spread
 from numhlo.passes.transposes import squeezed
 
 _DEPTH = 10
@@ -25,15 +25,6 @@ class Factor(NamedTuple):
         return spread(self.value, [shape[axis] for axis in axes], [axes.index(axis) for axis in self.axes])
 
 
-def _moves(node: Node) -> dict[int, int] | None:
-    """Where each long axis of the input goes, for a node that only arranges axes."""
-    if node.op is p.broadcast:
-        return dict(enumerate(node.params["axes"]))
-    if node.op is p.transpose:
-        return {source: target for target, source in enumerate(node.params["axes"])}
-    return matching_axes(node.inputs[0].shape, node.output.shape) if node.op is p.reshape else None
-
-
 class Factoring:
     def __init__(self) -> None:
         self._found: dict[Value, Factor] = {}
@@ -46,7 +37,7 @@ class Factoring:
         return self._found[x]
 
     def _through(self, node: Node, depth: int) -> Factor | None:
-        if (moves := _moves(node)) is not None:
+        if (moves := moved_axes(node)) is not None:
             source = self.of(node.inputs[0], depth)
             return Factor(source.value, tuple(moves[axis] for axis in source.axes))
         if not node.op.elementwise or node.op in (p.variable, p.detach):
@@ -60,7 +51,7 @@ class Factoring:
 
 def _unarranged(x: Value, axes: list[int]) -> tuple[Value, list[int]]:
     """What `x` is made from by transposing and reshaping, and where `axes` lie there."""
-    while x.node and x.node.op is not p.broadcast and (moves := _moves(x.node)) is not None:
+    while x.node and x.node.op is not p.broadcast and (moves := moved_axes(x.node)) is not None:
         sources = {target: source for source, target in moves.items()}
         x, axes = x.node.inputs[0], [sources[axis] for axis in axes]
     return x, axes
@@ -104,7 +95,7 @@ def sum_of_products(node: Node) -> Value | None:
     found = ops.dot(a.value, b.value, places(sorted(summed, key=a.axes.index)), places(batch))
     order = batch + free[0] + free[1]
     found = ops.reshape(ops.transpose(found, [order.index(axis) for axis in kept]), result.shape)
-    return -found if negation else found
+    return 0 - found if negation else found  # a sum is never -0.0
 
 
 def _shifted_product(vector: Value, matrix: Value, summed: int) -> Value:

@@ -10,6 +10,7 @@ from numhlo.passes import transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
 from numhlo.passes.rewriting import Rewriting
+from numhlo.passes.stages import enabled
 
 TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
 TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
@@ -31,8 +32,8 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
         draft = ops.build_region((), build)
     except (StaysALoop, RecursionError):  # an accumulator is followed term by term, and may have hundreds
         return None
-    draft = _pruned(Rewriting([sum_of_products, *transposes.RULES]).region(_pruned(draft)))
-    stored = [value for value in loop.operands() if value in loop.inputs or not value.made_by(p.broadcast)]
+    draft = _pruned(Rewriting(enabled([sum_of_products, *transposes.RULES], "raising")).region(_pruned(draft)))
+    stored = [*loop.inputs, *(value for value in loop.operands() if not value.made_by(p.broadcast))]
     room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
     if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
         return None

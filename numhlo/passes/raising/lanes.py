@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.batching import BATCHING
+from numhlo.ir.batching import BATCHING, repeated
 from numhlo.ir.bounds import bounds
 from numhlo.ir.copying import Copier
 from numhlo.ir.ops import Index
@@ -64,16 +64,13 @@ class Lanes(Copier):
             raise StaysALoop
         self.direction, self.shift = 1, Affine.of(loop.first)
         self._follow_an_index(is_exact=not count.terms)
-        counter = ops.iota((self.size,)) * self.direction + self._outer(self.shift)
+        counter = ops.iota((self.size,)) * self.direction + self.shift.emit(self)
         self.mapping[loop.counter] = counter
         conditions = [each for each in loop.conditions if each.region is not loop.node.regions[0]]
         if count.terms:
             conditions += [counter >= loop.first, counter < loop.limit]
         self.active = functools.reduce(ops.and_, conditions, ops.full((self.size,), True, bool))
         self.is_exact = bool(ops.uniform(self.active))
-
-    def _outer(self, form: Affine) -> Value:
-        return form.emit(self)
 
     def _follow_an_index(self, is_exact: bool) -> None:
         loop = self.loop
@@ -92,11 +89,7 @@ class Lanes(Copier):
 
     def lanes_of(self, value: Value) -> Value:
         found = self.get(value)
-        return (
-            found
-            if value in self.batched
-            else ops.broadcast(found, (self.size, *found.shape), range(1, found.ndim + 1))
-        )
+        return found if value in self.batched else repeated(found, self.size)
 
     def where_active(self, x: Value, otherwise: object) -> Value:
         return x if self.is_exact else ops.select(ops.broadcast(self.active, x.shape, (0,)), x, otherwise)
@@ -104,7 +97,7 @@ class Lanes(Copier):
     def in_last_trip(self, value: Value) -> Value:
         if value not in self.batched:
             return self.get(value)
-        lane = self._outer((self.loop.last - self.shift) * self.direction)
+        lane = ((self.loop.last - self.shift) * self.direction).emit(self)
         found = ops.dynamic_slice(self.get(value), [lane, *[0] * value.ndim], (1, *value.shape))
         return ops.reshape(found, value.shape)
 
@@ -139,7 +132,7 @@ class Lanes(Copier):
         room = node.inputs[0].shape[axis] - abs(step) * (self.size - 1) - access.shape[axis]
         if not step or room < 0 or not (self.is_exact or 0 <= low.limits()[0] <= low.limits()[1] <= room):
             return None
-        start = self._outer(low)
+        start = low.emit(self)
         if start.known is None and self.is_exact:
             start = ops.bounded(start, max(low.limits()[0], 0), min(low.limits()[1], room))
         corner = [self.get(each) if isinstance(each, Value) else each for each in access.starts]
