@@ -95,9 +95,6 @@ def index_vectors(lowerer: Lowerer, shape: tuple[int, ...], indices: Sequence[An
     return columns[0] if len(columns) == 1 else stablehlo.concatenate(columns, len(shape))
 
 
-_fill_combiner, _index_vectors = fill_combiner, index_vectors
-
-
 @lowers(p.gather)
 def _gather(lowerer: Lowerer, node: Node, x: Any, *indices: Any) -> Any:
     shape, indexed = node.inputs[1].shape, list(range(len(indices)))

@@ -1,9 +1,14 @@
 """Tracing, passes and lowering grow no faster than a function does. Calls are counted, as times are noisy."""
 
+import cProfile
+import pstats
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import numhlo
 
 SCALING = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scaling.py"))
 
@@ -22,3 +27,24 @@ def test_ten_times_the_operations_cost_at_most_twelve_times_the_work(kind):
 @pytest.mark.parametrize("kind", SCALING["LINES"])
 def test_in_longer_functions_of_every_kind(kind):
     assert growth(kind, 50) <= 12
+
+
+def _checkpointed(x, count):
+    for _ in [None] * count:
+        x = numhlo.checkpoint(np.sin)(x)
+    return x.sum()
+
+
+def _stacked(x, count):
+    return np.sin(np.stack([x * i for i in list(range(count))])).sum()
+
+
+@pytest.mark.parametrize("function", [_checkpointed, _stacked])
+def test_a_derivative_does_not_go_over_earlier_work_again(function):
+    def calls(count):
+        profile = cProfile.Profile()
+        profile.runcall(numhlo.grad(lambda x: function(x, count)).lower, np.ones(3))
+        return pstats.Stats(profile).total_calls
+
+    _, few, many = map(calls, (2, 20, 200))
+    assert many <= 10 * few
