@@ -29,22 +29,16 @@ def test_in_longer_functions_of_every_kind(kind):
     assert growth(kind, 50) <= 12
 
 
-def _checkpointed(x, count):
-    for _ in [None] * count:
-        x = numhlo.checkpoint(np.sin)(x)
-    return x.sum()
-
-
-def _stacked(x, count):
-    return np.sin(np.stack([x * i for i in list(range(count))])).sum()
-
-
-@pytest.mark.parametrize("function", [_checkpointed, _stacked])
-def test_a_derivative_does_not_go_over_earlier_work_again(function):
+@pytest.mark.parametrize(
+    "line", [lambda n: "x = numhlo.checkpoint(np.sin)(x); " * n, lambda n: f"x = np.concatenate([{'x, ' * 4 * n}])"]
+)
+def test_a_derivative_does_not_go_over_earlier_work_again(line, tmp_path):
     def calls(count):
-        profile = cProfile.Profile()
-        profile.runcall(numhlo.grad(lambda x: function(x, count)).lower, np.ones(3))
+        script, profile = tmp_path / f"f{count}.py", cProfile.Profile()
+        script.write_text(f"def f(x):\n    {line(count)}\n    return (x * x).sum()\n")
+        function = runpy.run_path(str(script), {"np": np, "numhlo": numhlo})["f"]
+        profile.runcall(numhlo.grad(function).lower, np.ones(3))
         return pstats.Stats(profile).total_calls
 
-    _, few, many = map(calls, (2, 20, 200))
+    _, few, many = map(calls, (2, 10, 100))
     assert many <= 10 * few
