@@ -1,5 +1,6 @@
 """Ctrl-C, and other exceptions that can arrive at any moment."""
 
+import inspect
 import signal
 import sys
 import types
@@ -43,7 +44,7 @@ def interrupted(function, args, position):
         if (
             event in ("call", "c_return")
             and frame.f_code is not interrupted.__code__
-            and not frame.f_code.co_flags & 32
+            and not frame.f_code.co_flags & inspect.CO_GENERATOR
         ):
             count += frame.f_code.co_name not in ("__del__", "remove", "_remove")
             if count == position:
@@ -138,10 +139,9 @@ def slow_step(state, host, device, trips):
 
 @pytest.mark.parametrize("on_device", [True, False])
 def test_during_a_run_the_writes_are_all_made_or_none(during_the_run, on_device):
-    compiled, args = (
-        numhlo.compile(slow_step, strict=True),
-        arguments()[: 2 + on_device] + (np.zeros(9),) * (not on_device),
-    )
+    compiled = numhlo.compile(slow_step, strict=True)
+    state, host, device = arguments()
+    args = state, host, device if on_device else np.zeros(9)
     compiled(*args, np.int64(1))
     during_the_run(compiled, *args, np.int64(20_000_000))
     assert progress(*args) in ([{1}] * 3, [{2}] * 3)

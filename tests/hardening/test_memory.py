@@ -54,11 +54,15 @@ CALLS = """
     measure(ten_calls, int(sys.argv[1]) // 10)
 """
 FUNCTIONS = """
+    from numhlo.runtime.devices import putter
+
     def compile_and_drop(step):
         def function(x):
             return x * 2 + step
 
-        assert numhlo.compile(function, strict=True)(np.ones(1000))[0] == step + 2
+        shape = (1 + step % 50, 20 + step // 50)  # never the same twice, so that whatever is kept by shape shows
+        assert (numhlo.compile(function, strict=True)(np.ones(shape)) == step + 2).all()
+        putter.cache_clear()  # it has a limit, but one beyond this test's count
 
     measure(compile_and_drop, int(sys.argv[1]))
 """
