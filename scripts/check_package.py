@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROGRESS_BAR = re.compile(r".*\d+%\|.*\| *\S+/\S+ \[.*\] *")
 
 
-def run(*command, folder):
+def run(*command: str | Path, folder: Path) -> str:
     """Returns what the command wrote to stderr. It sees nothing of the checkout, and has a cache of its own."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NUMHLO_"))}
     variables["XDG_CACHE_HOME"] = str(folder / "cache")
@@ -30,7 +30,7 @@ def run(*command, folder):
     return done.stderr
 
 
-def new_environment(python, folder, requirement):
+def new_environment(python: str, folder: Path, requirement: str | Path) -> Path:
     """Returns the folder of its commands."""
     folder.mkdir()
     commands = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
@@ -40,7 +40,7 @@ def new_environment(python, folder, requirement):
     return commands
 
 
-def build(folder):
+def build(folder: Path) -> Path:
     """Returns the wheel, which is built from the sdist."""
     run(new_environment(sys.executable, folder, "build") / "python", "-m", "build", "-o", "dist", ROOT, folder=folder)
     (wheel,), (sdist,) = (list(folder.glob(f"dist/*{suffix}")) for suffix in (".whl", ".tar.gz"))
@@ -54,7 +54,7 @@ def build(folder):
     return wheel
 
 
-def try_as_a_user(python, folder, requirement):
+def try_as_a_user(python: str, folder: Path, requirement: str | Path) -> None:
     commands = new_environment(python, folder, requirement)
     tutorial = [commands / "python", shutil.copy(ROOT / "examples" / "tutorial.py", folder)]
     for command in (tutorial, tutorial, [commands / "numhlo", "info"]):  # the second run loads from the disk cache
@@ -63,7 +63,7 @@ def try_as_a_user(python, folder, requirement):
             sys.exit("\n".join([f"`{' '.join(map(str, command))}` wrote to stderr:", *noise]))
 
 
-def main(pythons):
+def main(pythons: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         sources = {"the wheel": build(Path(scratch, "build")), "git": f"git+{ROOT.as_uri()}"}
         for python in pythons:
