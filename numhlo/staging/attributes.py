@@ -203,15 +203,12 @@ def _constant_attribute(value: Any, name: str) -> Any:
     declared = getattr(cls, name, None)
     if (callable(declared) or isinstance(declared, property)) and not isinstance(value, (np.finfo, np.iinfo)):
         return _bound(class_lookup(cls, name), value, cls, name)
+    if isinstance(value, tuple):
+        is_own = name in getattr(cls, "_fields", ()) or not hasattr(cls, name)
+        return getattr(value, name, MISSING) if is_own else _bound(class_lookup(cls, name), value, cls, name)
     if isinstance(value, (*native.IMMUTABLE, set)) or name in ("__name__", "__doc__"):
         found = getattr(value, name, MISSING)
-        return (
-            found
-            if isinstance(value, tuple)
-            else _imported(found)
-            if isinstance(value, enum.Enum)
-            else native.adopted(found)
-        )
+        return _imported(found) if isinstance(value, enum.Enum) and found is not MISSING else native.adopted(found)
     raise calls.unsupported(value, f"The attribute `{name}` of")
 
 
@@ -285,9 +282,12 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
     def assign(target: Any) -> None:
         cls = type_of(target)
         if isinstance(target, ObjectValue) and isinstance(cls.__setattr__, types.FunctionType):
-            if _is_generated(cls.__setattr__):
+            if not _is_generated(cls.__setattr__):
+                calls.call(special_method(target, "__setattr__"), name, value)
+            elif "__setattr__" in vars(cls) or name in getattr(cls, "__dataclass_fields__", ()):
                 raise raised(dataclasses.FrozenInstanceError, f"cannot assign to field {name!r}")
-            calls.call(special_method(target, "__setattr__"), name, value)
+            else:
+                raise calls.unsupported(target, f"Setting `{name}` of")
         elif isinstance(target, (TracedArray, arrays.Flags)):
             arrays.set_attribute(target, name, value)
         else:

@@ -12,10 +12,11 @@ from numhlo.ir.bounds import bounds, hull
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import Flat, Layout, Unpacker, local_objects, narrow
 from numhlo.staging.objects import Choice, Raised
-from numhlo.tracer.state import DEAD, ErrorSite, Slot, current_trace, now
+from numhlo.tracer.state import DEAD, ErrorSite, Slot, current_trace, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedScalar
 
 Thunk = Callable[[], Any]
+BRANCH_DEPTH = 150  # the time to compile grows with the cube of the depth
 _RESULT = "result"
 
 
@@ -87,6 +88,9 @@ def branch(condition: Any, taken: Thunk, otherwise: Thunk = lambda: None) -> Any
     if isinstance(predicate, bool):
         return taken() if predicate else otherwise()
     trace, since = current_trace(), now()
+    if len(trace.stack) > BRANCH_DEPTH:
+        cause = f"Branches on data nest more than {BRANCH_DEPTH} deep, as in a long chain of `elif`."
+        raise refusal(cause, "Look the case up in an array, or use `np.select`.")
 
     def under(truth: bool, run: Thunk) -> Side:
         return Side(lambda: trace.assume(predicate, truth) or run())  # type: ignore[func-returns-value]

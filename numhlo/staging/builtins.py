@@ -31,7 +31,7 @@ from numhlo.staging.objects import (
     type_of,
 )
 from numhlo.tracer.state import Slot, give_up_if, now, refusal
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 
 SORTED_ITEMS = 64  # that are sorted by run-time keys; each may end up in any place
 _SCALAR_CLASSES = (np.generic, numbers.Number, str, bytes, memoryview)
@@ -200,6 +200,8 @@ def _extremum(builtin: Callable[..., Any], beats: Callable[..., Any]) -> None:
                 raise raised(ValueError, f"{builtin.__name__}() iterable argument is empty")
             return (default, default) if key is not None else default
 
+        if not args or (len(args) > 1 and default is not MISSING):
+            raise raised(TypeError, f"{builtin.__name__}() takes an iterable, or several values and no default")
         iterable = args[0] if len(args) == 1 else args
         if key is None:
             return fold_from_first(iterable, pick, empty)
@@ -217,7 +219,7 @@ _extremum(min, operator.lt)
 
 @models(sorted)
 def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListValue:
-    items = iteration.items_of(iterable)
+    items, reverse = iteration.items_of(iterable), concrete(operations.truth(reverse), "The direction of a sort")
     keys = tuple(item if key is None else calls.call(key, item) for item in items)
     if _vary_with_the_data(keys) and len(items) <= SORTED_ITEMS:
         return ListValue(lists.item_at(items, position) for position in _order(as_array(keys), reverse))
@@ -229,7 +231,7 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListVal
 
 def _vary_with_the_data(keys: tuple[Any, ...]) -> bool:
     """Whether these are real numbers of one dtype, and not just integers that the program can be specialised on."""
-    if not all(isinstance(x, (TracedScalar, *NUMBERS)) for x in keys):
+    if not all(map(fits_a_graph_value, keys)):
         return False
     dtypes = {np.dtype(type_of(x)) for x in keys}
     if len(dtypes) != 1 or (kind := dtypes.pop().kind) == "c":

@@ -132,6 +132,8 @@ class Shipment:
                 return lambda arrays, run: next(x for when, x in options if when(arrays, run))(arrays, run)
             case tuple():
                 return self._tuple(value)
+            case slice():
+                return self._applied(slice, [value.start, value.stop, value.step])
             case ListValue():
                 return self._applied(growth.real_items, [value.items()])
             case growth.Appended():
@@ -164,14 +166,17 @@ class Shipment:
             x for name in code.co_varnames[: code.co_argcount] if (x := function.default(name)) is not MISSING
         )
 
-        def make(defaults: tuple[Any, ...], *contents: Any) -> Any:
-            return types.FunctionType(
-                code, environment.globals.example, None, defaults, tuple(map(types.CellType, contents))
-            )
+        keyword_names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        keywords = tuple((name, x) for name in keyword_names if (x := function.default(name)) is not MISSING)
 
-        return self._applied(
-            make, [defaults, *(attributes.or_else(slot.get(), lambda: None) for slot in slots if slot)]
-        )
+        def make(defaults: tuple[Any, ...], keywords: Any, *contents: Any) -> Any:
+            cells = tuple(map(types.CellType, contents))
+            made = types.FunctionType(code, environment.globals.example, None, defaults, cells)
+            made.__kwdefaults__ = dict(keywords)
+            return made
+
+        contents = [attributes.or_else(slot.get(), lambda: None) for slot in slots if slot]
+        return self._applied(make, [defaults, keywords, *contents])
 
 
 def _python_number(array: np.ndarray) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import enum
 import inspect
 import os
 import types
@@ -45,6 +44,8 @@ OWN_CODE = tuple(os.path.join(os.path.dirname(os.path.dirname(__file__)), name) 
 def unsupported(value: Any, doing: str) -> TraceError:
     if isinstance(value, Unsupported):
         return value.refusal()
+    if type(value) is Choice:
+        return refusal(f"{doing} a value whose type or identity depends on the data cannot be compiled.")
     return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.")
 
 
@@ -91,6 +92,8 @@ def _unknown(function: Any) -> TraceError:
     remedy = "Call it outside the compiled function and pass its result in, or call it through `numhlo.host_call`."
     if name in ("breakpoint", "pdb.set_trace"):
         remedy = "To step through the function, call it under `with numhlo.debug.plain():`."
+    elif isinstance(function, type):
+        remedy = "Keep the data in arrays, lists, dictionaries or classes of your own."
     return refusal(f"`{name}` cannot be compiled.", remedy)
 
 
@@ -168,14 +171,12 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         and is_plain_named_tuple(cls)
         and cls.__new__.__globals__.get("__name__", "").startswith("namedtuple")
     ):
-        return natively(cls, *args, **kwargs)
+        return _named_tuple(cls, args, kwargs)
     plain = cls.__new__ is object.__new__ and type(cls).__call__ is type.__call__ and not hasattr(cls, "__del__")
-    if not (cls is types.SimpleNamespace or (plain and not source.is_library(cls.__module__))) or issubclass(
-        cls, enum.Enum
-    ):
-        raise _unknown(cls)
     if cls is types.SimpleNamespace and not args:
         return ObjectValue.put_together((cls, tuple(kwargs)), list(kwargs.values()))
+    if not plain or source.is_library(cls.__module__):
+        raise _unknown(cls)
     natively(object.__new__, cls)  # an abstract class raises
     instance = ObjectValue(cls)
     initialiser = attributes.special_method(instance, "__init__")
@@ -184,6 +185,17 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     elif args or kwargs:
         raise raised(TypeError, f"{cls.__name__}() takes no arguments")
     return instance
+
+
+def _named_tuple(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A default that can change is the caller's state, like any other."""
+    outside, given = current_staging().outside, {*cls._fields[: len(args)], *kwargs}
+    defaults = {
+        name: outside.read(outside.guards.constant(value), value, f"{cls.__name__}.{name}")
+        for name, value in zip(cls._fields[::-1], (cls.__new__.__defaults__ or ())[::-1], strict=False)
+        if name not in given and (isinstance(value, tuple) or not isinstance(value, native.IMMUTABLE))
+    }
+    return natively(cls, *args, **kwargs, **defaults)
 
 
 @own_model

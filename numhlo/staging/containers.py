@@ -97,9 +97,7 @@ class DictValue(Entries):
 
     def __init__(self, name: str | None = None, example: Any = None, load: Callable[[Any], Any] | None = None) -> None:
         super().__init__(name, example, load)
-        self.added = Slot(
-            (), self.born, catchable=True
-        )  # the keys that the trace has inserted, in order, each in a `Key`
+        self.added = Slot((), self.born, catchable=True)  # a `Key` for each that the trace has inserted, in order
 
     @classmethod
     def of(cls, pairs: dict[Any, Any]) -> DictValue:

@@ -29,9 +29,11 @@ class Staging(Trace):
         self.must_unroll: dict[Any, TraceError] = {}
         self.statements = self.unrolled_nodes = 0
         self.unrolled_copies = 1  # of the present line, by the loops being unrolled around it
+        self.scattered_items = 0  # of lists of numbers, that run-time indices have had to visit one by one
         self.forms: list[Any] = []  # of the lists that grow
 
         self.handled: list[type[BaseException]] = []  # the classes that the enclosing `try` blocks catch
+        self.advanced_in_doubt: list[Any] = []  # iterators that gave an item in such a block, maybe after its error
         self.run_id: Value | None = None  # the parameter by which callbacks find their launch
         self.shared_objects: dict[str, int] = {}  # the guard variables that callbacks use
 

@@ -43,13 +43,10 @@ class View(Record):
     def iterate(self) -> Iterator[Any]:
         (target,) = self.parts
         for key in each_key(target):
-            yield (
-                key
-                if self.tag == "keys"
-                else get_item(target, key)
-                if self.tag == "values"
-                else (key, get_item(target, key))
-            )
+            if self.tag == "keys":
+                yield key
+            else:
+                yield get_item(target, key) if self.tag == "values" else (key, get_item(target, key))
 
 
 class _Attributes(DictValue):
@@ -82,13 +79,12 @@ def as_key(key: Any) -> Any:
 
 
 def keys(target: DictValue) -> list[Any]:
-    guards = current_staging().guards
     original = list(target.example or ())
     if target.example is not None:
         name = f"{target.owner.name}.__dict__" if isinstance(target, _Attributes) else target.name
         if len(original) > CONTAINER_LIMIT or not all(isinstance(key, native.IMMUTABLE) for key in original):
             raise refusal(f"This dictionary has more than {CONTAINER_LIMIT} keys, or keys that are objects.")
-        guards.require(f"list({name}) == {guards.constant(original)}")
+        current_staging().outside.require_members(name, original)
     added = list(map(Key, target.entries)) if isinstance(target, _Attributes) else narrow(target.added.get())
     if type(added) is Choice or any(type(key) is Choice for key in added):
         raise Unsettled("The keys of this dictionary depend on the data.")
@@ -162,9 +158,10 @@ def set_item(target: DictValue, key: Any, value: Any) -> None:
 
         if slot.value is UNREAD or holds(slot.get(), lambda x: x is MISSING) is not False:
             order = target.added.get()
-            target.added.set((*order, Key(key))) if slot.value is MISSING and type(order) is tuple else split(
-                add, order
-            )
+            if slot.value is MISSING and type(order) is tuple:
+                target.added.set((*order, Key(key)))
+            else:
+                split(add, order)
     slot.set(value)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins as python_builtins
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -308,9 +309,21 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
             statements.locate(frame, target)
             operations.set_item(container, key, value)
         case ast.Tuple() | ast.List():
-            items = split(lambda x: _unpacked(iteration.items_of(x), target.elts), calls.call(tuple, value))
+            taken = split(lambda x: _taken(x, target.elts), value)
+            items = split(lambda x: _unpacked(x, target.elts), taken)
             for each, item in zip(target.elts, items, strict=True):
                 assign(frame, each.value if isinstance(each, ast.Starred) else each, item)
+
+
+def _taken(value: Any, targets: Sequence[ast.expr]) -> Any:
+    """The items that unpacking takes. One too many is enough for the error, and an iterator keeps the rest."""
+    if not isinstance(value, iteration.IteratorValue) or any(isinstance(each, ast.Starred) for each in targets):
+        return calls.call(tuple, value)
+    if not isinstance(value, iteration.Generator):
+        return tuple(itertools.islice(iteration.one_by_one(value.take(), may_stop_early=True), len(targets) + 1))
+    if len(items := iteration.items_of(value)) > len(targets) + 1:
+        raise refusal("This generator yields more items than are unpacked from it.")
+    return items
 
 
 def _unpacked(items: tuple[Any, ...], targets: Sequence[ast.expr]) -> tuple[Any, ...]:

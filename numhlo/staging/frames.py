@@ -53,7 +53,7 @@ class Function(ObjectValue):
         yield from (*super().slots(), self.held)
         frame = self.environment.parent
         while frame is not None:
-            yield from (slot for name, slot in frame.variables.items() if frame.is_captured(name))
+            yield from (slot for name, slot in frame.variables.items() if not frame.scope or frame.is_captured(name))
             frame = frame.environment.parent
 
 

@@ -19,7 +19,7 @@ from numhlo.tracer.broadcasting import resize
 from numhlo.tracer.concrete import evaluate
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.state import OUTSIDE, Capacity, ErrorSite, give_up_if
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_array, new_array
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, fits_a_graph_value, new_array
 
 FIRST_ROOM = 4096  # items, where the number of trips has no limit
 BUFFER_BYTES = 1 << 30
@@ -59,13 +59,9 @@ class Form:
             cls, inner = structure
             if isinstance(inner, Type):
                 values = np.asarray(next(sources))[: int(count)]
-                return (
-                    values.tolist()
-                    if cls in PYTHON_DTYPES
-                    else [values[i, ...].copy() for i in range(len(values))]
-                    if cls is np.ndarray
-                    else list(values)
-                )
+                if cls is np.ndarray:
+                    return [values[i, ...].copy() for i in range(len(values))]
+                return values.tolist() if cls in PYTHON_DTYPES else list(values)
             rows = zip(*[column(each, sources) for each in inner], strict=True) if inner else [()] * int(count)
             return [list(row) if cls is list else tuple.__new__(cls, row) for row in rows]
 
@@ -135,7 +131,7 @@ def has_runs(items: Any) -> bool:
 
 def _take_apart(value: Any, form: Form, leaves: list[Value]) -> Any:
     value = narrow(value)
-    if isinstance(value, (TracedScalar, *NUMBERS)):
+    if fits_a_graph_value(value):
         leaves.append(as_array(value).value)
         return type_of(value), leaves[-1].type
     if isinstance(value, TracedArray) and not value.lengths:

@@ -20,6 +20,8 @@ from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Raised, Reco
 from numhlo.tracer.state import ErrorSite, Pending, refusal
 from numhlo.tracer.values import TracedScalar
 
+_TRACEBACK = Unsupported(("A traceback cannot be looked at in compiled code.", "None"))
+
 
 def _classes(handled: Any) -> list[Any]:
     return [cls for each in handled for cls in _classes(each)] if isinstance(handled, (tuple, list)) else [handled]
@@ -34,6 +36,7 @@ class Attempt:
         self.trace.handled, self.trace.attempts = [*outer, *reversed(_classes(handled))], self.trace.attempts + 1
         first, location, callers = len(self.trace.sites), self.trace.location, len(self.trace.callers)
         self.always_raises = False
+        self._first_advance = len(self.trace.advanced_in_doubt)
         try:
             block()
         except Raised as error:
@@ -42,6 +45,7 @@ class Attempt:
         finally:
             self.trace.handled, self.trace.attempts = outer, self.trace.attempts - 1
         self.trace.location, self.trace.callers[callers:] = location, []
+        self._advanced = self.trace.advanced_in_doubt[self._first_advance :]
         self.code, self.detail = self.trace.error.value, self.trace.error_detail.value
         numbered = list(enumerate(self.trace.sites, 1))[first:]
         self.sites = {code: site for code, site in numbered if not site.beyond_program}
@@ -73,8 +77,14 @@ class Attempt:
             Choice([(ops.eq(self.code, code), exception(site)) for code, site in matching.items()])
         )
 
+    def doubt_iterators(self) -> None:
+        """For a path that goes on after the error: items that were taken past it cannot be put back."""
+        for iterator in self._advanced:
+            iterator.overrun = True
+
     def swallow(self) -> None:
         self.catch()
+        self.doubt_iterators()
 
     def go_on(self, then: Callable[[], Any] = lambda: None) -> None:
         """The path on which nothing was caught."""
@@ -112,6 +122,7 @@ def _dispatch(frame: Frame, attempt: Attempt, node: ast.Try, remaining: Sequence
 
     def handle() -> None:
         frame.handling.append(attempt.catch(classes))
+        attempt.doubt_iterators()
         try:
             if handler.name:
                 frame.slot(handler.name).set(frame.handling[-1]())
@@ -130,7 +141,7 @@ def _finally(frame: Frame, block: Callable[[], None], cleanup: Callable[[], None
     def after_error() -> None:
         exception = attempt.catch()
         if on_error:
-            branch(operations.truth(on_error(exception())), lambda: None, attempt.rethrow)
+            branch(operations.truth(on_error(exception())), attempt.doubt_iterators, attempt.rethrow)
         else:
             cleanup()
             loops.when_normal(frame.status, attempt.rethrow)
@@ -156,7 +167,7 @@ def _errstate(**modes: Any) -> Passive:
 
 
 models(contextlib.suppress)(lambda *classes: Passive(classes))
-models(contextlib.nullcontext)(lambda: Passive(()))
+models(contextlib.nullcontext)(lambda enter_result=None: Passive((), enter_result))
 
 
 def _class_of(exception: Any) -> Any:
@@ -184,5 +195,5 @@ def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> Non
         frame,
         lambda: block(entered),
         lambda: calls.call(leave, None, None, None),
-        lambda exception: calls.call(leave, split(_class_of, exception), exception, None),
+        lambda exception: calls.call(leave, split(_class_of, exception), exception, _TRACEBACK),
     )

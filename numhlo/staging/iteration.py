@@ -36,6 +36,8 @@ from numhlo.staging.objects import (
 from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
 
+_REUSED = "This iterator is used twice, or across a branch, a loop or an error that depends on the data."
+
 
 @dataclass
 class Indexed:
@@ -65,13 +67,13 @@ class IteratorValue(Mutable):
         self.push = push  # for a generator expression not yet started: runs its own loops around a consumer
         self.source = source
         self.position = Slot(0, self.born, catchable=True)  # None once a loop has taken the rest
-        self.overrun = False  # a loop took items that it may not have reached
+        self.overrun = False  # it gave items that a run may not have reached
 
     def _position(self) -> Any:
         position, self.push = self.position.get(), None
         undoable = isinstance(self.source, Indexed) or current_staging().is_newer_than_undo_log(self.born)
         if position is None or type(position) is Choice or not undoable or self.overrun:
-            raise Unsettled("This iterator is used twice, or across a branch or loop on data.", "Make it a list.")
+            raise Unsettled(_REUSED, "Make it a list.")
         return position
 
     def take(self) -> Source:
@@ -95,15 +97,23 @@ class IteratorValue(Mutable):
         push(status, visit)
 
     def _watched(self, source: Iterator[Any]) -> Iterator[Any]:
-        for item in source:
+        while (item := self._fetch(source)) is not MISSING:
             self.overrun |= current_staging().is_reading_ahead
             yield item
+
+    def _fetch(self, source: Iterator[Any]) -> Any:
+        staging = current_staging()
+        if self.overrun and not staging.is_reading_ahead:
+            raise Unsettled(_REUSED, "Make it a list.")
+        if staging.attempts and staging.may_have_failed():
+            staging.advanced_in_doubt.append(self)
+        return next(source, MISSING)
 
     def next(self) -> Any:
         """The next item, or `MISSING`."""
         source, position = self.source, self._position()
         if not isinstance(source, Indexed):
-            return next(source, MISSING)
+            return self._fetch(source)
 
         def advance() -> Any:
             self.position.set(calls.call(operator.add, position, 1))
@@ -222,11 +232,11 @@ def _range_source(start: Any, stop: Any, step: Any) -> Indexed:
     return Indexed(length, item)
 
 
-def one_by_one(source: Source) -> Iterator[Any]:
+def one_by_one(source: Source, may_stop_early: bool = False) -> Iterator[Any]:
     if not isinstance(source, Indexed):
         return source
     length = concrete(source.length, "The length of this sequence")
-    if length > UNROLLED_TRIPS:
+    if length > UNROLLED_TRIPS and not may_stop_early:
         raise refusal(
             f"This takes {length} items one by one; the limit is {UNROLLED_TRIPS}.", "Use an array operation."
         )
@@ -289,7 +299,7 @@ def _combine(
 ) -> IteratorValue:
     if sources and all(isinstance(source, Indexed) for source in sources):
         return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources)))
-    return IteratorValue(iter(lazily(*map(one_by_one, sources))))
+    return IteratorValue(iter(lazily(*(one_by_one(source, may_stop_early=True) for source in sources))))
 
 
 @models(enumerate)

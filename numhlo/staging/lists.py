@@ -21,10 +21,14 @@ from numhlo.staging.outside import CONTAINER_LIMIT
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
 from numhlo.tracer.state import refusal
-from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete
+from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 from numhlo.transforms.editing import inserting
 
 UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
+# Each number in a list is a scalar of the program. Past these limits XLA takes minutes over them.
+UNROLLED_WRITES = 600  # trips of the unrolled loops around one write
+SCATTERED_ITEMS = 2000  # that the run-time indices of one trace visit
+_USE_AN_ARRAY = "Make it an array."
 
 
 def _items(sequence: Any) -> Any:
@@ -96,7 +100,7 @@ def _is_uniform(items: tuple[Any, ...]) -> bool:
 
 
 def _are_like_numbers(items: tuple[Any, ...]) -> bool:
-    return all(isinstance(item, (TracedScalar, *NUMBERS)) and type_of(item) is type_of(items[0]) for item in items)
+    return all(fits_a_graph_value(item) and type_of(item) is type_of(items[0]) for item in items)
 
 
 def item_at(items: tuple[Any, ...], index: Any) -> Any:
@@ -131,13 +135,11 @@ def _position(index: Any, size: int) -> Any:
     """An index or slice as a constant, unless that would unroll a long loop or cannot be had."""
     if not isinstance(index, Tracer):
         return operations.concrete_key(index)
-    value = natively(as_integer, index) if index.host is None else None
+    value = natively(as_integer, index)
+    if getattr(index, "host", None) is not None and size <= KIND_LIMIT:
+        return value
     try:
-        return (
-            operator.index(concrete(index, "This index into a list"))
-            if value is not None or size > KIND_LIMIT
-            else index.value
-        )
+        return operator.index(concrete(index, "This index into a list"))
     except NeedsConcrete as error:
         if is_worth_unrolling(error, size):
             raise
@@ -189,7 +191,16 @@ def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
         kind = type_of(items[0])
         element = ops.dynamic_slice(_outside_loops(as_array(items).value), [position], (1,))
         return TracedScalar(ops.reshape(element, ()), kind if kind in PYTHON_DTYPES else None)
+    _count_scattered(items)
     return committed(Choice([(ops.eq(position, index), item) for index, item in enumerate(items)]))
+
+
+def _count_scattered(items: tuple[Any, ...]) -> None:
+    if items and isinstance(items[0], (TracedScalar, Choice, *NUMBERS)):
+        staging = current_staging()
+        staging.scattered_items += len(items)
+        if staging.scattered_items > SCATTERED_ITEMS:
+            raise refusal("This list of numbers is indexed by run-time values too often.", _USE_AN_ARRAY)
 
 
 def edit(target: ListValue, change: Callable[[list[Any]], Any]) -> Any:
@@ -213,10 +224,13 @@ def set_item(target: ListValue, key: Any, value: Any) -> None:
         elif len(items) > KIND_LIMIT:
             concrete(key, "This index into a long list")
         else:
+            _count_scattered(items)
             position = _checked(position, len(items))
             picks = (Choice([(ops.eq(position, i), value), (ops.ne(position, i), old)]) for i, old in enumerate(items))
             target.contents.set(tuple(map(committed, picks)))
 
+    if isinstance(value, TracedScalar) and current_staging().unrolled_copies > UNROLLED_WRITES:
+        raise refusal(f"Loops of more than {UNROLLED_WRITES} trips write to this list of numbers.", _USE_AN_ARRAY)
     split(assign, _items(target))
 
 
@@ -254,16 +268,15 @@ def _list(iterable: Any = ()) -> ListValue:
 
 
 @models(list.index, tuple.index)
-def _index(sequence: Any, wanted: Any) -> Any:
-    def search(position: int) -> Any:
-        if position == len(items):
-            raise raised(ValueError, "the item is not in the sequence")
-        return branch(
-            operations.contains(items[position : position + 1], wanted), lambda: position, lambda: search(position + 1)
-        )
+def _index(sequence: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
+    def search(remaining: range) -> Any:
+        for count, position in enumerate(remaining, 1):
+            if (found := operations.contains((items[position],), wanted)) is not False:
+                return branch(found, lambda: position, lambda: search(remaining[count:]))  # noqa: B023
+        raise raised(ValueError, "the item is not in the sequence")
 
     items = fixed_items(sequence)
-    return search(0)
+    return search(natively(operator.getitem, range(len(items)), operations.concrete_key(slice(start, stop))))
 
 
 @models(list.remove)

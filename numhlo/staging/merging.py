@@ -25,7 +25,7 @@ from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell, DetachedCell, MergedCell
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
 from numhlo.tracer.state import DEAD, Pending, Slot
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_dtype
+from numhlo.tracer.values import TracedArray, TracedScalar, as_dtype, is_plain_number
 from numhlo.tracer.windows import Window
 
 Position = tuple[Any, ...]
@@ -128,7 +128,7 @@ class Flat:
         elif isinstance(value, TracedScalar):
             leaf = value if value.host else value.value
             self._leaf(self._case(position, ("number", value.type), active), leaf, Type((), value.dtype), active)
-        elif type(value) in PYTHON_DTYPES or (isinstance(value, NUMBERS) and hasattr(value, "dtype")):
+        elif is_plain_number(value):
             dtype = PYTHON_DTYPES.get(type(value)) or as_dtype(value.dtype)
             self._leaf(self._case(position, ("number", type(value)), active), value, Type((), dtype), active)
         elif isinstance(value, TracedArray):

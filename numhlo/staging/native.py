@@ -32,7 +32,6 @@ from numhlo.tracer.values import (
     as_array,
     as_operand,
     concrete,
-    has_tracers,
     host_result,
 )
 
@@ -157,12 +156,11 @@ def call_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if getattr(function, "__objclass__", None) is np.ndarray and args and isinstance(args[0], np.generic):
+        args = as_operand(args[0]), *args[1:]  # a NumPy scalar's methods are traced as an array's, but give scalars
     scalars = not kwargs and all(isinstance(x, (*NUMBERS, str)) for x in args)
-    if (
-        scalars
-        and (isinstance(function, (np.ufunc, type)) or getattr(function, "__module__", None) != "numpy")
-        and function is not np.ndarray
-    ):
+    runs_now = isinstance(function, (np.ufunc, type)) or getattr(function, "__module__", None) != "numpy"
+    if scalars and runs_now and function is not np.ndarray:
         with np.errstate(all="ignore"):
             return adopted(natively(function, *args))
     try:
@@ -217,5 +215,5 @@ def is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
     if isinstance(value, slice):
-        return not has_tracers((value.start, value.stop, value.step))
+        return is_constant((value.start, value.stop, value.step))
     return not isinstance(value, (Tracer, Choice, Mutable, Record))

@@ -55,6 +55,10 @@ class Choice:
     def __init__(self, options: Sequence[tuple[Value, Any]]) -> None:
         self.options = options
 
+    def __index__(self) -> int:
+        """Native code would raise a `TypeError` about us, which would pass for the user's."""
+        raise Unsettled("The type of this index depends on the data.", "Convert it with `int`.")
+
 
 class Record:
     """An immutable value made of `parts`. A class and a tag say how to rebuild it."""
@@ -126,6 +130,9 @@ class Mutable:
         self.name = name  # for the caller's own objects, their variable in the guard code
         self.born = now() if name is None else OUTSIDE
         self.visible = name is not None
+
+    def __index__(self) -> int:
+        raise refusal(f"An object of type `{self.stands_for.__name__}` cannot be an index in compiled code.")
 
     def slots(self) -> Iterable[Slot]:
         return ()

@@ -125,6 +125,9 @@ def contains(container: Any, item: Any) -> Any:
         return truth(calls.call(method, item))
     if isinstance(container, (str, Text)):
         raise calls.unsupported(container, "`in` on")
+    if isinstance(container, range) and container.step == 1 and issubclass(type_of(item), (int, np.integer)):
+        outside = (operator.lt, container.start), (operator.ge, container.stop)
+        return negation(any_of(functools.partial(calls.call, beyond, item, limit) for beyond, limit in outside))
     if isinstance(container, iteration.IteratorValue):  # which keeps the items after the first match
         return calls.call(any, iteration.mapped(container, functools.partial(_same_or_equal, item)))
     items = iteration.one_by_one(iteration.source_of(container))
@@ -272,7 +275,9 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 @models(operator.delitem)
 def delete_item(container: Any, key: Any) -> None:
-    if isinstance(container, ListValue):
+    if type(container) is Choice or type(key) is Choice:
+        split(delete_item, container, key)
+    elif isinstance(container, ListValue):
         lists.edit(container, lambda items: items.__delitem__(concrete_key(key)))
     elif isinstance(container, DictValue):
         calls.call(dict.pop, container, key)

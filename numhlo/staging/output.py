@@ -7,7 +7,7 @@ import logging
 import operator
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numhlo.staging import builtins, calls, iteration, text
@@ -133,11 +133,31 @@ def _finish(bar: Any) -> None:
     bar.close()
 
 
+def _report(bar: Bar, done: Any, is_last: Any) -> None:
+    call_back("tqdm", _advance, (bar, done, is_last), {})
+
+
+def _iterate_lazily(bar: Bar, source: Iterator[Any]) -> IteratorValue:
+    """Taking an item may run the user's code, so it waits for its trip. Any item may be the last."""
+
+    def reported(pair: tuple[int, Any]) -> Any:
+        _report(bar, pair[0], True)
+        return pair[1]
+
+    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+        builtins.for_each(bar.stands_for, IteratorValue(enumerate(source)), status, lambda pair: visit(reported(pair)))
+        call_back("tqdm", _finish, (bar,), {})
+
+    return IteratorValue(map(reported, enumerate(source)), push)
+
+
 @own_model
 def _iterate(bar: Any) -> IteratorValue:
     if not isinstance(bar, Bar) or bar.iterable is None:
         raise calls.unsupported(bar, "Iterating over")
     source = iteration.source_of(bar.iterable)
+    if isinstance(bar.iterable, IteratorValue) and not isinstance(source, Indexed):
+        return _iterate_lazily(bar, source)
     if not isinstance(source, Indexed):
         items = list(source)
         source = Indexed(len(items), lambda index: calls.call(operator.getitem, tuple(items), index))
@@ -147,7 +167,7 @@ def _iterate(bar: Any) -> IteratorValue:
     def item(index: Any) -> Any:
         is_last = apply(operator.eq, apply(operator.add, index, 1), inner.length)
         due = apply(operator.or_, is_last, apply(operator.eq, apply(operator.mod, index, stride), 0))
-        branch(due, lambda: call_back("tqdm", _advance, (bar, index, is_last), {}) and None)
+        branch(due, lambda: _report(bar, index, is_last))
         return inner.item(index)
 
     def push(status: Slot, visit: Callable[[Any], None]) -> None:

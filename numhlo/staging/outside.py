@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import functools
 import random
+import sys
 import threading
 import types
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,8 @@ CONTAINER_LIMIT = 4096  # items read from one list, tuple or dictionary
 # Values that cannot change, and whose attributes and methods have no effects.
 BY_EQUALITY = (str, bytes, range, slice, frozenset, np.dtype)
 BY_IDENTITY = (type(None), bool, type(...), type(NotImplemented), enum.Enum, np.finfo, np.iinfo, np.ufunc)
+# Python allows no second instance of the real class, which a merge would need.
+_FLOAT_INFO = namedtuple("_FLOAT_INFO", sys.float_info.__match_args__)(*sys.float_info)  # type: ignore[misc, attr-defined]
 _INDIRECT: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
 _CODE = (
     type,
@@ -95,6 +98,9 @@ class Outside:
             return self.guards.pin(Host(name, (), example, self.guards.labels[name]))
         if kind in (int, float, complex) or (isinstance(example, np.generic) and isinstance(example, NUMBERS)):
             return self._number(name, example)
+        if example is sys.float_info:
+            self.constant(name, example)
+            return self.once(name, example, lambda: _FLOAT_INFO)
         if isinstance(example, tuple):
             return self._tuple(name, example)
         self.require_type(name, example)
@@ -138,6 +144,12 @@ class Outside:
 
     def require_type(self, name: str, example: Any) -> None:
         self.guards.require(f"type({name}) is {self.guards.constant(type(example))}")
+
+    def require_members(self, name: Any, members: list[Any]) -> None:
+        """Of a set, or the keys of a dictionary. Equality alone would take 1.0 for 1."""
+        self.guards.require(f"list({name}) == {self.guards.constant(members)}")
+        if any(isinstance(member, NUMBERS) for member in members):
+            self.guards.require(f"list(map(type, {name})) == {self.guards.constant(list(map(type, members)))}")
 
     def integer(self, host: Host) -> Any:
         """An int is a constant until a call brings another value."""
@@ -183,8 +195,8 @@ class Outside:
         if type(example) is set:
             if not all(isinstance(item, (*BY_EQUALITY, *BY_IDENTITY, *NUMBERS, type)) for item in example):
                 return self._unsupported(name, "a set of objects")
-            self.guards.require(f"list({name}) == {self.guards.constant(list(example))}")
-            return example
+            self.require_members(name, list(example))
+            return self.once(name, example, lambda: example)
         if type(example) is functools.partial:
             self.guards.require(f"list({name}.keywords) == {self.guards.constant(list(example.keywords))}")
             keywords = {

@@ -13,8 +13,10 @@ from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.frames import Frame
 from numhlo.staging.objects import MISSING, type_of
-from numhlo.tracer.state import refusal
+from numhlo.staging.scopes import assigned_names
+from numhlo.tracer.state import Slot, refusal
 
+_CONTAINER = 1 << 5 | 1 << 6  # the flags of classes that match as sequences and as mappings
 _MATCH_THEMSELVES = (bool, int, float, str, bytes, list, tuple, dict, set, frozenset)
 
 
@@ -25,12 +27,20 @@ def run_match(frame: Frame, node: ast.Match) -> None:
         if not cases:
             return
         case = cases[0]
+        before = {slot: slot.get() for slot in map(frame.slot, sorted(assigned_names([case.pattern])))}
         matched = _matches(frame, case.pattern, subject)
+        branch(matched, lambda: None, lambda: _restore(before))
         if guard := case.guard:
             matched = branch(matched, lambda: expressions.test(frame, guard), lambda: False)
         branch(matched, lambda: statements.run_branch(frame, case.body, node), lambda: try_cases(cases[1:]))
 
     try_cases(node.cases)
+
+
+def _restore(before: dict[Slot, Any]) -> None:
+    """A pattern that fails binds nothing, even in the parts that matched."""
+    for slot, value in before.items():
+        slot.set(value)
 
 
 def _all_match(frame: Frame, pairs: Iterable[tuple[ast.pattern, Any]]) -> Any:
@@ -63,9 +73,8 @@ def _match_one(frame: Frame, pattern: ast.pattern, value: Any) -> Any:
             return _all_match(frame, zip(pattern.patterns, found, strict=True))
         case ast.MatchClass():
             return _match_class(frame, pattern, value)
-    if (
-        type_of(value).__flags__ & (1 << 5 | 1 << 6) and not isinstance(value, (tuple, ListValue, DictValue))
-    ) or getattr(pattern, "rest", None):
+    is_other_container = type_of(value).__flags__ & _CONTAINER and not isinstance(value, (tuple, ListValue, DictValue))
+    if is_other_container or getattr(pattern, "rest", None):
         raise refusal("This pattern cannot be compiled.")
     return False
 

@@ -13,11 +13,11 @@ from numhlo.ir import Type
 from numhlo.staging import calls, iteration, native, operations
 from numhlo.staging.callbacks import call_back, make_on_host
 from numhlo.staging.containers import ListValue, ObjectValue
-from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, own_model
+from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_dtype, concrete, new_array
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_dtype, concrete, has_tracers, new_array
 
 _SCRATCH: dict[type, Callable[[], Any]] = {
     np.random.Generator: lambda: np.random.default_rng(0),
@@ -44,7 +44,11 @@ def _maker(function: Any, cls: type) -> Callable[..., Any]:
 MODELS[np.random.default_rng] = _maker(np.random.default_rng, np.random.Generator)
 MODELS[np.random.RandomState] = _maker(np.random.RandomState, np.random.RandomState)
 MODELS[random.Random] = _maker(random.Random, random.Random)
-MODELS[np.random.seed] = lambda *args, **kwargs: call_back("seed", np.random.seed, args, kwargs) and None
+
+
+@models(np.random.seed)
+def _seed(*args: Any, **kwargs: Any) -> None:
+    call_back("seed", np.random.seed, args, kwargs)
 
 
 def _invoke(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,22 +69,29 @@ def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Any) -> An
         return None
     if generator.stands_for is random.Random and name in ("choice", "sample", "choices") and args:
         # Drawing positions takes the same numbers from the stream as drawing the items would.
-        positions = _draw(f"{name}!", generator, range(concrete(calls.call(len, args[0]))), *args[1:], **kwargs)
-        if name == "choice":
-            return (
-                operations.get_item(args[0], positions)
-                if not isinstance(args[0], range)
-                else _from_range(args[0], positions)
-            )
+        positions = _draw_exported(name, generator, (range(concrete(calls.call(len, args[0]))), *args[1:]), kwargs)
         pick = _from_range if isinstance(args[0], range) else operations.get_item
+        if name == "choice":
+            return pick(args[0], positions)
         return ListValue(pick(args[0], position) for position in iteration.items_of(positions))
-    result = native.with_exported(
-        lambda args, kwargs: _draw_numbers(name.rstrip("!"), generator, args, kwargs), args, kwargs
-    )
+    if generator.stands_for is random.Random and _may_be_wide(name, (*args, *kwargs.values())):
+        raise refusal(f"This `{name}` may give an integer that does not fit in 64 bits.", "Draw at most 63 bits.")
+    result = _draw_exported(name, generator, args, kwargs)
     if name != "shuffle":
         return result
     operations.set_item(args[0], ..., result)
     return None
+
+
+def _may_be_wide(name: str, args: tuple[Any, ...]) -> bool:
+    if name == "getrandbits":
+        return any(concrete(bits, "The number of bits") > 63 for bits in args)
+    largest = {"randint": 2**63 - 1, "randrange": 2**63}.get(name)
+    return largest is not None and any(type(x) is int and abs(x) > largest for x in args)
+
+
+def _draw_exported(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return native.with_exported(lambda args, kwargs: _draw_numbers(name, generator, args, kwargs), args, kwargs)
 
 
 def _from_range(values: range, position: Any) -> Any:
@@ -111,7 +122,7 @@ def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any
     def attempt(args: tuple[Any, ...], bumped: int | None = None) -> Any:
         for fill in (_rising, _shares):
             counter = iter(range(1, 1000))
-            models = [
+            given = [
                 _stand_in(x, fill, counter, position == bumped) for position, x in enumerate((*args, *kwargs.values()))
             ]
             try:
@@ -119,8 +130,8 @@ def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any
                     return _invoke(
                         _SCRATCH[cls](),
                         name,
-                        *models[: len(args)],
-                        **dict(zip(kwargs, models[len(args) :], strict=True)),
+                        *given[: len(args)],
+                        **dict(zip(kwargs, given[len(args) :], strict=True)),
                     )
             except (ValueError, TypeError, IndexError, MemoryError):
                 continue
@@ -129,7 +140,7 @@ def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any
     purpose = "The size of a random draw"
     model = attempt(args)
     for position, x in enumerate(args):
-        if native.has_tracers(x) and (model is None or np.shape(attempt(args, position)) != np.shape(model)):
+        if has_tracers(x) and (model is None or np.shape(attempt(args, position)) != np.shape(model)):
             fixed = x.unpadded() if isinstance(x, TracedArray) else concrete(x, purpose) if _is_integer(x) else x
             args = (*args[:position], fixed, *args[position + 1 :])
             model = attempt(args)
@@ -156,7 +167,7 @@ def _shares(shape: tuple[int, ...], dtype: np.dtype, order: int) -> np.ndarray:
 
 def _stand_in(x: Any, fill: Callable[..., np.ndarray], counter: Iterator[int], bumped: bool) -> Any:
     if isinstance(x, (tuple, list)):
-        if fill is _shares and native.has_tracers(x) and not _is_integer(x) and all(np.ndim(item) == 0 for item in x):
+        if fill is _shares and has_tracers(x) and not _is_integer(x) and all(np.ndim(item) == 0 for item in x):
             return [1 / len(x)] * len(x)
         return type(x)(_stand_in(item, fill, counter, bumped) for item in x)
     if not isinstance(x, Tracer):

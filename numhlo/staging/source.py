@@ -3,6 +3,7 @@
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import os
 import sys
@@ -45,6 +46,8 @@ def declare(code: CodeType, node: FunctionNode) -> None:
 def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode:
     if code in _found and _found[code][0] == code.co_filename:
         return _found[code][1]
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise refusal(f"`{code.co_name}` is an `async` function, which cannot be compiled.")
     for attempt in range(2):
         text = "".join(linecache.getlines(code.co_filename, module_globals))
         for candidate, node in _functions_in(text, code.co_filename).get((code.co_firstlineno, code.co_name), ()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,8 @@ from numhlo.staging.branches import split
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.growth import Appended
 from numhlo.staging.objects import MISSING, Choice, ExceptionValue, Mutable, Record, Text, models, natively
-from numhlo.tracer.values import TracedArray
+from numhlo.tracer.quiet import without_warnings
+from numhlo.tracer.values import TracedArray, TracedScalar
 
 
 def snapshot(value: Any) -> Any:
@@ -36,7 +38,38 @@ def snapshot(value: Any) -> Any:
 def formatted(function: Callable[..., Any], *parts: Any) -> Any:
     if native.is_constant(parts):
         return natively(function, *parts)
-    return Text(function, *snapshot(parts))
+    copies = snapshot(parts)
+    if function in (format, operator.mod, str.join, _format_method) or (function is format_field and parts[2] != ""):
+        split(functools.partial(_rehearse, function), *copies)
+    return Text(function, *copies)
+
+
+class _NoExample(Exception):
+    """A value's type or length depends on the data."""
+
+
+def _rehearse(function: Callable[..., Any], *parts: Any) -> None:
+    """A format that does not suit the types raises at its own line, whether or not the text is ever used."""
+    try:
+        examples = _example(parts)
+    except _NoExample:
+        return
+    with without_warnings():
+        natively(function, *examples)
+
+
+def _example(value: Any) -> Any:
+    if isinstance(value, TracedScalar):
+        return value.type(1)
+    if isinstance(value, TracedArray) and not value.lengths:
+        return np.broadcast_to(np.ones((), value.dtype), value.bounds)
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_example, value))
+    if isinstance(value, Text):
+        return natively(value.tag, *_example(value.parts))
+    if not native.is_constant(value):
+        raise _NoExample
+    return value
 
 
 def join(*pieces: str) -> str:

@@ -101,13 +101,12 @@ class ErrorSite:
     formatted: bool = False  # the message has a {} for `Trace.error_detail`
     beyond_program: bool = False  # Python would go on here, with a value that the program cannot hold
     capacity: Capacity | None = None  # what `Trace.error_detail` has outgrown; the call can start again with more
+    from_python: bool = False  # a callback raised it; `type` is only a base of its class
 
     @property
     def needs_retry(self) -> bool:
         """Whether ordinary calls outgrow the capacity, so that a program with effects must not rely on it."""
         return self.capacity is not None and self.type is MemoryError
-
-    from_python: bool = False  # a callback raised it; `type` is only a base of its class
 
 
 @dataclass

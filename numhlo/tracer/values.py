@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.errors import TraceError
-from numhlo.ir import IRError, Value, current_builder, dtypes, ops
+from numhlo.ir import IRError, Type, Value, current_builder, dtypes, ops
 from numhlo.ir.bounds import contains
 from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
@@ -225,7 +225,7 @@ class TracedArray(Tracer):
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"TracedArray({ops.Type(self.bounds, self.dtype)})"
+        return f"TracedArray({Type(self.bounds, self.dtype)})"
 
 
 def _is_tracing() -> bool:
@@ -284,6 +284,16 @@ def as_dtype(dtype: Any) -> np.dtype:
             f"Arrays of dtype {resolved} are not supported.", "Use a boolean, integer, float or complex dtype."
         )
     return resolved
+
+
+def is_plain_number(x: Any) -> bool:
+    """Whether `x` is a number and no more, unlike a member of an `IntEnum`."""
+    return type(x) in PYTHON_DTYPES or (isinstance(x, NUMBERS) and isinstance(x, np.generic))
+
+
+def fits_a_graph_value(x: Any) -> bool:
+    """Whether `x` is a scalar that a graph value can stand for, with nothing lost."""
+    return contains(INT64_RANGE, (x, x)) if type(x) is int else isinstance(x, TracedScalar) or is_plain_number(x)
 
 
 def weak_type(x: Any) -> type | None:
@@ -347,7 +357,15 @@ def as_array(x: Any, dtype: Any = None) -> TracedArray:
     items = [item if isinstance(item, (TracedScalar, *NUMBERS)) else as_array(item, dtype) for item in x]
     if dtype is None:
         dtype = np.result_type(*{as_operand(item).dtype for item in items})
+    elif dtype.kind == "i":
+        items = [_as_signed_item(item, dtype) for item in items]
     return _stacked([as_array(item, dtype) for item in items])
+
+
+def _as_signed_item(item: Any, dtype: np.dtype) -> Any:
+    """NumPy stores a scalar of its own in a signed array as it would a Python number: it must fit."""
+    is_numpys = isinstance(item, TracedScalar) and not item.python and item.dtype.kind in "iuf"
+    return table.apply(int, item) if is_numpys and not np.can_cast(item.dtype, dtype) else item
 
 
 def _stacked(rows: list[TracedArray]) -> TracedArray:
@@ -381,14 +399,13 @@ def host_result(function: Callable[..., Any], args: Sequence[Any], template: str
             example = function(*values)
     except (ArithmeticError, ValueError, TypeError):
         return None  # the program checks for it, on the path where it happens
-    if type(example) not in PYTHON_DTYPES and not (isinstance(example, NUMBERS) and dtypes.is_supported(example.dtype)):  # type: ignore[union-attr]
+    if type(example) not in PYTHON_DTYPES and not (is_plain_number(example) and dtypes.is_supported(example.dtype)):
         return None
     call = f"{{}}({', '.join(['{}'] * len(args))})"
     host = Host(template, operands, example) if template else Host(call, [function, *operands], example)
     if any(isinstance(x, np.generic) for x in (example, *values)):  # NumPy warns where Python raises
         host = Host(call, [_without_warnings(function), *operands], example, host.label)
     if type(example) in PYTHON_DTYPES and function not in _CANNOT_RAISE:
-        current_trace().guards.name(
-            host
-        )  # computed even if nothing uses it: on a call where it raises, the guards miss
+        # It is computed even if nothing uses it: on a call where it raises, the guards miss.
+        current_trace().guards.name(host)
     return TracedScalar.from_host(host)

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from numhlo.ir import Value, ops
+from numhlo.ir import Type, Value, ops
 from numhlo.ir.bounds import bounds
 from numhlo.ir.graph import Shape
 from numhlo.ir.ops import Index
@@ -139,7 +139,7 @@ class _Box:
         block = ops.reverse(ops.slice_(self._shifted(source), origin, self.spans, self.strides), self.backwards)
         block = ops.transpose(ops.reshape(block, [self.counts[axis] for axis in self.moving]), self.order)
         kept = sorted(self.moving.values())
-        if block.size == ops.Type(self.shape, block.dtype).size:
+        if block.size == Type(self.shape, block.dtype).size:
             return ops.reshape(block, self.shape)
         return ops.broadcast(block, self.shape, kept)
 
