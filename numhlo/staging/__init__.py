@@ -4,4 +4,14 @@ The modules call each other in a circle, as the language does, so they import on
 """
 
 from numhlo import functions  # noqa: F401  (fills the table)
-from numhlo.staging import arrays, builtins, callables, dicts, library, lists, output, randomness  # noqa: F401  (they register models)
+from numhlo.staging import (  # noqa: F401  (they register models)
+    arrays,
+    builtins,
+    callables,
+    dicts,
+    iterators,
+    library,
+    lists,
+    output,
+    randomness,
+)

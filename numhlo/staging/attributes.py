@@ -18,6 +18,7 @@ from numhlo.staging.branches import branch, holds, split, substitute
 from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
+from numhlo.staging.kinds import DESCRIPTORS
 from numhlo.staging.objects import (
     METHOD_MODELS,
     MISSING,
@@ -35,7 +36,6 @@ from numhlo.staging.objects import (
     raised,
     type_of,
 )
-from numhlo.staging.outside import DESCRIPTORS
 from numhlo.tracer import table
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import DEAD, refusal

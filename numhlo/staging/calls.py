@@ -17,6 +17,7 @@ from numhlo.staging.branches import split, substitute
 from numhlo.staging.containers import DictValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Frame, Function
+from numhlo.staging.kinds import is_plain_named_tuple
 from numhlo.staging.loops import when_normal
 from numhlo.staging.objects import (
     MISSING,
@@ -30,7 +31,6 @@ from numhlo.staging.objects import (
     raised,
     type_of,
 )
-from numhlo.staging.outside import is_plain_named_tuple
 from numhlo.staging.scopes import Scope
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
@@ -166,11 +166,8 @@ def _run_body(function: Function, node: source.FunctionNode, frame: Frame) -> An
 def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, BaseException) and not kwargs:
         return ExceptionValue(cls, *args)
-    if (
-        issubclass(cls, tuple)
-        and is_plain_named_tuple(cls)
-        and cls.__new__.__globals__.get("__name__", "").startswith("namedtuple")
-    ):
+    is_named_tuple = issubclass(cls, tuple) and is_plain_named_tuple(cls)
+    if is_named_tuple and cls.__new__.__globals__.get("__name__", "").startswith("namedtuple"):  # not overridden
         return _named_tuple(cls, args, kwargs)
     plain = cls.__new__ is object.__new__ and type(cls).__call__ is type.__call__ and not hasattr(cls, "__del__")
     if cls is types.SimpleNamespace and not args:

@@ -23,6 +23,7 @@ from numhlo.tracer.values import TracedArray, TracedScalar, as_array, fits_a_gra
 
 FIRST_ROOM = 4096  # items, where the number of trips has no limit
 BUFFER_BYTES = 1 << 30
+ONE_TYPE = "Append copies, all of one type: `float(x)` makes one of Python's and NumPy's floats."
 _FROZEN = "This was appended to a list in a compiled loop, so a write to it cannot be followed."
 
 
@@ -145,9 +146,7 @@ def _take_apart(value: Any, form: Form, leaves: list[Value]) -> Any:
         return list, [_take_apart(item, form, leaves) for item in _frozen(value).contents.value]
     if isinstance(value, tuple):
         return type(value), [_take_apart(item, form, leaves) for item in value]
-    raise Unsettled(
-        "This loop appends to a list what is not numbers or arrays of one type.", "Fill an array of fixed size."
-    )
+    raise Unsettled("This loop appends to a list what is not numbers or arrays of one type.", ONE_TYPE)
 
 
 def is_growing(items: tuple[Any, ...]) -> bool:

@@ -36,7 +36,7 @@ class Attempt:
         self.trace.handled, self.trace.attempts = [*outer, *reversed(_classes(handled))], self.trace.attempts + 1
         first, location, callers = len(self.trace.sites), self.trace.location, len(self.trace.callers)
         self.always_raises = False
-        self._first_advance = len(self.trace.advanced_in_doubt)
+        advanced = len(self.trace.advanced_in_doubt)
         try:
             block()
         except Raised as error:
@@ -45,7 +45,7 @@ class Attempt:
         finally:
             self.trace.handled, self.trace.attempts = outer, self.trace.attempts - 1
         self.trace.location, self.trace.callers[callers:] = location, []
-        self._advanced = self.trace.advanced_in_doubt[self._first_advance :]
+        self._advanced = self.trace.advanced_in_doubt[advanced:]
         self.code, self.detail = self.trace.error.value, self.trace.error_detail.value
         numbered = list(enumerate(self.trace.sites, 1))[first:]
         self.sites = {code: site for code, site in numbered if not site.beyond_program}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from numhlo.ir import Value, ops
 from numhlo.ir.bounds import bounds, constant_difference
 from numhlo.staging import attributes, calls, dicts, lists
-from numhlo.staging.branches import branch, split
+from numhlo.staging.branches import branch
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import NORMAL
@@ -28,8 +25,6 @@ from numhlo.staging.objects import (
     Raised,
     Record,
     Unsettled,
-    models,
-    natively,
     raised,
     type_of,
 )
@@ -159,7 +154,7 @@ def source_of(value: Any) -> Source:
     if isinstance(value, TracedArray):
         if not value.ndim:
             raise raised(TypeError, "iteration over a 0-d array")
-        return Indexed(value.shape[0], lambda index: _row(value, index))
+        return Indexed(value.shape[0], lambda index: row_at(value, index))
     if isinstance(value, range):
         return _range_source(value.start, value.stop, value.step)
     if isinstance(value, Range):
@@ -186,7 +181,7 @@ def source_of(value: Any) -> Source:
     raise raised(TypeError, f"'{type_of(value).__name__}' object is not iterable")
 
 
-def _row(array: TracedArray, index: Any) -> Any:
+def row_at(array: TracedArray, index: Any) -> Any:
     """No check is needed: the position is below the length."""
     staging = current_staging()
     checks, staging.checks = staging.checks, False
@@ -196,7 +191,7 @@ def _row(array: TracedArray, index: Any) -> Any:
         staging.checks = checks
 
 
-def _index_value(x: Any) -> Value:
+def index_value(x: Any) -> Value:
     return ops.as_index(x.value if isinstance(x, Tracer) else x)
 
 
@@ -212,7 +207,7 @@ def _range_source(start: Any, stop: Any, step: Any) -> Indexed:
             return Indexed(length, lambda index: whole[concrete(index)])
     else:
         length = host_result(_range_length, (start, stop, step))
-    first, last = _index_value(start), _index_value(stop)
+    first, last = index_value(start), index_value(stop)
     if length is None:
         low, high = (first, last) if step > 0 else (last, first)
         span = constant_difference(high, low)
@@ -256,162 +251,8 @@ def items_of(value: Any) -> tuple[Any, ...]:
     return items
 
 
-@models(range)
-def _range(*args: Any) -> Any:
-    def make(*limits: Any) -> Any:
-        natively(range, *(x.dtype.type(1) if isinstance(x, Tracer) and not x.ndim else _opaque(x) for x in limits))
-        start, stop, step = (*(0, *limits)[len(limits) > 1 :], 1)[:3]
-        start, stop = (calls.call(int, x) for x in (start, stop))
-        step = int(concrete(step, "The step of a range"))
-        return (
-            Range(step, start, stop)
-            if isinstance(start, Tracer) or isinstance(stop, Tracer)
-            else range(start, stop, step)
-        )
-
-    return split(make, *args)
-
-
-def _opaque(x: Any) -> Any:
-    return np.zeros(2) if isinstance(x, Tracer) else x
-
-
-@models(iter)
-def _iter(iterable: Any) -> IteratorValue:
-    return iterable if isinstance(iterable, IteratorValue) else IteratorValue(source_of(iterable))
-
-
-@models(next)
-def _next(iterator: Any, *default: Any) -> Any:
-    if not isinstance(iterator, IteratorValue):
-        raise calls.unsupported(iterator, "Calling `next` on")
-
-    def exhausted() -> Any:
-        if not default:
-            raise raised(StopIteration)
-        return default[0]
-
-    return attributes.or_else(iterator.next(), exhausted)
-
-
-def _combine(
-    sources: list[Any], length: Callable[[], Any], item: Callable[..., Any], lazily: Callable[..., Iterable[Any]]
-) -> IteratorValue:
-    if sources and all(isinstance(source, Indexed) for source in sources):
-        return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources)))
-    return IteratorValue(iter(lazily(*(one_by_one(source, may_stop_early=True) for source in sources))))
-
-
-@models(enumerate)
-def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
-    first = calls.call(operator.index, start)
-
-    def number(index: Any) -> Any:
-        return calls.call(operator.add, first, index)
-
-    def push(status: Slot, visit: Callable[[Any], None]) -> None:
-        count = Slot(number(0), now())
-
-        def numbered(item: Any) -> None:
-            count.set(calls.call(operator.add, index := count.get(), 1))
-            visit((index, item))
-
-        iterable.feed(status, numbered)
-
-    if isinstance(iterable, Generator):
-        return Generator(push)
-    source: Any = source_of(iterable)
-
-    return _combine(
-        [source],
-        lambda: source.length,
-        lambda index: (number(index), source.item(index)),
-        lambda items: ((number(index), item) for index, item in enumerate(items)),
-    )
-
-
-@models(zip)
-def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
-    sources: list[Any] = [source_of(iterable) for iterable in iterables]
-    lengths = [source.length for source in sources if isinstance(source, Indexed)]
-    may_differ = len(lengths) > 1 and any(isinstance(length, Tracer) or length != lengths[0] for length in lengths)
-    # The row that ends the loop still takes an item from the sources before the one that has run out.
-    if may_differ and (strict or any(getattr(source, "runs_code", False) for source in sources[:-1])):
-        sources = [one_by_one(source) for source in sources]
-
-    def lazily(*iterators: Iterator[Any]) -> Iterator[Any]:
-        while iterators:
-            row: list[Any] = []
-            for iterator in iterators:
-                if (item := next(iterator, MISSING)) is MISSING:
-                    if strict and (row or any(next(other, MISSING) is not MISSING for other in iterators[1:])):
-                        raise raised(ValueError, "zip() arguments have different lengths")
-                    return
-                row.append(item)
-            yield tuple(row)
-
-    return _combine(
-        sources, lambda: calls.call(min, (*lengths,)), lambda index: tuple(s.item(index) for s in sources), lazily
-    )
-
-
-@models(reversed)
-def _reversed(sequence: Any) -> IteratorValue:
-    if isinstance(sequence, (IteratorValue, ObjectValue, set, frozenset)):
-        raise calls.unsupported(sequence, "Reversing")
-    source = source_of(sequence)
-    if not isinstance(source, Indexed):
-        return IteratorValue(lists.backwards(sequence) if isinstance(sequence, ListValue) else reversed(list(source)))
-
-    def item(index: Any) -> Any:
-        if not isinstance(index, Tracer) and not isinstance(source.length, Tracer):
-            return source.item(source.length - 1 - index)
-        length = _index_value(source.length)
-        position = ops.bounded(length - 1 - _index_value(index), 0, max(bounds(length)[1] - 1, 0))
-        return source.item(TracedScalar(position, int))
-
-    return IteratorValue(Indexed(source.length, item))
-
-
 def mapped(iterable: Any, function: Callable[[Any], Any]) -> IteratorValue:
     source = source_of(iterable)
     if isinstance(source, Indexed):
         return IteratorValue(Indexed(source.length, lambda index: function(source.item(index)), runs_code=True))
     return IteratorValue(map(function, source))
-
-
-models(map)(lambda function, *iterables: mapped(_zip(*iterables), lambda row: calls.call(function, *row)))
-
-
-@models(itertools.product)
-def _product(*iterables: Any, repeat: int = 1) -> IteratorValue:
-    # `product` reads its arguments at once, so only ranges, which cannot change, are left lazy.
-    sources: list[Any] = [source_of(x) if isinstance(x, (range, Range)) else iter(items_of(x)) for x in iterables]
-    if not all(isinstance(source, Indexed) for source in sources):
-        return IteratorValue(itertools.product(*map(one_by_one, sources), repeat=concrete(repeat)))
-    sources *= concrete(repeat)
-
-    def item(index: Any) -> tuple[Any, ...]:
-        items = []
-        for source in reversed(sources):
-            if isinstance(index, Tracer) or isinstance(source.length, Tracer):
-                flat, size = _index_value(index), ops.maximum(_index_value(source.length), 1)
-                index, position = TracedScalar(flat / size, int), TracedScalar(ops.rem(flat, size), int).settled()
-            else:
-                index, position = divmod(index, source.length)
-            items.append(source.item(position))
-        return tuple(items[::-1])
-
-    return IteratorValue(Indexed(math.prod(source.length for source in sources), item))
-
-
-@models(np.ndindex)
-def _ndindex(*shape: Any) -> IteratorValue:
-    return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
-
-
-@models(np.ndenumerate)
-def _ndenumerate(array: Any) -> IteratorValue:
-    array = calls.call(np.asarray, array)
-    positions: Any = _ndindex(array.shape).source
-    return IteratorValue(Indexed(positions.length, lambda index: (at := positions.item(index), _row(array, at))))

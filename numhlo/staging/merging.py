@@ -19,8 +19,8 @@ from numhlo.ir import Type, Value, current_builder, ops
 from numhlo.ir.bounds import contains
 from numhlo.ir.dtypes import BOOL, INT64
 from numhlo.staging.containers import Key
+from numhlo.staging.kinds import BY_EQUALITY
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, Unsupported
-from numhlo.staging.outside import BY_EQUALITY
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell, DetachedCell, MergedCell
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES

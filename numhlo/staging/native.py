@@ -18,9 +18,9 @@ from numhlo.staging import arrays, calls, lists
 from numhlo.staging.branches import branch, split
 from numhlo.staging.containers import DictValue, ListValue
 from numhlo.staging.growth import Appended
+from numhlo.staging.kinds import BY_EQUALITY, BY_IDENTITY
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import Choice, Mutable, Record, Unsettled, natively, raised
-from numhlo.staging.outside import BY_EQUALITY, BY_IDENTITY
 from numhlo.tracer import table
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal

@@ -16,9 +16,10 @@ from numhlo.staging import attributes, calls, dicts, growth, iteration, lists, n
 from numhlo.staging.branches import branch, holds, predicate_of, split
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
+from numhlo.staging.kinds import INDEX_HELPERS
 from numhlo.staging.merging import alternatives
 from numhlo.staging.objects import MISSING, MODELS, Choice, Record, Text, Unsupported, models, natively, raised, type_of
-from numhlo.staging.outside import CONTAINER_LIMIT, INDEX_HELPERS
+from numhlo.staging.outside import CONTAINER_LIMIT
 from numhlo.tracer import table
 from numhlo.tracer.state import OUTSIDE, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import random
 import sys
@@ -20,9 +19,17 @@ from numhlo.ir import Type, dtypes
 from numhlo.staging import source
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
 from numhlo.staging.frames import Environment, Function
-from numhlo.staging.objects import METHOD_MODELS, MISSING, MODELS, UNREAD, BoundCall, LazySlot, Mutable, Unsupported
+from numhlo.staging.kinds import (
+    BY_EQUALITY,
+    BY_IDENTITY,
+    CODE,
+    DESCRIPTORS,
+    is_modelled,
+    is_own_function,
+    is_plain_named_tuple,
+)
+from numhlo.staging.objects import METHOD_MODELS, MISSING, UNREAD, BoundCall, LazySlot, Mutable, Unsupported
 from numhlo.tracer import strides as layouts
-from numhlo.tracer import table
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.guards import INT64_RANGE, Host
 from numhlo.tracer.state import OUTSIDE, Slot, Trace, refusal
@@ -30,20 +37,10 @@ from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar
 from numhlo.tracer.windows import Path, Window
 
 CONTAINER_LIMIT = 4096  # items read from one list, tuple or dictionary
-# Values that cannot change, and whose attributes and methods have no effects.
-BY_EQUALITY = (str, bytes, range, slice, frozenset, np.dtype)
-BY_IDENTITY = (type(None), bool, type(...), type(NotImplemented), enum.Enum, np.finfo, np.iinfo, np.ufunc)
 # Python allows no second instance of the real class, which a merge would need.
-_FLOAT_INFO = namedtuple("_FLOAT_INFO", sys.float_info.__match_args__)(*sys.float_info)  # type: ignore[misc, attr-defined]
+_FLOAT_FIELDS: Any = sys.float_info.__match_args__  # type: ignore[attr-defined]
+_FLOAT_INFO = namedtuple("_FLOAT_INFO", _FLOAT_FIELDS)(*sys.float_info)  # type: ignore[misc, call-arg, arg-type]
 _INDIRECT: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
-_CODE = (
-    type,
-    types.ModuleType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-    types.GetSetDescriptorType,
-    type(np.sum),
-)
 
 
 @dataclass
@@ -86,9 +83,9 @@ class Outside:
     def read(self, expression: str, example: Any, label: str = "") -> Any:
         """The interpreter's value for what `expression` gives in the guard code."""
         name, kind = self.guards.bind(expression, label), type(example)
-        if isinstance(example, BY_IDENTITY + _CODE) or _is_modelled(example):
+        if isinstance(example, BY_IDENTITY + CODE) or is_modelled(example):
             return self.constant(name, example)
-        if _is_own_function(example):
+        if is_own_function(example):
             return self.fixed(self.constant(name, example))
         if kind is frozenset:  # comparing the items of a large one would be slow
             same = f"(type({name}) is frozenset and {name} == {self.guards.constant(example)})"
@@ -110,9 +107,9 @@ class Outside:
 
     def fixed(self, example: Any) -> Any:
         """The value, with no guard, of a function, class or module that numhlo's own code names; or `MISSING`."""
-        if isinstance(example, _CODE + (np.ufunc,)) or _is_modelled(example):
+        if isinstance(example, CODE + (np.ufunc,)) or is_modelled(example):
             return example
-        if not _is_own_function(example):
+        if not is_own_function(example):
             return MISSING
         name = self.guards.constant(example)
         self.guards.labels[name] = example.__name__
@@ -291,7 +288,7 @@ class Outside:
     def _function(self, name: str, example: types.FunctionType) -> Function:
         code, constant = example.__code__, self.guards.constant
         self.guards.labels[name] = example.__name__
-        if not _is_own_function(example):
+        if not is_own_function(example):
             self.guards.require(f"{name}.__code__ is {constant(code)}")
             self.guards.require(f"{name}.__globals__ is {constant(example.__globals__)}")
 
@@ -371,47 +368,8 @@ class Outside:
         return cell, (Window(cell.slot.value.shape, (record.offset,), steps, example.shape),)
 
 
-DESCRIPTORS: tuple[Any, ...] = (
-    property,
-    staticmethod,
-    classmethod,
-    functools.cached_property,
-    types.MemberDescriptorType,
-    types.GetSetDescriptorType,
-    type(functools._CacheInfo.hits),
-)
-
-
-def is_plain_named_tuple(cls: type) -> bool:
-    """Whether its instances act as sequences just as tuples do."""
-    protocol = ("__getitem__", "__len__", "__iter__", "__contains__")
-    return hasattr(cls, "_fields") and all(getattr(cls, name) is getattr(tuple, name) for name in protocol)
-
-
 def _read_member(member: Any, instance: Any) -> Any:
     try:
         return member.__get__(instance)
     except AttributeError:
         return MISSING
-
-
-def _is_own_function(value: Any) -> bool:
-    """Whether `value` is one of numhlo's functions that exist only once."""
-    is_function = type(value) is types.FunctionType and "<locals>" not in value.__code__.co_qualname
-    return is_function and source.is_own(value.__globals__.get("__name__"))
-
-
-def _is_modelled(value: Any) -> bool:
-    """Whether `value` is a callable or index helper that is known by its identity."""
-    if isinstance(value, types.FunctionType):
-        return value in MODELS or source.is_library(value.__globals__.get("__name__", "")) or bool(table.lookup(value))
-    if type(value).__name__ == "cython_function_or_method":
-        return True
-    if isinstance(value, types.BuiltinFunctionType):
-        return isinstance(value.__self__, (types.ModuleType, type(None)))
-    if callable(value) and type(value).__hash__ is object.__hash__ and table.lookup(value):
-        return True
-    return any(value is helper for helper in INDEX_HELPERS)
-
-
-INDEX_HELPERS = (np.s_, np.index_exp, np.mgrid, np.ogrid, np.r_, np.c_)

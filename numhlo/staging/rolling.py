@@ -28,6 +28,7 @@ PEELED_TRIPS = 2
 SETTLING_ROUNDS = 12
 LONGEST_ROTATION = 4
 UNROLLED_GROWTH = 32  # a loop of up to this many trips is unrolled to append to a list
+LIST_GROWS = "This loop changes the length of a list."
 
 
 class _Peel(Exception):
@@ -117,7 +118,7 @@ class Loop:
             except _Grows as grows:
                 is_short = self.control.max_trips is not None and self.control.max_trips <= UNROLLED_GROWTH
                 if is_short or staging.cautious or not forms.keys().isdisjoint(grows.slots):
-                    raise Unsettled("This loop changes the length of a list.", "Fill an array of fixed size.") from None
+                    raise Unsettled(LIST_GROWS, "Fill an array of fixed size.") from None
                 staging.took_shortcut = True
                 forms |= {slot: growth.Form(self.since, len(staging.trip_limits)) for slot in grows.slots}
             except growth.Remeasure as again:
@@ -125,7 +126,7 @@ class Loop:
                     raise
                 if again.peel:
                     reason = "This loop appends to a list the same array again, or items of different types."
-                    raise _Peel() if may_peel else Unsettled(reason, "Append copies, all of one type.") from None
+                    raise _Peel() if may_peel else Unsettled(reason, growth.ONE_TYPE) from None
         for form in forms.values():
             form.is_open = False
 

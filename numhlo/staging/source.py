@@ -110,9 +110,10 @@ def _steps(code: CodeType) -> list[Any]:
     for step in dis.get_instructions(code):
         if step.opname not in _INCIDENTAL:
             argument = _steps(step.argval) if isinstance(step.argval, CodeType) else step.argval
-            argument = (
-                None if step.opcode in dis.hasjrel else argument if isinstance(argument, frozenset) else repr(argument)
-            )
+            if step.opcode in dis.hasjrel:
+                argument = None
+            elif not isinstance(argument, frozenset):  # whose text has no fixed order
+                argument = repr(argument)
             start = step.positions if step.opname not in ("CALL", "LOAD_METHOD", "LOAD_ATTR") else None
             steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument, start))
     return steps
