@@ -92,7 +92,9 @@ class Program:
         verify(staging.graph)
         self.graph: Region = passes.simplify(partitioning.settle_constraints(staging.graph, self.device.mesh))
         if self._has_effects() and (site := next((site for site in staging.sites if site.needs_retry), None)):
-            cause = "This size has no static limit, and the call has effects, so it cannot be tried again."
+            cause = (
+                "This size, or the length of this list, has no static limit, and a call with effects cannot be retried."
+            )
             remedy = "Give it a limit, as in `min(size, 1000)` or `for _ in range(1000)`."
             raise TraceError(cause, remedy, (site.location,))
 

@@ -24,6 +24,7 @@ from numhlo.staging.branches import record_error
 from numhlo.staging.context import Staging
 from numhlo.staging.objects import Raised
 from numhlo.staging.outside import Outside, Span
+from numhlo.staging.rolling import LIST_GROWS
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.guards import Host
@@ -116,7 +117,7 @@ def trace_call(
     """`around(run)` gives the result. It may prepare the trace before `run()`, and add to it or refuse afterwards."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     spans: list[Span] = []
-    cautious = False
+    cautious, first_refusal = False, None
     while True:
         traced = Traced(Staging(experience, checks, spans, cautious))
         with traced.staging:
@@ -133,9 +134,11 @@ def trace_call(
             except Exception as error:
                 traced.refusal = _internal_refusal(error)
         traced.refusal.stack = traced.refusal.stack or definition_of(function)
+        if first_refusal and traced.refusal.cause == LIST_GROWS:  # the first trace found why it could not grow
+            traced.refusal = first_refusal
         if cautious or not traced.staging.took_shortcut:
             return traced
-        cautious, spans = True, []
+        cautious, spans, first_refusal = True, [], traced.refusal
 
 
 def _internal_refusal(error: Exception) -> TraceError:

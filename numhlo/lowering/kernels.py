@@ -24,7 +24,6 @@ _KERNEL_PRIMITIVES = {
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
 LOOP_WORK = 1 << 15
-FREE = (marks.barrier,)
 PROGRAM_WORK = 1 << 12
 PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
@@ -37,11 +36,11 @@ def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
 
 
 def _work(node: Node) -> int:
-    if node.regions or node.op in FREE:
+    if node.regions or node.op is marks.barrier:
         return 0
     if node.op is p.update_slice:
         return node.inputs[1].size
-    return node.inputs[0].size if node.op is p.reduce else node.outputs[0].size
+    return node.inputs[0].size if node.op is p.reduce else node.output.size
 
 
 def separate_call(

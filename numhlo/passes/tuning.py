@@ -5,6 +5,7 @@ from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrem
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
 from numhlo.passes.cpu.reductions import fold_reductions
+from numhlo.passes.cpu.shared_values import store_shared_values
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.stages import Stage
@@ -43,5 +44,6 @@ def device_stages(platform: str) -> list[Stage]:
         Stage("fused_reductions", fold_reductions),
         Stage("complex_parts", [split_complex_arithmetic]),
         Stage("cpu_rules", CPU_RULES),
+        Stage("shared_values", store_shared_values),
     ]
     return [*stages, *cpu_workarounds(), Stage("update_in_place", update_in_place)]

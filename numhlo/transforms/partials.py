@@ -23,7 +23,7 @@ PARTIALS: dict[Primitive, tuple[Callable[..., Value], ...]] = {
     p.sqrt: (lambda out, x: 0.5 / out,),
     p.cbrt: (lambda out, x: 1 / (3 * out * out),),
     p.exp: (lambda out, x: out,),
-    p.expm1: (lambda out, x: out + 1,),
+    p.expm1: (lambda out, x: ops.exp(x),),
     p.log: (lambda out, x: 1 / x,),
     p.log1p: (lambda out, x: 1 / (1 + x),),
     p.sin: (lambda out, x: ops.cos(x),),

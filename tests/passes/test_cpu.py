@@ -214,3 +214,14 @@ def test_a_failure_of_blas_is_raised(monkeypatch):
         patch.setattr(blas, "_multiply", fail)
         compiled(*args)
     assert (compiled(*args) == 400).all()
+
+
+def test_a_long_formula_that_is_read_at_several_offsets_is_computed_once():
+    def f(x):
+        y = x
+        for weight in [0.5, 0.25, 0.125, 0.75, 0.375, 0.625]:
+            y = y * x + weight
+        return np.roll(y, 1, 0) - np.roll(y, -1, 1) + y
+
+    args = (RNG.uniform(-1, 1, (40, 40)),)
+    assert assert_matches(f, args).lower(*args).optimized_hlo.count(" multiply(") == 6

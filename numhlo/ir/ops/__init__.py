@@ -2,7 +2,6 @@
 
 # ruff: noqa: F401
 
-from numhlo.ir.graph import Type
 from numhlo.ir.ops.arithmetic import (
     PAIRWISE,
     abs_,
