@@ -29,19 +29,30 @@ from numhlo.tracer.windows import Path
 class Storage:
     """The buffer behind an array and its views. A write rebinds it.
 
-    It has a `donation` from when a call claims it, and no `buffer` once that call has taken it.
+    It has a `donation` from when a call claims it, and no `buffer` once that call has taken it. While
+    the buffer is the `private` one, nothing else has seen it, and a launcher may write to its `contents` directly.
     """
 
-    __slots__ = ("buffer", "donation")
+    __slots__ = ("buffer", "contents", "donation", "private")
 
     def __init__(self, buffer: Any) -> None:
-        self.buffer = buffer
+        self.buffer, self.private = buffer, None
+
+    def is_private(self) -> bool:
+        return self.private is getattr(self, "buffer", False)
+
+    def make_private(self, key: memory.Key) -> memoryview:
+        buffer, self.contents = memory.writable_copy(self.buffer, key)
+        self.buffer = self.private = buffer
+        return self.contents
 
     def give_up(self, donation: str) -> None:
         self.donation = donation
         del self.buffer
 
     def live_buffer(self, what: str = "This array") -> Any:
+        """The buffer, for the caller to keep."""
+        self.private = None
         try:
             return self.buffer
         except AttributeError:
@@ -59,7 +70,7 @@ class RecycledStorage(Storage):
     __slots__ = ("key",)
 
     def __init__(self, buffer: Any, key: memory.Key) -> None:
-        self.buffer, self.key = buffer, key
+        self.buffer, self.private, self.key = buffer, None, key
 
     def __del__(self, give: Any = memory.pool.give) -> None:
         if hasattr(self, "buffer") and not self.buffer.is_deleted():

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.api import small_writes
 from numhlo.api.patches import patches_of, without_patched
 from numhlo.api.results import BUFFER, NUMBER, SCALAR, Output
 from numhlo.ir import Builder, Region, Type, Value, ops
@@ -37,6 +38,7 @@ class Input:
     write_back: str = ""  # a statement with a {} for the new contents
     result: int | None = None  # the position among the graph's results of those contents
     donated: bool = False
+    storage: str = ""  # of an `Array` that the caller keeps
 
     @property
     def is_ndarray(self) -> bool:
@@ -74,10 +76,15 @@ class Convention:
         self._in_vector: dict[Value, tuple[Value, Value]] = {}
         with Builder() as builder:
             self.graph = builder.graph
-            loaders = [self._take(param, source) for param, source in zip(graph.params, inputs, strict=True)]
+            sources = dict(zip(graph.params, inputs, strict=True))
+            self._groups = {group: self._take_group(group) for group in self._small_writes(sources)}
+            grouped = {param for group in self._groups for param in group.params}
+            loaders = {param: self._take(param, source) for param, source in sources.items() if param not in grouped}
             self._unpacked = self._unpack()
             copier = SharedInputs(self._by_address, self._in_vector, self._may_use_blas)
-            copier.mapping.update(zip(graph.params, [load() for load in loaders], strict=True))
+            copier.mapping.update({param: load() for param, load in loaders.items()})
+            for group, (_, vector) in self._groups.items():
+                copier.mapping.update(group.split(self._unpacked[vector]))
             copier.nodes(self._needed.nodes)  # an array that is patched may be here only as its address
             self._give(list(map(copier.get, graph.results)), inputs, outputs, copier)
         self.uses_blas = copier.uses_blas
@@ -128,6 +135,17 @@ class Convention:
             self._taken_over[source.result] = len(self.arguments) - 1
         return lambda: value
 
+    def _small_writes(self, sources: dict[Value, Input]) -> list[small_writes.Group]:
+        small = ((param, source) for param, source in sources.items() if 0 < param.type.nbytes <= PACKED_BYTES)
+        written = [(param, x.result, x.storage) for param, x in small if x.storage and x.result is not None]
+        return small_writes.groups_of(written) if self.on_cpu else []
+
+    def _take_group(self, group: small_writes.Group) -> tuple[str, Value]:
+        contents = self._local(group.contents([self._key(param.type) for param in group.params]))
+        vector = Value(group.type, self.graph)
+        self._pack(vector, f'b"".join({contents})')
+        return contents, vector
+
     def _is_for_blas(self, param: Value) -> bool:
         return self._may_use_blas and param not in self._returned and is_only_multiplied(param, self._readers[param])
 
@@ -154,10 +172,14 @@ class Convention:
             keys.append((self.device, *type))
             for param, code in members:
                 values[param] = ops.reshape(ops.slice_(vector, [start], [start + param.size]), param.shape)
-                stores.append(
-                    f"slots[{len(places)}][...] = {code}" if param.shape else f"vectors[{index}][{start}] = {code}"
-                )
-                places += [(index, start, param.shape)] * bool(param.shape)
+                if any(param is joined for _, joined in self._groups.values()):
+                    first = start * dtype.itemsize
+                    stores.append(f"parcel.bytes[{index}][{first}:{first + param.type.nbytes}] = {code}")
+                elif param.shape:
+                    stores.append(f"slots[{len(places)}][...] = {code}")
+                    places.append((index, start, param.shape))
+                else:
+                    stores.append(f"vectors[{index}][{start}] = {code}")
                 start += param.size
         idle = self.constant([])  # one parcel for each call in flight
         self.before += [
@@ -232,8 +254,11 @@ class Convention:
             else:
                 self.write_back.append(statement.format(self._call(read_buffer, self._result(value, position))))
 
+        for group, (contents, _) in self._groups.items():
+            self.after.insert(0, self._call(small_writes.distribute, self._result(group.joined(results), -1), contents))
+        grouped = {position for group in self._groups for position in group.results}
         for source in inputs:
-            if source.result is None or not (value := results[source.result]).size:
+            if source.result is None or source.result in grouped or not (value := results[source.result]).size:
                 continue
             if source.on_device:
                 self.rebind.append(source.write_back.format(self._result(value, source.result)))

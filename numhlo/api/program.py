@@ -100,8 +100,10 @@ class Program:
 
     def _has_effects(self) -> bool:
         """Whether a run changes anything before Python sees its error code."""
-        overwrites = any(source.on_device and source.result is not None for source in self.inputs)
-        return overwrites or any(node.effectful for node in self.graph.nodes)
+        return self._writes_arrays() or any(node.effectful for node in self.graph.nodes)
+
+    def _writes_arrays(self) -> bool:
+        return any(source.on_device and source.result is not None for source in self.inputs)
 
     def has_loops(self) -> bool:
         return any(node.op is while_ for node in self.graph.walk())
@@ -161,6 +163,7 @@ class Program:
             source = Input(f"{origin.name}.buffer", on_device=True, write_back=f"{origin.name}.buffer = {{}}")
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             source.donated = cell in self._released and not self.may_fail
+            source.storage = "" if cell in self._released else origin.name
             self._places[cell.initial] = origin.device
         elif isinstance(origin, ArrayInput):
             contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
@@ -281,7 +284,7 @@ class Program:
         if self.staging.run_id is not None:
             body.insert(0, f"run = {constant(Run)}({run}, {', '.join(self.staging.shared_objects)})")
             run = "run.launch"
-        if convention.rebind:  # an interrupt that arrives during the run waits until all of its writes are made
+        if self._writes_arrays():  # an interrupt that arrives during the run waits until all of its writes are made
             body += [
                 "out, interrupts = [], []",
                 f"try: {run}({arguments}, out)",
@@ -305,12 +308,12 @@ class Program:
         if beyond and not self._has_effects():
             commit.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")
         commit += [*convention.write_back, *self._building]
-        if commit and (convention.rebind or convention.write_back or self._has_journal):
+        if commit and (self._writes_arrays() or convention.write_back or self._has_journal):
             note = constant(f"`{self.name}` was stopped while it stored its writes, so some arguments may lack theirs.")
             passed_on = f"except {constant(ProgramError)}: raise"
             noted = f"except BaseException as error: error.add_note({note}); raise"
             commit = ["try:", *(f"    {line}" for line in commit), passed_on, noted]
-        body += [*commit, *["if interrupts: raise interrupts.pop()"] * bool(convention.rebind)]
+        body += [*commit, *["if interrupts: raise interrupts.pop()"] * self._writes_arrays()]
         if self.may_fail:
             body.append(f"if {code}: raise {failure}, {self._error_args}, {state}, has_effects=True)")
         return make_launcher(self.guards, self._in_turn([*body, *self._ending]))

@@ -55,7 +55,7 @@ def wait(tree: T) -> T:
     from numhlo.runtime.jaxlib_adapter import wait_for
 
     for path, leaf in trees.leaves(tree, "tree"):
-        if isinstance(leaf, Array):
+        if isinstance(leaf, Array) and not leaf._storage.is_private():
             sharing.reading(leaf._storage, wait_for, f"`{path}`")
     return tree
 

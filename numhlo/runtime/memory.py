@@ -5,6 +5,7 @@ so buffers that have served are kept for the next call.
 """
 
 import collections
+import math
 import mmap
 import threading
 from collections.abc import Sequence
@@ -97,10 +98,7 @@ class _Pool:
 
 
 def _nbytes(key: Key) -> int:
-    size = key[2].itemsize
-    for length in key[1]:
-        size *= length
-    return size
+    return math.prod(key[1]) * key[2].itemsize
 
 
 pool = _Pool()
@@ -129,6 +127,21 @@ def staged(array: np.ndarray, key: Key) -> Any:
     return buffer
 
 
+def bytes_of(vector: np.ndarray) -> memoryview:
+    return vector.view(np.uint8).data
+
+
+def writable_copy(buffer: Any, key: Key) -> tuple[Any, memoryview]:
+    """A copy of a CPU buffer, and its bytes."""
+    from numhlo.runtime.jaxlib_adapter import read_buffer
+
+    elements = aligned_empty(math.prod(key[1]), key[2])
+    elements[...] = read_buffer(buffer).reshape(-1)
+    copy = putter(*key, True)(elements.reshape(key[1]))
+    assert _address_of_transferred(copy) == address(elements), "XLA copied aligned memory"
+    return copy, bytes_of(elements)
+
+
 def slack(dtype: np.dtype) -> int:
     """How many elements `widened` adds."""
     return ALIGNMENT // dtype.itemsize
@@ -153,7 +166,8 @@ class Parcel:
     def __init__(self, keys: Sequence[Key], places: Sequence[tuple[int, int, tuple[int, ...]]]) -> None:
         self._keys = keys
         self.vectors = [aligned_empty(shape[0], dtype) for _, shape, dtype in keys]
-        self.slots = [self.vectors[i][start : start + int(np.prod(shape))].reshape(shape) for i, start, shape in places]
+        self.bytes = list(map(bytes_of, self.vectors))
+        self.slots = [self.vectors[i][start : start + math.prod(shape)].reshape(shape) for i, start, shape in places]
         if all(device.platform == "cpu" for device, _, _ in keys):
             self.buffers = [putter(*key, True)(vector) for key, vector in zip(keys, self.vectors, strict=True)]
             shared = list(map(_address_of_transferred, self.buffers)) == list(map(address, self.vectors))
