@@ -20,6 +20,9 @@ from numhlo.staging import source
 
 TRIAL_RUNS = 3  # each way
 TRIAL_SECONDS = 0.01  # a program with loops that takes longer is not tried against Python, which may take far longer
+RETRIALS = (32, 256, 2048)  # runs after which a short site is tried again, as the first trial sees Python cold
+SHORT_SECONDS = 1e-3
+DETOUR_SECONDS = 1e-5  # what a site costs beside the call that it times
 COMPILATIONS = 4  # after which a site must have run for longer than it has compiled
 IDLE_RUNS = 8  # of a callee in Python with nothing compiled inside, after which its site is retired
 UNROLLED_IN_A_SITE = 320  # operations; more take seconds to compile, and the sites inside can serve instead
@@ -154,8 +157,10 @@ class Site:
         self.is_far_faster = cache.has_loops and not cache.loops_call_python
         if cache.compilations == before:
             self.running += seconds
+            if self.runs in RETRIALS and seconds < SHORT_SECONDS:
+                self.compiled_times, self.native_times = [], []
             if len(self.compiled_times) < TRIAL_RUNS:
-                self.compiled_times.append(seconds)
+                self.compiled_times.append(seconds + DETOUR_SECONDS)
         else:
             self.compilations, self.compiling = self.compilations + 1, self.compiling + seconds
             if self.compilations >= COMPILATIONS and (Job.meshes or self.compiling > self.running):
