@@ -13,7 +13,7 @@ import numhlo
 from numhlo.api import cache
 from numhlo.api.eager import programs
 from numhlo.runtime import disk_cache, memory
-from numhlo.staging import calls, growth, loops, merging, outside
+from numhlo.staging import branches, calls, growth, lists, loops, merging, outside
 from numhlo.tracer import state
 
 ROOT = Path(__file__).parents[1]
@@ -70,6 +70,7 @@ def test_the_stated_limits_are_the_real_ones():
     stated = re.findall(r"\| ([\d,]+)( GiB)? \|$", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.M)
     assert [int(number.replace(",", "")) << 30 * bool(unit) for number, unit in stated] == [
         *(loops.UNROLLED_TRIPS, state.UNROLLED_NODES, calls.CALL_DEPTH, state.LOOP_DEPTH, state.CALLS),
-        *(outside.CONTAINER_LIMIT, state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES, cache.VARIANT_LIMIT),
+        *(outside.CONTAINER_LIMIT, state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES),
+        *(branches.BRANCH_DEPTH, lists.UNROLLED_WRITES, lists.SCATTERED_ITEMS, cache.VARIANT_LIMIT),
         *(programs.CACHE_SIZE, memory.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
     ]

@@ -13,8 +13,8 @@ import numpy as np
 from numhlo.ir import Type, Value, ops
 from numhlo.staging.containers import ListValue
 from numhlo.staging.context import current_staging
-from numhlo.staging.merging import alternatives, narrow
-from numhlo.staging.objects import Record, Unsettled, type_of
+from numhlo.staging.merging import alternatives, committed, narrow
+from numhlo.staging.objects import Choice, Record, Unsettled, type_of
 from numhlo.tracer.broadcasting import resize
 from numhlo.tracer.concrete import evaluate
 from numhlo.tracer.guards import PYTHON_DTYPES
@@ -24,6 +24,7 @@ from numhlo.tracer.values import TracedArray, TracedScalar, as_array, fits_a_gra
 FIRST_ROOM = 4096  # items, where the number of trips has no limit
 BUFFER_BYTES = 1 << 30
 ONE_TYPE = "Append copies, all of one type: `float(x)` makes one of Python's and NumPy's floats."
+_PYTHON_CLASSES = {dtype: cls for cls, dtype in PYTHON_DTYPES.items()}
 _FROZEN = "This was appended to a list in a compiled loop, so a write to it cannot be followed."
 
 
@@ -40,7 +41,9 @@ class Form:
 
     since: int  # when the loop began
     depth: int  # how many rolled loops were around it
-    structure: Any = None  # a leaf is (class, Type); a branch is (class, [structures])
+    # A leaf is (class, Type), and a branch (class, [structures]). A number that is now Python's and now NumPy's is a
+    # branch of the class `Choice`, with the number and whether it is Python's.
+    structure: Any = None
     capacity: int = 0
     demand: int = 0  # of the trace of the body under way
     is_open: bool = True
@@ -64,6 +67,8 @@ class Form:
                     return [values[i, ...].copy() for i in range(len(values))]
                 return values.tolist() if cls in PYTHON_DTYPES else list(values)
             rows = zip(*[column(each, sources) for each in inner], strict=True) if inner else [()] * int(count)
+            if cls is Choice:
+                return [number.item() if is_pythons else number for number, is_pythons in rows]
             return [list(row) if cls is list else tuple.__new__(cls, row) for row in rows]
 
         return Rows(column(self.structure, iter(buffers)) if self.structure else ())
@@ -90,6 +95,10 @@ class Appended(Record):
         def build(cls: type, inner: Any) -> Any:
             if not isinstance(inner, Type):
                 items = [build(*each) for each in inner]
+                if cls is Choice:
+                    number, is_pythons = items
+                    pythons = TracedScalar(number.value, _PYTHON_CLASSES[number.dtype])
+                    return committed(Choice([(is_pythons.value, pythons), (~is_pythons.value, number)]))
                 return _frozen(ListValue(items)) if cls is list else tuple.__new__(cls, items)
             row = ops.dynamic_slice(next(buffers), [position, *[0] * len(inner.shape)], (1, *inner.shape))
             value = ops.reshape(row, inner.shape)
@@ -109,6 +118,8 @@ class Appended(Record):
             if isinstance(inner, Type):
                 return next(buffers)
             columns = [build(*each) for each in inner]
+            if cls is Choice:
+                return columns[0]
             dtype = np.result_type(*(column.dtype for column in columns))
             return ops.concatenate(
                 [ops.reshape(ops.convert(c, dtype), (c.shape[0], 1, *c.shape[1:])) for c in columns], 1
@@ -130,11 +141,24 @@ def has_runs(items: Any) -> bool:
     return type(items) is tuple and Appended in map(type, items)
 
 
+def _common_dtype(choice: Choice) -> np.dtype | None:
+    """Of a choice between one of Python's kinds of number and NumPy's scalar of the same dtype."""
+    classes = {type_of(option) if fits_a_graph_value(option) else None for _, option in choice.options}
+    return next((dtype for cls, dtype in PYTHON_DTYPES.items() if classes == {cls, dtype.type}), None)
+
+
 def _take_apart(value: Any, form: Form, leaves: list[Value]) -> Any:
     value = narrow(value)
     if fits_a_graph_value(value):
         leaves.append(as_array(value).value)
         return type_of(value), leaves[-1].type
+    if type(value) is Choice and (dtype := _common_dtype(value)) is not None:
+        number, is_pythons = ops.full((), 0, dtype), ops.constant(False)
+        for when, option in value.options:
+            number = ops.select(when, as_array(option).value, number)
+            is_pythons = is_pythons | (when & (type_of(option) in PYTHON_DTYPES))
+        leaves += [number, is_pythons]
+        return Choice, [(dtype.type, number.type), (np.bool_, is_pythons.type)]
     if isinstance(value, TracedArray) and not value.lengths:
         for _, option in alternatives(value, OUTSIDE):
             if option.cell.born < form.since:

@@ -13,6 +13,7 @@ from numhlo.ir import Value
 from numhlo.staging import calls
 from numhlo.staging.containers import DictValue, Entries, Key, ListValue, ObjectValue
 from numhlo.staging.frames import Function
+from numhlo.staging.growth import Appended
 from numhlo.staging.merging import alternatives
 from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text
 from numhlo.tracer.cells import Cell
@@ -68,6 +69,9 @@ class Outcomes:
                 raise refusal(
                     f"An exported function cannot hand out `{label}`, which it captures.", "Make it an argument."
                 )
+            case Appended():
+                cause = "An exported function cannot hand out a list that a long loop appends to."
+                raise refusal(cause, "Convert it with `np.array`.")
             case Mutable() | Record():
                 raise calls.unsupported(value, "In an exported function, returning or storing")
         if value is UNREAD or value is MISSING:
