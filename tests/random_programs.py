@@ -1,7 +1,7 @@
 """Seeded random programs, compared with plain execution. `python tests/random_programs.py FIRST COUNT` runs many.
 
-A seed fixes the program, its mode, and which passes are switched off. Each worker is a process of its own, so one that
-aborts or hangs costs a single seed.
+A seed fixes the program, its mode, which passes are switched off, and whether its tiny arrays count as large. Each
+worker is a process of its own, so one that aborts or hangs costs a single seed.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import traceback
 from multiprocessing.connection import wait
 
 import numpy as np
+from low_thresholds import low_thresholds
 from oracle import assert_close, assert_matches, outcome
 from writers.arrays import Arrays
 from writers.nests import Nests, SmoothNests
@@ -141,11 +142,11 @@ def build(seed, mode):
     return namespace["f"], text, writer.calls()
 
 
-def verdict(seed, mode="statements", off=()):
+def verdict(seed, mode="statements", off=(), as_large=False):
     """One of "same", "inconclusive", "refused" and "different", with the details."""
     function, text, calls = build(seed, mode)
     try:
-        with passes.disabled(*off):
+        with passes.disabled(*off), low_thresholds() if as_large else contextlib.nullcontext():
             MODES[mode][1](function, calls)
     except Inconclusive:
         return "inconclusive", ""
@@ -198,20 +199,29 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--mode", choices=MODES, help="one mode for all seeds")
     parser.add_argument("--off", nargs="*", help="the passes to switch off for all seeds: none, names, or 'all'")
+    parser.add_argument("--as-large", action=argparse.BooleanOptionalAction, help="lower the thresholds of size")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     os.environ["NUMHLO_CACHE"] = "off"  # no program comes twice
     tasks = [
-        (seed, options.mode or mode_of(seed), switched_off(seed) if options.off is None else options.off)
+        (
+            seed,
+            options.mode or mode_of(seed),
+            switched_off(seed) if options.off is None else options.off,
+            seed % 2 == 1 if options.as_large is None else options.as_large,
+        )
         for seed in range(options.first, options.first + options.count)
     ]
     counts, totals = collections.defaultdict(collections.Counter), collections.Counter()
     with contextlib.suppress(KeyboardInterrupt):  # an interrupted run still gives its summary
-        for (seed, mode, off), (kind, details) in verdicts(tasks, options.jobs):
+        for (seed, mode, off, as_large), (kind, details) in verdicts(tasks, options.jobs):
             counts[mode][kind] += 1
             totals[kind] += 1
             if details:
-                print(f"{kind}: {seed} 1 --mode {mode} --off {' '.join(off)}\n{details}", flush=True)
+                print(
+                    f"{kind}: {seed} 1 --mode {mode} {'--as-large ' * as_large}--off {' '.join(off)}\n{details}",
+                    flush=True,
+                )
             if totals.total() % 500 == 0:
                 print(dict(totals), flush=True)
     for mode, found in (*sorted(counts.items()), ("all", totals)):

@@ -12,7 +12,7 @@ from numhlo.transforms import partials
 @pytest.mark.parametrize("mode", MODES)
 def test_compiled_programs_match_plain_ones(mode):
     seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10}.get(mode, 5))
-    found = [verdict(seed, mode, switched_off(seed)) for seed in seeds]
+    found = [verdict(seed, mode, switched_off(seed), as_large=seed % 2 == 1) for seed in seeds]
     assert [details for kind, details in found if kind == "different"] == []
     assert sum(kind == "same" for kind, _ in found) >= 0.6 * len(found)
 
