@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from numhlo.api import convention
+from numhlo.api.convention import wiring
 from numhlo.lowering import fences, kernels
 from numhlo.passes import branches, shapes, slices, updates
 from numhlo.passes.cpu import (
@@ -22,7 +22,7 @@ from numhlo.runtime import memory
 from numhlo.transforms import tapes, transposes
 
 LOW = {
-    convention: {"PACKED_BYTES": 8},
+    wiring: {"PACKED_BYTES": 8},
     memory: {"SHARED_BYTES": 32},
     fences: {"LARGE_BROADCAST": 4, "SMALL_UPDATE": 2},
     kernels: {"PROGRAM_WORK": 1},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -123,12 +124,22 @@ def set_default_device(device: Device | str) -> None:
     Default.device = resolve_device(device)
 
 
+def _first_device() -> Device:
+    from numhlo.runtime.jaxlib_adapter import plugins
+
+    first = devices()[0]
+    if first.platform == "cpu" and plugins.has_failed():
+        remedy = f"Set {VARIABLE}=cpu to choose the CPU without this warning."
+        warnings.warn(f"numhlo runs on the CPU. There is a GPU, and {plugins.why_no_gpu()}\n{remedy}", stacklevel=1)
+    return first
+
+
 def resolve_device(device: Device | str | None) -> Device:
     if isinstance(device, Device):
         return device
     if device is None:
         if Default.device is None:
-            Default.device = resolve_device(os.environ.get(VARIABLE) or devices()[0])
+            Default.device = resolve_device(os.environ.get(VARIABLE) or _first_device())
         return Default.device
     platform = device.partition(":")[0] if isinstance(device, str) else ""
     found = devices_of(platform) if platform in ("cpu", "gpu") else devices()

@@ -85,6 +85,11 @@ def make_gpu_client(coordination: Any, options: dict[str, Any]) -> tuple[str, An
     return "", None
 
 
+def has_failed() -> bool:
+    """Whether there is a GPU and its plugin, which did not start."""
+    return bool(_problems)
+
+
 def why_no_gpu() -> str:
     if sys.platform != "linux":
         return "XLA's plugins for GPUs run only on Linux."
