@@ -89,7 +89,11 @@ def _cholesky(lowerer: Lowerer, node: Node, a: Any) -> Any:
     matrix = node.inputs[0].type
     if _has_routines(lowerer):
         options: dict[str, Any] = {"lower": True} if _on_gpu(lowerer) else {"uplo": "L"}
-        return _decompose(lowerer, node, "potrf", a, [matrix], **options)
+        factor, stopped = _decompose(lowerer, node, "potrf", a, [matrix], **options)
+        if _on_gpu(lowerer):
+            return [factor, stopped]
+        # From 0.12.2 on, jaxlib reports a pivot that is NaN too. NumPy passes that on.
+        return [factor, *lowerer.expand(node, _stopped_at_a_number, [matrix, node.outputs[1].type], factor, stopped)]
 
     def failed(given: Value, factor: Value) -> Value:
         broken = ops.reduce(~(ops.real(matrices.diagonal(factor)) > 0), "max", [factor.ndim - 2])
@@ -97,6 +101,10 @@ def _cholesky(lowerer: Lowerer, node: Node, a: Any) -> Any:
 
     factor = stablehlo.cholesky(a, lower=True)
     return [factor, *lowerer.expand(node, failed, [matrix, matrix], a, factor)]
+
+
+def _stopped_at_a_number(factor: Value, stopped: Value) -> Value:
+    return stopped & ops.reduce(ops.real(matrices.diagonal(factor)) <= 0, "max", [factor.ndim - 2])
 
 
 def _eliminate(a: Value) -> Sequence[Value]:

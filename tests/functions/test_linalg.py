@@ -140,3 +140,8 @@ def test_portable_lowering_needs_no_lapack():
 def test_other_platforms_are_refused_clearly():
     with pytest.raises(numhlo.TraceError, match="needs LAPACK"):
         lower(graph_of(lambda a: linalg.svd(a, "values"), REGULAR), Target("tpu"))
+
+
+def test_cholesky_raises_for_a_bad_pivot_before_a_nan_and_not_after_one():
+    before, after = np.diag([1, -1, np.nan]), np.diag([1, np.nan, -1])
+    assert_matches(la.cholesky, (before,), (after,), (np.diag([1.0, 0, 1]),))
