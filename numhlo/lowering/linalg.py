@@ -92,8 +92,7 @@ def _cholesky(lowerer: Lowerer, node: Node, a: Any) -> Any:
         factor, stopped = _decompose(lowerer, node, "potrf", a, [matrix], **options)
         if _on_gpu(lowerer):
             return [factor, stopped]
-        # From 0.12.2 on, jaxlib reports a pivot that is NaN too. NumPy passes that on.
-        return [factor, *lowerer.expand(node, _stopped_at_a_number, [matrix, node.outputs[1].type], factor, stopped)]
+        return lowerer.expand(node, _past_a_nan, [matrix, node.outputs[1].type], factor, stopped)
 
     def failed(given: Value, factor: Value) -> Value:
         broken = ops.reduce(~(ops.real(matrices.diagonal(factor)) > 0), "max", [factor.ndim - 2])
@@ -103,8 +102,17 @@ def _cholesky(lowerer: Lowerer, node: Node, a: Any) -> Any:
     return [factor, *lowerer.expand(node, failed, [matrix, matrix], a, factor)]
 
 
-def _stopped_at_a_number(factor: Value, stopped: Value) -> Value:
-    return stopped & ops.reduce(ops.real(matrices.diagonal(factor)) <= 0, "max", [factor.ndim - 2])
+def _past_a_nan(factor: Value, stopped: Value) -> Sequence[Value]:
+    """From 0.12.2 on, jaxlib also stops at a pivot that is NaN. NumPy goes on, and gets NaN from that column on."""
+    pivots, stack = ops.real(matrices.diagonal(factor)), range(factor.ndim - 2)
+    places, size = ops.iota(pivots.shape, len(stack)), pivots.shape[-1]
+
+    def first(mask: Value) -> Value:
+        return ops.reduce(ops.select(mask, places, size), "min", [len(stack)])
+
+    nan, bad = first(ops.ne(pivots, pivots)), first(pivots <= 0)
+    is_spoiled = ops.iota(factor.shape, factor.ndim - 1) >= ops.broadcast(nan, factor.shape, stack)
+    return ops.select(is_spoiled, np.nan, factor), stopped & (bad <= nan)
 
 
 def _eliminate(a: Value) -> Sequence[Value]:
