@@ -153,7 +153,7 @@ def main():
     rows = {}
     for name in options.kernels or kernel_names(options.suite):
         row = rows[name] = measure(options.suite, name, options.preset, options.peers)
-        cells = [f"{1e3 * row[column]:.3g}" if column in row else "-" for column in COLUMNS]
+        cells = [f"{float(f'{1e3 * row[column]:.3g}'):g}" if column in row else "-" for column in COLUMNS]
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
     for slow, fast in (("NumPy", "numhlo"), ("Numba", "numhlo"), ("JAX", "numhlo on device")):
         if found := gains(rows, slow, fast):

@@ -21,6 +21,7 @@ from numhlo.ir import Region, Value, verify
 from numhlo.ir.fingerprint import fingerprint
 from numhlo.ir.primitives import while_
 from numhlo.passes import partitioning
+from numhlo.passes.cpu.products import has_only_small_products
 from numhlo.passes.stages import switched_off
 from numhlo.runtime import blas
 from numhlo.runtime.devices import Default, Device, resolve_device
@@ -232,7 +233,7 @@ class Program:
 
     @functools.cached_property
     def executable(self) -> Any:
-        from numhlo.runtime.executables import load_or_compile
+        from numhlo.runtime.executables import Settings, load_or_compile
 
         convention, options, device = self._convention, self.options, self.device
         divided = convention.partitioning if isinstance(convention, MeshConvention) else None
@@ -246,7 +247,8 @@ class Program:
         # All else that `lowered` depends on must be listed here, or the disk cache serves the wrong program.
         recipe = self.name, options.precision, convention.aliases, convention.donors, sorted(switched_off()), divided
         types = [result.type for result in convention.graph.results]
-        return load_or_compile(fingerprint(convention.graph, recipe), lowered, types, device, options.fast_math)
+        settings = Settings(options.fast_math, one_thread=has_only_small_products(convention.graph))
+        return load_or_compile(fingerprint(convention.graph, recipe), lowered, types, device, settings)
 
     def _runner(self) -> Callable[..., Any]:
         from numhlo.runtime.jaxlib_adapter import awaiting

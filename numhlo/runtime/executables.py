@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numhlo.errors import NumhloError
 from numhlo.runtime import disk_cache, forks, jaxlib_adapter, libraries, toolchain
@@ -14,9 +14,17 @@ from numhlo.runtime.huge_pages import on_huge_pages
 from numhlo.runtime.jaxlib_adapter import XlaError, renewal, statistics, stored
 
 
-def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
+class Settings(NamedTuple):
+    fast_math: bool = False
+    one_thread: bool = False  # on the CPU
+
+
+USUAL = Settings()
+
+
+def xla_options(device: Device, settings: Settings = USUAL) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    if not fast_math:
+    if not settings.fast_math:
         # The algebraic simplifier turns x / c into x * (1 / c), log(exp(x)) into x, and more of the kind.
         # Without it, the reshape mover never converges, and leaves long chains of transposes.
         options["xla_disable_hlo_passes"] = "algsimp,reshape-mover"
@@ -25,6 +33,8 @@ def xla_options(device: Device, fast_math: bool) -> dict[str, Any]:
         options["xla_cpu_enable_fast_min_max"] = False
         # Temporaries beyond 32 MiB land on fresh pages in every run, which costs more than overlapping kernels gains.
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        if settings.one_thread:
+            options["xla_cpu_multi_thread_eigen"] = False
         # Not xla_cpu_copy_insertion_use_region_analysis: with it, an inner loop can see its outer counter advanced.
     return options
 
@@ -37,7 +47,7 @@ class Executable:
         module: Any,
         result_types: Sequence[Any],
         device: Device,
-        fast_math: bool = False,
+        settings: Settings = USUAL,
         callbacks: Sequence[Any] = (),
     ) -> None:
         """`module` is an MLIR module, or the bytes of an executable from the disk cache."""
@@ -46,12 +56,12 @@ class Executable:
         if is_renewed and not isinstance(module, bytes):
             from numhlo.runtime.compiler_process import compile_for_cpu
 
-            module = compile_for_cpu(module, xla_options(device, fast_math), len(callbacks))
+            module = compile_for_cpu(module, xla_options(device, settings), len(callbacks))
         if isinstance(module, bytes):
             self._loaded = stored.deserialize(handle, module, callbacks)
             self.serialize: Callable[[], bytes] = lambda: module  # XLA would leave the machine code out
         else:
-            self._loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, fast_math), callbacks)
+            self._loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, settings), callbacks)
             self.serialize = functools.partial(stored.serialize, self._loaded)
         run = jaxlib_adapter.make_runner(self._loaded, handle, result_types)
         if device.platform == "cpu" and device.mesh is None:
@@ -86,7 +96,7 @@ def load_or_compile(
     lower: Callable[[], tuple[Any, Sequence[Any]]],
     result_types: Sequence[Any],
     device: Device,
-    fast_math: bool,
+    settings: Settings,
 ) -> Executable:
     """An executable from the disk cache, or else a new one, which is stored there.
 
@@ -94,27 +104,27 @@ def load_or_compile(
     Python functions that those callbacks are among.
     """
     digest, functions = fingerprint or (None, ())
-    key = digest and _key(digest, device, fast_math)
+    key = digest and _key(digest, device, settings)
     if key and (entry := disk_cache.read(key)):
         heading, _, contents = entry.partition(b"\n")
         needed, order = json.loads(heading)
         libraries.load(needed)
         with contextlib.suppress(XlaError):
-            return Executable(contents, result_types, device, fast_math, [functions[index] for index in order])
+            return Executable(contents, result_types, device, settings, [functions[index] for index in order])
     module, callbacks = lower()
     positions = {id(function): index for index, function in enumerate(functions)}
     order = [positions.get(id(function)) for function in callbacks]
     if not key or None in order or not disk_cache.is_writable():
-        return Executable(module, result_types, device, fast_math, callbacks)
+        return Executable(module, result_types, device, settings, callbacks)
     heading = json.dumps([libraries.named_in(stored.bytecode(module)), order]).encode()
-    executable = Executable(module, result_types, device, fast_math, callbacks)
+    executable = Executable(module, result_types, device, settings, callbacks)
     with contextlib.suppress(XlaError, MemoryError):  # not every executable can be serialised
         disk_cache.write(key, b"\n".join([heading, executable.serialize()]))
     return executable
 
 
-def _key(digest: bytes, device: Device, fast_math: bool) -> bytes | None:
+def _key(digest: bytes, device: Device, settings: Settings) -> bytes | None:
     hardware = device.cache_key
     if disk_cache.folder() is None or hardware is None or (tools := toolchain.describe()) is None:
         return None
-    return hashlib.sha256(digest + ascii((tools, hardware, xla_options(device, fast_math))).encode()).digest()
+    return hashlib.sha256(digest + ascii((tools, hardware, xla_options(device, settings))).encode()).digest()

@@ -243,7 +243,7 @@ def compiler_for_an_h100():
 @pytest.mark.parametrize("graphs", [sample_graphs, catalog_graphs])
 def test_xla_compiles_for_an_h100(graphs):
     device, failures, seen = compiler_for_an_h100(), [], set()
-    options = jaxlib_adapter.compile_options(device.handle, executables.xla_options(device, fast_math=False))
+    options = jaxlib_adapter.compile_options(device.handle, executables.xla_options(device))
     for graph in graphs():
         kinds = {(node.op, node.output.dtype) for node in graph.walk()}
         if not kinds <= seen:

@@ -2,13 +2,29 @@
 
 import math
 
-from numhlo.ir import Node, Value, ops
+from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.effects import host_matmul
+from numhlo.ir.windows import convolution
 from numhlo.passes.cpu.layouts import is_narrow
 from numhlo.passes.rewriting import rule
 from numhlo.passes.shapes import spread
 
 SMALL_PRODUCT = 4096  # multiplications
+ONE_THREAD = 1 << 15  # multiplications or elements, up to which sharing the work out costs more than it saves
+
+
+def _multiplications(node: Node) -> int:
+    return node.output.size * math.prod(node.inputs[0].shape[axis] for axis in node.params["contract"][0])
+
+
+def has_only_small_products(graph: Region) -> bool:
+    """Whether there are products, and neither they nor anything else would gain from a second thread."""
+    nodes = list(graph.walk())
+    products = [_multiplications(node) for node in nodes if node.op is p.dot]
+    if not products or any(node.op in (convolution, host_matmul) for node in nodes):
+        return False
+    return max(*products, *(value.size for node in nodes for value in (*node.inputs, *node.outputs))) <= ONE_THREAD
 
 
 def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
@@ -21,7 +37,7 @@ def small_dot_to_multiply_adds(node: Node) -> Value | None:
     contract, batch, result = node.params["contract"], node.params["batch"], node.output
     summed = [node.inputs[0].shape[axis] for axis in contract[0]]
     reuses_nothing = result.ndim == len(batch[0]) > 0  # as in "ij,ij->i", which XLA runs as one product per row
-    if (math.prod(summed) * result.size > SMALL_PRODUCT and not reuses_nothing) or result.dtype.itemsize < 4:
+    if (_multiplications(node) > SMALL_PRODUCT and not reuses_nothing) or result.dtype.itemsize < 4:
         return None
     # The axes of all products: those of the result, long one last, and the summed ones where the operands have them.
     kept = list(range(result.ndim))[:: -1 if is_narrow(result.shape) else 1]
