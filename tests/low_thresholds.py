@@ -16,6 +16,7 @@ from numhlo.passes.cpu import (
     strips,
     sweeps,
     true_lengths,
+    vector_products,
 )
 from numhlo.passes.raising import fission
 from numhlo.runtime import memory
@@ -39,6 +40,7 @@ LOW = {
     stores: {"WORTH_STORING": 4, "SMALL_PART": 2},
     strips: {"WIDE": 4},
     true_lengths: {"PADDED_UP_TO": 3, "WIDE": 4},
+    vector_products: {"LANE_BYTES": 16, "PER_TRIP": 2, "SHORTEST_SUMMED_ROW": 4, "SHORTEST_KEPT_ROW": 2},
     sweeps: {"SHORTEST_COLUMN": 2, "UNCACHED": 32},
     tapes: {"BUDGET": 512},
     transposes: {"CLEANED_IN_ADVANCE": 2},

@@ -8,6 +8,7 @@ from numhlo.passes.cpu.reductions import fold_reductions
 from numhlo.passes.cpu.shared_values import store_shared_values
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
+from numhlo.passes.cpu.vector_products import matrix_by_vector
 from numhlo.passes.stages import Stage
 from numhlo.runtime.versions import jaxlib_is_before
 
@@ -44,6 +45,7 @@ def device_stages(platform: str) -> list[Stage]:
         Stage("fused_reductions", fold_reductions),
         Stage("complex_parts", [split_complex_arithmetic]),
         Stage("cpu_rules", CPU_RULES),
+        *[Stage("vector_products", [matrix_by_vector])] * (not jaxlib_is_before(0, 12, 2)),
         Stage("shared_values", store_shared_values),
     ]
     return [*stages, *cpu_workarounds(), Stage("update_in_place", update_in_place)]

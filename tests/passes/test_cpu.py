@@ -225,3 +225,15 @@ def test_a_long_formula_that_is_read_at_several_offsets_is_computed_once():
 
     args = (RNG.uniform(-1, 1, (40, 40)),)
     assert assert_matches(f, args).lower(*args).optimized_hlo.count(" multiply(") == 6
+
+
+@pytest.mark.parametrize(("rows", "columns", "dtype"), [(131, 149, "f8"), (15, 320, "f4")])
+def test_matrices_times_vectors(rows, columns, dtype):
+    def f(a, x, y):
+        stack, vectors = np.stack([a, -a]), np.stack([x, x])
+        return a @ x, y @ a, y[None] @ a, x @ a.T, stack @ vectors[..., None], np.stack([y, y])[:, None] @ stack
+
+    a, x, y = (RNG.integers(-4, 5, shape).astype(dtype) for shape in ((rows, columns), columns, rows))
+    spoiled = a.copy()
+    spoiled[0, -7], spoiled[1, -1], spoiled[2] = np.inf, np.nan, -0.0
+    assert_matches(f, (a, x, y), (spoiled, abs(x) + 1, y))

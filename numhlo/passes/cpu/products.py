@@ -11,6 +11,7 @@ from numhlo.passes.rewriting import rule
 from numhlo.passes.shapes import spread
 
 SMALL_PRODUCT = 4096  # multiplications
+SHORTEST_ROW = 16  # elements
 ONE_THREAD = 1 << 15  # multiplications or elements, up to which sharing the work out costs more than it saves
 
 
@@ -19,12 +20,19 @@ def _multiplications(node: Node) -> int:
 
 
 def has_only_small_products(graph: Region) -> bool:
-    """Whether there are products, and neither they nor anything else would gain from a second thread."""
+    """Whether there are products and no loops, and neither they nor anything else would gain from a second thread."""
     nodes = list(graph.walk())
-    products = [_multiplications(node) for node in nodes if node.op is p.dot]
-    if not products or any(node.op in (convolution, host_matmul) for node in nodes):
+    products = [node for node in nodes if node.op is p.dot]
+    if not products or any(node.op in (convolution, host_matmul, p.while_) for node in nodes):
         return False
-    return max(*products, *(value.size for node in nodes for value in (*node.inputs, *node.outputs))) <= ONE_THREAD
+    # On one thread XLA writes a plain loop, which is vectorised only along the rows of the result.
+    if any(
+        x.output.ndim > 1 and x.output.shape[-1] < SHORTEST_ROW and _multiplications(x) > SMALL_PRODUCT
+        for x in products
+    ):
+        return False
+    sizes = (value.size for node in nodes for value in (*node.inputs, *node.outputs))
+    return max(*map(_multiplications, products), *sizes) <= ONE_THREAD
 
 
 def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
