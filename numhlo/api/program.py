@@ -23,7 +23,7 @@ from numhlo.ir.primitives import while_
 from numhlo.passes import partitioning
 from numhlo.passes.cpu.products import has_only_small_products
 from numhlo.passes.stages import switched_off
-from numhlo.runtime import blas
+from numhlo.runtime import custom_calls
 from numhlo.runtime.devices import Default, Device, resolve_device
 from numhlo.staging.callbacks import Run
 from numhlo.staging.outside import ArrayInput, Span
@@ -256,7 +256,7 @@ class Program:
         if isinstance(self._convention, MeshConvention):
             return self._convention.runner(self.executable)
         if self._convention.uses_blas:
-            return blas.safeguarded(self.executable.run)
+            return custom_calls.safeguarded(self.executable.run)
         # Callbacks must not outlive their call, and a GPU runs ahead of Python.
         must_wait = self.device.platform != "cpu" and self.staging.run_id is not None
         return awaiting(self.executable.run) if must_wait else self.executable.run

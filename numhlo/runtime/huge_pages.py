@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 MAPPED_BYTES = (32 << 20) - (64 << 10)  # glibc keeps the pages of smaller blocks
+_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
 _PAUSES = (5e-5, 1e-4, 2e-4, 4e-4, 8e-4, 1.6e-3, 3.2e-3, 6.4e-3)  # seconds
 
 
@@ -29,29 +30,38 @@ def _c_library() -> Any:
     return library
 
 
+def _is_wanted() -> bool:
+    return sys.platform == "linux" and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
+
+
+def advise(address: int, nbytes: int) -> bool:
+    """Returns whether the advice was taken, which it is not until the whole block is mapped."""
+    before = address % mmap.PAGESIZE
+    return _is_wanted() and _c_library().madvise(address - before, before + nbytes, _HUGE_PAGES) == 0
+
+
 def _next_address(nbytes: int) -> int:
     """A block that is freed at once leaves the place where the next one of its size will be."""
-    address = np.empty(nbytes, np.uint8).__array_interface__["data"][0]
-    return address - address % mmap.PAGESIZE
+    return np.empty(nbytes, np.uint8).__array_interface__["data"][0]
 
 
-def _advise(guess: list[int], nbytes: int) -> None:
+def _advise_once_mapped(guess: list[int], nbytes: int) -> None:
     for pause in _PAUSES:
         time.sleep(pause)
-        if guess and _c_library().madvise(guess[0], nbytes, mmap.MADV_HUGEPAGE) == 0:  # fails until it is mapped
+        if guess and advise(guess[0], nbytes):
             return
 
 
 def on_huge_pages(function: Callable[..., Any], nbytes: int) -> Callable[..., Any]:
     """`function`, which has XLA allocate one block of this size."""
-    if nbytes < MAPPED_BYTES or sys.platform != "linux" or os.environ.get("NUMPY_MADVISE_HUGEPAGE") == "0":
+    if nbytes < MAPPED_BYTES or not _is_wanted():
         return function
 
     @functools.wraps(function)
     def advised(*arguments: Any) -> Any:
         with contextlib.suppress(MemoryError, RuntimeError):  # XLA reports the first; the second is "no more threads"
             guess: list[int] = []
-            threading.Thread(target=_advise, args=(guess, nbytes), daemon=True).start()
+            threading.Thread(target=_advise_once_mapped, args=(guess, nbytes), daemon=True).start()
             guess.append(_next_address(nbytes))  # only now, as a new thread maps memory of its own
         return function(*arguments)
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.runtime import forks
+from numhlo.runtime.blank_buffers import blank
 from numhlo.runtime.devices import Device, putter
 
 ALIGNMENT = 64
@@ -82,7 +83,7 @@ class _Pool:
             if buffers := self._idle.get(key):
                 self._bytes -= _nbytes(key)
                 return buffers.pop()
-        return putter(*key[:3], False)(np.empty(*key[1:3])).block_until_ready()
+        return blank(*key[:3])
 
     def give(self, key: Key, buffer: Any) -> None:
         # A garbage collection can call this from inside `take`, so it must not wait.

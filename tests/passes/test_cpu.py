@@ -205,13 +205,13 @@ def test_blas_gets_a_centred_transpose_in_the_order_that_it_lies():
 
 
 def test_a_failure_of_blas_is_raised(monkeypatch):
-    def fail(frame):
+    def fail(buffer):
         raise MemoryError
 
     compiled, args = numhlo.compile(lambda a, x: a @ x, strict=True), (np.ones((400, 400)), np.ones(400))
     compiled(*args)
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(blas, "_multiply", fail)
+        patch.setattr(blas, "_array", fail)
         compiled(*args)
     assert (compiled(*args) == 400).all()
 

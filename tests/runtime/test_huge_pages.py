@@ -45,3 +45,9 @@ def test_large_temporaries_and_results():
         return b[::-1]
 
     assert_matches(f, (np.arange(4_300_000),))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint16", "float16", "complex64"])
+def test_a_new_buffer_of_any_dtype_takes_a_result(dtype, monkeypatch):
+    monkeypatch.setattr(huge_pages, "MAPPED_BYTES", 0)
+    assert_matches(lambda a: a[::-1].copy(), ((np.arange(300_007) % 3).astype(dtype),))

@@ -46,13 +46,13 @@ def single_device_sharding(device: Any) -> Any:
 
 def read_one_device(buffer: Any) -> np.ndarray:
     """A read-only ndarray of the contents, once they are ready. On the CPU it shares the memory."""
-    shape, dtype = buffer.aval.shape, buffer.aval.dtype
+    type = buffer.aval
     try:
-        flat = np.frombuffer(buffer, dtype)
+        flat = np.frombuffer(buffer, type.dtype)
     except BufferError:  # it is on a GPU, has a dtype that Python cannot name, or holds an error
         import_jax()
         return buffer._single_device_array_to_np_array_did_copy()[0]
-    return flat if len(shape) == 1 else flat.reshape(shape)
+    return flat if len(type.shape) == 1 else flat.reshape(type.shape)
 
 
 def new_mlir_context() -> Any:
