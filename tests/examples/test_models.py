@@ -32,8 +32,8 @@ def downloaded(fetch):
 
 def moved_per_token(hlo, least):
     """The loop's copies and transpositions of at least that many elements."""
-    (name,) = set(re.findall(r"body=(%[\w.-]+)", hlo))
-    body = hlo.partition(f"\n{name} (")[2].partition("\n}")[0]
+    names = set(re.findall(r"body=(%[\w.-]+)", hlo))  # products may have loops of their own
+    body = "\n".join(hlo.partition(f"\n{name} (")[2].partition("\n}")[0] for name in names)
     assert "dynamic-update-slice" in body
     found = re.findall(r"^ *(%\S*(?:copy|transpose)\S*) = \w+\[([\d,]+)\]", body, re.MULTILINE)
     return [line for line in found if math.prod(map(int, line[1].split(","))) >= least]

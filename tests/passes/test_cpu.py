@@ -166,7 +166,7 @@ def test_a_signal_never_leaves_a_product_unwritten(monkeypatch):
         return multiply(*args, **kwargs)
 
     previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    monkeypatch.setattr("numhlo.runtime.blas.np", types.SimpleNamespace(matmul=interrupted, errstate=np.errstate))
+    monkeypatch.setattr("numhlo.runtime.blas.np", types.SimpleNamespace(**vars(np) | {"matmul": interrupted}))
     try:
         with pytest.raises(KeyboardInterrupt):
             compiled(device_copy)
