@@ -17,7 +17,7 @@ def test_compiled_programs_match_plain_ones(mode):
     assert sum(kind == "same" for kind, _ in found) >= 0.6 * len(found)
 
 
-@pytest.mark.parametrize("seed", [1314, 2870, 4455, 13155, 17887, 19034])
+@pytest.mark.parametrize("seed", [1314, 2870, 4455, 13155, 17887, 19034, 111469])
 def test_programs_that_once_failed(seed):
     assert verdict(seed) == ("same", "")
 

@@ -97,6 +97,7 @@ class Flat:
         self.leaves: dict[Position, Any] = {}
         self.types: dict[Position, Type] = {}
         self._local: list[tuple[Position, Value, TracedArray]] = []
+        self._new_views: dict[int, tuple[TracedArray, list[tuple[Position, Value]]]] = {}  # by id, with their claims
         for root, value in roots.items():
             self._add((root,), value, ops.constant(True), root if isinstance(root, Slot) else None)
         self._share_local_arrays()
@@ -168,7 +169,16 @@ class Flat:
             elif each.born < self.since:
                 self._case(origin, ("same", _Identity(each)), when)
             else:
-                self._view(origin, each.cell, each, when)
+                self._new_view_of_older_memory(origin, each, when)
+
+    def _new_view_of_older_memory(self, origin: Position, array: TracedArray, when: Value) -> None:
+        """Like a local array, it belongs to the first position that holds it."""
+        _, claims = self._new_views.setdefault(id(array), (array, []))
+        taken, when = _defer_to([claim for claim in claims if claim[0][0] != origin], when)
+        for owner, condition in taken:
+            self._case(origin, ("peer", owner), condition)
+        if not taken or ops.uniform(when) is not False:
+            claims.append((self._view(origin, array.cell, array, when), when))
 
     def _view(self, origin: Position, memory: Cell | Position, array: TracedArray, when: Value) -> Position:
         form = tuple((window.source, window.steps, window.shape) for window in array.path)
