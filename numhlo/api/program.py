@@ -22,6 +22,7 @@ from numhlo.ir.fingerprint import fingerprint
 from numhlo.ir.primitives import while_
 from numhlo.passes import partitioning
 from numhlo.passes.cpu.products import has_only_small_products
+from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
 from numhlo.passes.stages import switched_off
 from numhlo.runtime import custom_calls
 from numhlo.runtime.devices import Default, Device, resolve_device
@@ -247,7 +248,8 @@ class Program:
         # All else that `lowered` depends on must be listed here, or the disk cache serves the wrong program.
         recipe = self.name, options.precision, convention.aliases, convention.donors, sorted(switched_off()), divided
         types = [result.type for result in convention.graph.results]
-        settings = Settings(options.fast_math, one_thread=has_only_small_products(convention.graph))
+        graph = convention.graph
+        settings = Settings(options.fast_math, has_only_small_products(graph), is_better_on_one_thread(graph))
         return load_or_compile(fingerprint(convention.graph, recipe), lowered, types, device, settings)
 
     def _runner(self) -> Callable[..., Any]:

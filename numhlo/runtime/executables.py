@@ -11,12 +11,13 @@ from numhlo.errors import NumhloError
 from numhlo.runtime import disk_cache, forks, jaxlib_adapter, libraries, toolchain
 from numhlo.runtime.devices import Device
 from numhlo.runtime.huge_pages import on_huge_pages
-from numhlo.runtime.jaxlib_adapter import XlaError, renewal, statistics, stored
+from numhlo.runtime.jaxlib_adapter import XlaError, one_thread, renewal, statistics, stored
 
 
 class Settings(NamedTuple):
     fast_math: bool = False
-    one_thread: bool = False  # on the CPU
+    one_thread: bool = False  # for products on the CPU
+    whole_loops: bool = False  # on the CPU, at the price of one thread for every kernel
 
 
 USUAL = Settings()
@@ -57,6 +58,8 @@ class Executable:
             from numhlo.runtime.compiler_process import compile_for_cpu
 
             module = compile_for_cpu(module, xla_options(device, settings), len(callbacks))
+        if settings.whole_loops and str(device) == "cpu:0" and not isinstance(module, bytes):
+            module = one_thread.compile_for_one_thread(module, xla_options(device, settings), len(callbacks))
         if isinstance(module, bytes):
             self._loaded = stored.deserialize(handle, module, callbacks)
             self.serialize: Callable[[], bytes] = lambda: module  # XLA would leave the machine code out

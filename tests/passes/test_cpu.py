@@ -10,6 +10,7 @@ import pytest
 from oracle import assert_close, assert_matches
 
 import numhlo
+from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
 from numhlo.runtime import blas
 from numhlo.runtime.versions import jaxlib_is_before
 
@@ -237,3 +238,21 @@ def test_matrices_times_vectors(rows, columns, dtype):
     spoiled = a.copy()
     spoiled[0, -7], spoiled[1, -1], spoiled[2] = np.inf, np.nan, -0.0
     assert_matches(f, (a, x, y), (spoiled, abs(x) + 1, y))
+
+
+def test_a_scalar_loop_over_large_arrays_is_compiled_for_one_thread(capsys):
+    def ranks(wanted, edges):
+        found, i, j = np.zeros(len(wanted), int), 0, 0
+        while i < len(wanted):
+            if wanted[i] < edges[j]:
+                found[i], i = j, i + 1
+            else:
+                j += 1
+        print(j)
+        return found
+
+    args, threads = (np.sort(RNG.random(5000)), np.linspace(0, 1, 5000)), os.environ.get("PJRT_NPROC")
+    graph = assert_matches(ranks, args).lower(*args).graph
+    assert is_better_on_one_thread(graph) is not jaxlib_is_before(0, 12, 2)
+    plain, compiled = capsys.readouterr().out.split()
+    assert plain == compiled and os.environ.get("PJRT_NPROC") == threads
