@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.copying import Copier
 from numhlo.ir.effects import settled
+from numhlo.passes.marking import marked
 
 _COMPARISONS = {p.eq, p.ne, p.lt, p.le}
 # These pass elements on without rounding them.
@@ -69,17 +69,7 @@ def _compares(node: Node) -> bool:
     return all(ops.uniform(x) is None for x in node.inputs)
 
 
-class _Storer(Copier):
-    def __init__(self, stored: set[Value]) -> None:
-        super().__init__()
-        self.stored = stored
-
-    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        outputs = super().emit(node, inputs)
-        return outputs if self.stored.isdisjoint(node.outputs) else [ops.emit(settled, *outputs)]
-
-
 def store_compared_arrays(graph: Region) -> Region:
     nodes = list(graph.walk())
     stored = _shared_origins(nodes, [node.inputs for node in nodes if _compares(node)])
-    return _Storer(stored).graph(graph) if stored else graph
+    return marked(graph, stored, settled)

@@ -4,10 +4,8 @@ It fuses a cheap operation into every kernel that reads it, and once for each of
 formula with shifts, as in a flux limiter, that multiplies the work many times.
 """
 
-from collections.abc import Sequence
-
-from numhlo.ir import Node, Region, Value, marks, ops
-from numhlo.ir.copying import Copier
+from numhlo.ir import Region, Value, marks
+from numhlo.passes.marking import marked
 
 SMALLEST = 1024  # elements
 WORTH_STORING = 20  # operations per element that storing must spare
@@ -46,17 +44,7 @@ def _worth_storing(region: Region) -> set[Value]:
     return chosen
 
 
-class _Storer(Copier):
-    def __init__(self, stored: set[Value]) -> None:
-        super().__init__()
-        self.stored = stored
-
-    def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        outputs = super().emit(node, inputs)
-        return outputs if self.stored.isdisjoint(node.outputs) else [ops.emit(marks.barrier, *outputs)]
-
-
 def store_shared_values(graph: Region) -> Region:
     regions = [graph, *(region for node in graph.walk() for region in node.regions)]
     stored = set().union(*map(_worth_storing, regions))
-    return _Storer(stored).graph(graph) if stored else graph
+    return marked(graph, stored, marks.barrier)
