@@ -20,6 +20,7 @@ import numpy as np
 from low_thresholds import low_thresholds
 from oracle import assert_close, assert_matches, outcome
 from writers.arrays import Arrays
+from writers.exact import Exact
 from writers.nests import Nests, SmoothNests
 from writers.statements import Aliases, Smooth, Statements
 
@@ -46,6 +47,18 @@ def _require_moderate(result):
 
 def same_results(function, calls):
     assert_matches(function, *calls)
+
+
+def same_bits(function, calls, **options):
+    """Only the sign and payload of a NaN are left open."""
+    compiled = numhlo.compile(function, strict=True, **options)
+    for call in calls:
+        want, got = (outcome(f, call()) for f in (function, compiled))
+        assert_close(want, got)
+        for (path, a), (_, b) in zip(trees.leaves(want), trees.leaves(got), strict=True):
+            if isinstance(a, np.ndarray) and a.dtype.kind == "f":
+                differs = ((a != b) | (np.signbit(a) != np.signbit(b))) & ~np.isnan(a)
+                assert not differs.any(), f"{path}: {b[differs][:3]}, not {a[differs][:3]}"
 
 
 def close_results(function, calls):
@@ -113,6 +126,7 @@ MODES = {
     "statements": (Statements, same_results),
     "aliases": (Aliases, same_results),
     "arrays": (Arrays, same_results),
+    "exact": (Exact, same_bits),
     "nests": (Nests, close_results),
     "grad": (Smooth, same_gradients),
     "grad-nests": (SmoothNests, same_gradients),

@@ -104,6 +104,7 @@ class MeshConvention:
                 self.aliases[position], self._fixed_results[result] = result, place.axes
                 self.rebind.append(source.write_back.format(f"out[{result}]"))
         else:
+            source = source.from_snapshot(self.before, self.constant)
             contents = f"{self.constant(read_buffer)}({source.code})" if place else source.code
             self.arguments.append(f"{self.constant(self._putters)}[{position}]({contents})")
             if result is not None:

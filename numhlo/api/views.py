@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from numhlo.runtime.memory import Memory, Result, address
+from numhlo.runtime.write_back import store
 from numhlo.tracer.windows import Path, Window
 
 _OVERLAP_EFFORT = 10_000
@@ -89,13 +90,14 @@ class SharedMemory:
         places = [divmod(address(member) - self.start, self.dtype.itemsize) for member in members]
         self.offsets = [offset for offset, _ in places]
         self.fits = self.used <= size and not any(rest for _, rest in places)
+        self._gathered: np.ndarray | None = None
 
     def _part(self, vector: np.ndarray, index: int) -> np.ndarray:
         member = self.members[index]
         return np.ndarray(member.shape, self.dtype, vector, self.offsets[index] * self.dtype.itemsize, member.strides)
 
     def gather(self) -> np.ndarray:
-        vector = np.zeros(self.size, self.dtype)
+        vector = self._gathered = np.zeros(self.size, self.dtype)
         for index, member in enumerate(self.members):
             self._part(vector, index)[...] = member
         return vector
@@ -103,7 +105,8 @@ class SharedMemory:
     def scatter(self, vector: np.ndarray) -> None:
         for index, member in enumerate(self.members):
             if member.flags.writeable:
-                member[...] = self._part(vector, index)
+                before = member if self._gathered is None else self._part(self._gathered, index)
+                store(member, before, self._part(vector, index))
 
     def in_place(self) -> np.ndarray:
         """The vector on the members' own memory, to take views of. Only the members' elements may be touched."""

@@ -72,8 +72,12 @@ def ldexp(x: Value, exponent: Value) -> Value:
 @rounding_once
 def frexp(x: Value) -> tuple[Value, Value]:
     info = np.finfo(x.dtype)
-    field = ops.convert(ops.shr(_bits_of(ops.abs_(x)), info.nmant), INT32)
-    exponent = ops.select(isfinite(x) & (field > 0), field + info.minexp, 0)
+    is_denormal = ops.abs_(x) < info.tiny
+    normal = ops.abs_(ops.select(is_denormal, x * 2.0**info.nmant, x))
+    field = ops.convert(ops.shr(_bits_of(normal), info.nmant), INT32)
+    exponent = ops.select(
+        isfinite(x) & (field > 0), ops.select(is_denormal, field - info.nmant, field) + info.minexp, 0
+    )
     return ldexp(x, -exponent), exponent
 
 
@@ -85,7 +89,6 @@ def modf(x: Value) -> tuple[Value, Value]:
 
 @ufunc(np.nextafter)
 def nextafter(x: Value, target: Value) -> Value:
-    # All on the bits, because XLA may take a denormal for zero.
     size, wanted = (_bits_of(each) & np.iinfo(f"i{x.dtype.itemsize}").max for each in (x, target))
     outwards = (wanted > size) & ops.eq(signbit(x), signbit(target))
     sign_of_target = _bits_of(target) ^ wanted

@@ -57,7 +57,8 @@ for _function, _rule in {
 
 
 def _is_power_of_two(x: Value, exponent: Value) -> Value:
-    return ops.eq(ops.bitcast(x, f"i{x.dtype.itemsize}") & (2 ** np.finfo(x.dtype).nmant - 1), 0)
+    bits = ops.bitcast(x, f"i{x.dtype.itemsize}")  # a denormal power of two has a single one
+    return ops.eq(bits & (2 ** np.finfo(x.dtype).nmant - 1), 0) | ops.eq(bits & (bits - 1), 0)
 
 
 def _is_power_of_ten(x: Value, exponent: Value) -> Value:

@@ -41,7 +41,8 @@ class GraphFunction(Foreign):
         graph = passes.simplify(self._graph)
         graph = passes.tune(graph, platform) if platform else graph
         # Under JAX's options, older versions may drop a parameter of a single kernel, and then abort.
-        return modules.bytecode(lower(graph, Target(None if jaxlib_is_before(0, 12) else platform, self._precision)))
+        # Their modules for the CPU would also change how JAX's thread treats denormal numbers.
+        return modules.bytecode(lower(graph, Target(None if jaxlib_is_before(0, 12, 2) else platform, self._precision)))
 
     def _derived(self, word: str, inputs: Sequence[Type], results: Sequence[Type], emit: Emit) -> GraphFunction:
         return GraphFunction(f"{word}({self.name})", inputs, results, emit, self._precision)

@@ -21,5 +21,3 @@ callback = Primitive("callback", _callback, effectful=True)
 host_matmul = Primitive("host_matmul", lambda left, right, plan, *, result: result, late=True)
 # A mask's true positions, unchanged. The second operand tells later passes how many there are before the padding.
 counted = Primitive("counted", lambda positions, count: positions, late=True)
-# A copy whose readers all see the same bits. Unlike a barrier, it is never only a hint.
-settled = Primitive("settled", lambda x: x, lambda x: x, late=True)

@@ -5,7 +5,6 @@ from typing import Any
 
 from numhlo.ir import Node, Value, marks
 from numhlo.ir import primitives as p
-from numhlo.ir.effects import settled
 from numhlo.lowering.kernels import separate_call
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
@@ -38,13 +37,6 @@ def _barrier(lowerer: Lowerer, *lowered: Any) -> Sequence[Any]:
 @lowers(marks.barrier)
 def _marked_barrier(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
     return _barrier(lowerer, *inputs)
-
-
-@lowers(settled)
-def _settled(lowerer: Lowerer, node: Node, x: Any) -> Any:
-    if lowerer.target.platform == "cpu" and jaxlib_is_before(0, 12):
-        return _opaque_copies(lowerer, node.inputs)[0]
-    return _barrier(lowerer, x)[0]
 
 
 def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:

@@ -17,6 +17,7 @@ from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.sharding import Partitioning
 from numhlo.lowering import kernels, repeats, shardy
+from numhlo.runtime import denormals
 from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
 
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
@@ -80,7 +81,23 @@ def lower(
         return lowerer.module
 
 
+def _keep_denormals(lowerer: Lowerer) -> None:
+    """Nothing uses this call's result, and XLA schedules such a call before all else."""
+
+    def call() -> Any:
+        version = mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), 4)
+        flag = mlir.BoolAttr.get(True)
+        return stablehlo.CustomCallOp(types, [], denormals.TARGET, has_side_effect=flag, api_version=version).results
+
+    denormals.register()
+    types, divided = [lowerer.type(Type((), dtypes.INT32))], lowerer.target.partitioning
+    shardy.on_every_device(divided, [], types, call) if divided else call()
+
+
 def _body(lowerer: Lowerer, graph: Region) -> Any:
+    computes_floats = any(dtypes.is_inexact(x.dtype) for node in graph.walk() for x in node.inputs)
+    if computes_floats and lowerer.target.library == "cpu" and denormals.are_flushed():
+        _keep_denormals(lowerer)
     is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
     is_small = lowerer.target.platform == "cpu" and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK)
     if is_long and is_small and not repeats.has_calls_apart(graph):

@@ -105,8 +105,8 @@ def before_derivatives(graph: Region) -> Region:
 
 
 @collector.paused
-def tune(graph: Region, platform: str, observer: Observer | None = None) -> Region:
-    return run([SCALARS, *tuning.device_stages(platform), *LAST], graph, observer)
+def tune(graph: Region, platform: str, observer: Observer | None = None, fast_math: bool = False) -> Region:
+    return run([SCALARS, *tuning.device_stages(platform, fast_math), *LAST], graph, observer)
 
 
 def switches(platform: str = "cpu") -> list[str]:

@@ -106,10 +106,10 @@ def keep_nan_across_devices(node: Node) -> Value | None:
     return ops.select(has_nan, np.nan, ops.emit(node.op, *node.inputs, **node.params))
 
 
-def tune(graph: Region, backend: str, observer: Observer | None = None) -> Region:
+def tune(graph: Region, backend: str, observer: Observer | None = None, fast_math: bool = False) -> Region:
     stages = [
         Stage("nan_across_devices", [keep_nan_across_devices], required=True),
         *(tuning.cpu_workarounds() if backend == "cpu" else ()),
         Stage("partitionable", [update_by_selection, rows_by_gather, align_with_indices]),
     ]
-    return run([*stages, *tuning.device_stages("mesh"), *LAST], graph, observer)
+    return run([*stages, *tuning.device_stages("mesh", fast_math), *LAST], graph, observer)

@@ -1,6 +1,6 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import convolutions, dots, scatters, ties, transposes
+from numhlo.passes import convolutions, dots, scatters, transposes
 from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
@@ -9,10 +9,11 @@ from numhlo.passes.cpu.shared_values import store_shared_values
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.cpu.vector_products import matrix_by_vector
+from numhlo.passes.exact import casts, complex_numbers, denormals, sums
+from numhlo.passes.exact.products import round_products, round_products_for_extrema
 from numhlo.passes.stages import Stage
 from numhlo.runtime.versions import jaxlib_is_before
 
-TIES = Stage("ties", ties.store_compared_arrays, required=True)
 CPU_RULES = [
     convolutions.cheaper_convolutions,
     matrix_forms.plain_kernel_gradient,
@@ -28,24 +29,32 @@ CPU_RULES = [
 
 def cpu_workarounds() -> list[Stage]:
     """For faults of XLA's library kernels. They come after the rules, so that they also see what those made."""
-    stages = [Stage("byte_arithmetic", [byte_arithmetic.through_int16], required=True)]
+    stages = [
+        Stage("byte_arithmetic", [byte_arithmetic.through_int16], required=True),
+        Stage("denormals", [denormals.rescale_denormals], required=True),
+    ]
     if jaxlib_is_before(0, 12):
         keep_nan = [nan_extrema.in_elementwise, nan_extrema.in_reduction, nan_extrema.in_window]
         stages.append(Stage("nan_extrema", keep_nan, required=True))
     return stages
 
 
-def device_stages(platform: str) -> list[Stage]:
+def device_stages(platform: str, fast_math: bool = False) -> list[Stage]:
+    running_sums = sums.accumulate_in_order if platform == "cpu" else sums.accumulate_monotonically
+    as_in_numpy = [casts.floats_to_integers, complex_numbers.in_real_arithmetic, running_sums]
+    first = Stage("as_in_numpy", as_in_numpy, required=True)
+    last = Stage("rounded_products", round_products_for_extrema if fast_math else round_products, required=True)
     if platform != "cpu":
-        return [TIES, Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)]
+        return [first, Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True), last]
     stages = [
-        TIES,
         Stage("compaction", compact_in_one_pass),
         Stage("true_lengths", true_lengths.over_true_lengths),
+        first,
         Stage("fused_reductions", fold_reductions),
+        Stage("long_products", [sums.long_products_in_blocks], required=True),
         Stage("complex_parts", [split_complex_arithmetic]),
         Stage("cpu_rules", CPU_RULES),
         *[Stage("vector_products", [matrix_by_vector])] * (not jaxlib_is_before(0, 12, 2)),
         Stage("shared_values", store_shared_values),
     ]
-    return [*stages, *cpu_workarounds(), Stage("update_in_place", update_in_place)]
+    return [*stages, *cpu_workarounds(), last, Stage("update_in_place", update_in_place)]

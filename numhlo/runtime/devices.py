@@ -54,6 +54,8 @@ class Device:
     def put(self, array: np.ndarray) -> Any:
         """A new buffer that holds a copy of `array`."""
         native = np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), order="C")
+        if native.dtype == np.bool_:  # any byte but zero is True to NumPy, while XLA expects a one
+            native = native.astype(np.uint8).view(np.bool_)
         return putter(self, native.shape, native.dtype, False)(native)
 
 

@@ -4,11 +4,14 @@ import contextlib
 import functools
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numhlo.errors import NumhloError
-from numhlo.runtime import disk_cache, forks, jaxlib_adapter, libraries, toolchain
+from numhlo.runtime import denormals, disk_cache, forks, jaxlib_adapter, libraries, toolchain
 from numhlo.runtime.devices import Device
 from numhlo.runtime.huge_pages import on_huge_pages
 from numhlo.runtime.jaxlib_adapter import XlaError, one_thread, renewal, statistics, stored
@@ -21,6 +24,8 @@ class Settings(NamedTuple):
 
 
 USUAL = Settings()
+_prepared: dict[Any, bytes | None] = {}  # the clients that keep denormals, each with the program that made it so
+_preparing = forks.released_in_child(threading.Lock())
 
 
 def xla_options(device: Device, settings: Settings = USUAL) -> dict[str, Any]:
@@ -29,6 +34,9 @@ def xla_options(device: Device, settings: Settings = USUAL) -> dict[str, Any]:
         # The algebraic simplifier turns x / c into x * (1 / c), log(exp(x)) into x, and more of the kind.
         # Without it, the reshape mover never converges, and leaves long chains of transposes.
         options["xla_disable_hlo_passes"] = "algsimp,reshape-mover"
+        options["xla_allow_excess_precision"] = False
+    if device.backend == "cpu" and not denormals.are_flushed():
+        options["xla_cpu_ftz"] = False
     if device.platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
         options["xla_cpu_enable_fast_min_max"] = False
@@ -54,6 +62,8 @@ class Executable:
         """`module` is an MLIR module, or the bytes of an executable from the disk cache."""
         handle = _usable_handle(device)
         is_renewed = handle is not device.handle
+        if device.backend == "cpu" and denormals.are_flushed():
+            _keep_denormals(handle.client, is_renewed)
         if is_renewed and not isinstance(module, bytes):
             from numhlo.runtime.compiler_process import compile_for_cpu
 
@@ -74,6 +84,25 @@ class Executable:
 
     def optimized_text(self) -> str:
         return jaxlib_adapter.optimized_text(self._loaded)
+
+
+def _keep_denormals(client: Any, is_renewed: bool) -> None:
+    from numhlo.runtime.compiler_process import compile_for_cpu
+
+    with _preparing:
+        if client in _prepared:
+            return
+        denormals.register()
+        handle = client.local_devices()[0]
+        if is_renewed:
+            contents = next(filter(None, _prepared.values()), None) or compile_for_cpu(denormals.POOL_PROGRAM, {}, 0)
+            loaded = stored.deserialize(handle, contents, ())
+        else:
+            loaded = jaxlib_adapter.compile_module(handle, denormals.POOL_PROGRAM, {})
+            contents = stored.serialize(loaded) if handle.id == 0 else None
+        run = jaxlib_adapter.awaiting(jaxlib_adapter.make_runner(loaded, handle, [((), np.dtype(np.int8))]))
+        denormals.keep_in_pool(lambda: run([]))
+        _prepared[client] = contents
 
 
 def _usable_handle(device: Device) -> Any:

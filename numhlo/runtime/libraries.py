@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numhlo.runtime import blas
+from numhlo.runtime import blas, denormals
 from numhlo.runtime.jaxlib_adapter import load_lapack, plugins
 
 _BY_PREFIX: dict[str, Callable[[], Any]] = {
     "lapack_": load_lapack,
     "hybrid_eig_": plugins.prepare_gpu_eig,
-    "numhlo_": blas.register,
+    blas.TARGET: blas.register,
+    denormals.TARGET: denormals.register,
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from numhlo.errors import TraceError
 from numhlo.ir import Builder, Node, Value, ops
+from numhlo.passes import tune
 from numhlo.passes.dead_code import LiveCopier, find_live
 from numhlo.runtime.devices import resolve_device
 from numhlo.tracer.state import current_trace
@@ -49,5 +50,5 @@ def evaluate(value: Value, purpose: str) -> np.ndarray:
     from numhlo.runtime.executables import Executable
     from numhlo.runtime.jaxlib_adapter import read_buffer
 
-    executable = Executable(lower(builder.graph, Target("cpu")), [result.type], resolve_device("cpu"))
+    executable = Executable(lower(tune(builder.graph, "cpu"), Target("cpu")), [result.type], resolve_device("cpu"))
     return read_buffer(executable.run([])[0]).copy()

@@ -11,6 +11,7 @@ from numhlo.api.convention.arguments import Arguments
 from numhlo.api.convention.deliveries import Deliveries
 from numhlo.api.convention.patches import patches_of, without_patched
 from numhlo.api.convention.wiring import Input, Wiring, is_small
+from numhlo.api.convention.written import Origins, carriers
 from numhlo.api.results import Output
 from numhlo.ir import Builder, Region, Value
 from numhlo.runtime.devices import Device
@@ -34,7 +35,11 @@ class Convention(Wiring):
         patches = {  # for an ndarray of which only some windows are written: their updates
             position: found
             for param, position in written.items()
-            if sources[param].is_ndarray and (found := patches_of(param, inner.results[position]))
+            if sources[param].is_ndarray and (found := patches_of(param, inner.results[position], inner))
+        }
+        sources = {
+            param: x if x.result in patches else x.from_snapshot(self.before, self.guards.constant)
+            for param, x in sources.items()
         }
         needed = without_patched(inner, patches)
         small = [(x, at, sources[x].storage) for x, at in written.items() if sources[x].storage and is_small(x)]
@@ -59,8 +64,13 @@ class Convention(Wiring):
             if source.on_device:
                 self.rebind.append(source.write_back.format(self.result(value, in_place_of)))
             elif position in patches:
+                origins = Origins(param, carriers(param, inner.nodes), copier)
                 for patch in patches[position]:
-                    deliveries.patch(source.code, param.shape, *map(copier.get, patch.inputs[1:]))
+                    update, *starts = patch.inputs[1:]
+                    starts = list(map(copier.get, starts))
+                    deliveries.patch(
+                        source.code, param.shape, copier.get(update), starts, origins.moved(update, starts)
+                    )
             else:
                 deliveries.write(source.write_back, value, in_place_of)
         deliveries.finish()

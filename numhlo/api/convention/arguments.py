@@ -8,7 +8,7 @@ import numpy as np
 from numhlo.api.convention.small_writes import Group
 from numhlo.api.convention.wiring import Input, Wiring, is_small
 from numhlo.ir import Node, Region, Type, Value, ops
-from numhlo.ir.dtypes import INT64
+from numhlo.ir.dtypes import BOOL, INT64
 from numhlo.passes.cpu.shared_inputs import SharedInputs, is_only_multiplied, is_read_in_place
 from numhlo.runtime import memory
 
@@ -63,7 +63,7 @@ class Arguments:
             return lambda: ops.zeros(type)
         if not source.on_device and is_small(param):
             return self._pack(param, source.code)
-        shareable = source.contiguous and type.nbytes >= memory.SHARED_BYTES
+        shareable = source.contiguous and type.nbytes >= memory.SHARED_BYTES and type.dtype != BOOL
         if source.on_device:
             value = wiring.argument(type, source.code, param.name)
             wiring.donors += [len(wiring.arguments) - 1] * (source.donated and not written)
@@ -98,8 +98,10 @@ class Arguments:
         return load
 
     def _pack(self, param: Value, code: str) -> Loader:
-        self._packed.setdefault(param.dtype, []).append((param, code))
-        return lambda: self._unpacked[param]
+        # Any byte but zero is True to NumPy, while XLA expects a one. NumPy's cast to bytes gives ones.
+        dtype = np.dtype(np.uint8) if param.dtype == BOOL else param.dtype
+        self._packed.setdefault(dtype, []).append((param, code))
+        return lambda: ops.convert(self._unpacked[param], param.dtype)
 
     def _pack_integer(self, code: str) -> Loader:
         return self._pack(Value(Type((), INT64), self.wiring.graph), code)

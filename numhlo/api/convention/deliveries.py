@@ -52,11 +52,19 @@ class Deliveries:
         else:
             wiring.write_back.append(statement.format(self._read(value, in_place_of)))
 
-    def patch(self, array: str, shape: Sequence[int], update: Value, *starts: Value) -> None:
+    def patch(
+        self, array: str, shape: Sequence[int], update: Value, starts: Sequence[Value], mask: Value | None
+    ) -> None:
+        """`mask` marks the elements of the update that are stored, unless all are."""
         corner = map(ops.clamp, starts, [0] * len(shape), map(operator.sub, shape, update.shape))
         firsts = [self._number(x) if isinstance(x, Value) else x for x in map(ops.static_index, corner)]
         sides = [f"{first}:{first} + {size}" for first, size in zip(firsts, update.shape, strict=True)]
-        self.write(f"{array}[{', '.join(sides)}] = {{}}", update)
+        window = f"{array}[{', '.join(sides)}]"
+        if mask is None:
+            self.write(f"{window} = {{}}", update)
+        else:
+            where = self._small(mask) if is_small(mask) else self._read(mask)
+            self.write(self.wiring.call(np.copyto, window, "{}", f"where={where}"), update)
 
     def finish(self) -> None:
         for index, members in enumerate(self._packed.values()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from numhlo.api.convention.written import carriers, is_traceable
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.ir.dataflow import needed_for
@@ -10,14 +11,17 @@ from numhlo.runtime import memory
 MOST_PATCHES = 32
 
 
-def patches_of(param: Value, final: Value) -> list[Node]:
+def patches_of(param: Value, final: Value, graph: Region) -> list[Node]:
     """The updates that turn a large array into its final contents, if they are few and cover little of it."""
     patches = []
     while node := final.made_by(p.update_slice):
         patches.append(node)
         final = node.inputs[0]
     is_little = len(patches) <= MOST_PATCHES and 2 * sum(node.inputs[1].size for node in patches) <= param.size
-    return patches[::-1] if final is param and is_little and param.type.nbytes >= memory.SHARED_BYTES else []
+    if final is not param or not is_little or param.type.nbytes < memory.SHARED_BYTES:
+        return []
+    holding = carriers(param, graph.nodes)
+    return patches[::-1] if all(is_traceable(node.inputs[1], holding) for node in patches) else []
 
 
 def without_patched(graph: Region, patches: Mapping[int, Sequence[Node]]) -> Region:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numhlo.ir import Region, Type, Value
+from numhlo.runtime import write_back
 from numhlo.runtime.devices import Device
 from numhlo.tracer.guards import Guards
 
@@ -27,10 +29,19 @@ class Input:
     result: int | None = None  # the position among the graph's results of those contents
     donated: bool = False
     storage: str = ""  # of an `Array` that the caller keeps
+    partly_written: bool = False  # an ndarray of which the program may leave some elements as they were
 
     @property
     def is_ndarray(self) -> bool:
         return self.write_back == f"{self.code}[...] = {{}}"
+
+    def from_snapshot(self, before: list[str], constant: Callable[[Any], str]) -> Input:
+        """The same input, of which only the changed elements are stored. It adds a line to `before`."""
+        if not self.partly_written:
+            return self
+        name = f"b{len(before)}"
+        before.append(f"{name} = {constant(write_back.snapshot)}({self.code})")
+        return replace(self, code=name, write_back=f"{constant(write_back.store)}({self.code}, {name}, {{}})")
 
 
 @dataclass

@@ -5,19 +5,11 @@ import numpy as np
 from numhlo.ir import Node, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT64
+from numhlo.passes.exact.complex_numbers import parts
 from numhlo.passes.rewriting import rule
 
 SHORTEST = 16  # elements
 _HUGE, _SCALE = 2.0**500, 2.0**600  # squares stay finite and normal between 1 / _HUGE and _HUGE
-
-
-def _parts(z: Value) -> tuple[Value, Value]:
-    if node := z.made_by(p.complex_):
-        return node.inputs[0], node.inputs[1]
-    if node := z.made_by(p.broadcast):
-        real, imaginary = (ops.emit(p.broadcast, part, **node.params) for part in _parts(node.inputs[0]))
-        return real, imaginary
-    return ops.real(z), ops.imag(z)
 
 
 def _modulus(real: Value, imaginary: Value) -> Value:
@@ -30,19 +22,17 @@ def _modulus(real: Value, imaginary: Value) -> Value:
     return ops.convert(ops.select(ops.eq(x, np.inf) | ops.eq(y, np.inf), np.inf, found), real.dtype)
 
 
-@rule(p.add, p.sub, p.neg, p.mul, p.select, p.abs_, p.real, p.imag)
+@rule(p.add, p.sub, p.neg, p.select, p.abs_, p.real, p.imag)
 def split_complex_arithmetic(node: Node) -> Value | None:
     if node.inputs[-1].dtype.kind != "c" or node.output.size < SHORTEST:
         return None
-    (a, b), (c, d) = (_parts(node.inputs[side]) for side in (int(node.op is p.select), -1))
+    (a, b), (c, d) = (parts(node.inputs[side]) for side in (int(node.op is p.select), -1))
     match node.op:
         case p.real | p.imag:
             return a if node.op is p.real else b
         case p.abs_:
             modulus = _modulus(a, b)  # XLA would store only the root, and scale it again for each reader
             return ops.emit(marks.barrier, modulus)
-        case p.mul:
-            return ops.complex_(a * c - b * d, a * d + b * c)
         case p.select:
             return ops.complex_(ops.select(node.inputs[0], a, c), ops.select(node.inputs[0], b, d))
         case p.neg:

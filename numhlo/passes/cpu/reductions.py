@@ -44,7 +44,7 @@ class _Folder(Copier):
         return x.node is not None and x.node.op in _CHEAP and x.region is region and x not in self.stored
 
     def part(self, x: Value, axis: int, start: int, stop: int, region: Region, layers: int = _LAYERS) -> Value:
-        """A stretch of `x`, computed from the same stretch of its inputs. What `ties` has settled is only read."""
+        """A stretch of `x`, computed from the same stretch of its inputs."""
         node = x.node
         if node is not None and node.op is p.broadcast:
             source, axes = self.get(node.inputs[0]), node.params["axes"]

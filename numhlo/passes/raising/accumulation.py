@@ -40,11 +40,13 @@ class Accumulator:
             # Each element takes the same side in every trip, so the terms need no mask.
             return ops.select(self.lanes.get(node.inputs[0]), *map(self.final, node.inputs[1:]))
         terms, total = self._terms(value), ops.reshape(self.initial, value.shape)
-        for term in terms:
-            assert self.combine is not None
-            active = self.lanes.where_active(term, dtypes.identity(self.combine, term.dtype))
-            total = ops.PAIRWISE[self.combine](total, ops.reduce(active, self.combine, [0]))
-        return total
+        if not terms:
+            return total
+        assert self.combine is not None
+        # One trip's terms are combined first. Summed apart, those that nearly cancel would lose their difference.
+        term = functools.reduce(ops.PAIRWISE[self.combine], terms)
+        active = self.lanes.where_active(term, dtypes.identity(self.combine, term.dtype))
+        return ops.PAIRWISE[self.combine](total, ops.reduce(active, self.combine, [0]))
 
     def _find_terms(self, value: Value) -> list[Value]:
         """What has been combined with the carried value to give `value`, in every lane."""
@@ -68,14 +70,7 @@ class Accumulator:
             raise StaysALoop
         self.combine = combine
         running, other = node.inputs if node.inputs[0] in self.partial or node.op is p.sub else node.inputs[::-1]
-        return self._terms(running) + self._summands(other, negated=node.op is p.sub)
-
-    def _summands(self, term: Value, negated: bool) -> list[Value]:
-        """A sum of products is split, so that each can become a matrix product."""
-        node = term.made_by(p.add) if self.combine == "add" else None
-        if node and all(side.made_by(p.mul) and side in self.lanes.batched for side in node.inputs):
-            return [each for side in node.inputs for each in self._summands(side, negated)]
-        return [-self._plain(term) if negated else self._plain(term)]
+        return [*self._terms(running), -self._plain(other) if node.op is p.sub else self._plain(other)]
 
     def _plain(self, value: Value) -> Value:
         if value.region is self.lanes.loop.body and value not in self.lanes.mapping:

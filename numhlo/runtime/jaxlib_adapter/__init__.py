@@ -77,7 +77,8 @@ def compile_options(handle: Any, overrides: dict[str, Any]) -> Any:
 
 def compile_module(handle: Any, module: Any, overrides: dict[str, Any], callbacks: Sequence[Any] = ()) -> Any:
     options = compile_options(handle, overrides)
-    return handle.client.compile_and_load(module, device_list(handle), options, list(callbacks))
+    hooks = [list(callbacks)] if callbacks else []  # even with an empty list, the module cannot be text
+    return handle.client.compile_and_load(module, device_list(handle), options, *hooks)
 
 
 def make_putter(device: Any, shape: tuple[int, ...], dtype: np.dtype, share: bool) -> Callable[[np.ndarray], Any]:

@@ -13,6 +13,9 @@ _FATAL = 3
 
 
 def bytecode(module: Any) -> bytes:
+    """MLIR parses text wherever it parses bytecode, so a module may also be a string."""
+    if isinstance(module, str):
+        return module.encode()
     stream = io.BytesIO()
     module.operation.write_bytecode(stream)
     return stream.getvalue()
