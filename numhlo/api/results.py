@@ -14,6 +14,7 @@ from numhlo.api.array import Array, RecycledStorage, Storage, device_view, from_
 from numhlo.api.tracing import StorageInput
 from numhlo.api.views import placed, view_of
 from numhlo.ir import Value, dtypes, ops
+from numhlo.ir.graph import Shape
 from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.staging import calls
@@ -26,6 +27,7 @@ from numhlo.staging.iteration import Range
 from numhlo.staging.merging import alternatives, delivered
 from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text, Unsupported
 from numhlo.staging.outside import ArrayInput
+from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Pending, Slot, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar
@@ -60,6 +62,7 @@ class Builder:
         self._scalars: dict[tuple[Value, str], str] = {}
         self._built: dict[int, tuple[Any, str]] = {}
         self._holders: dict[Cell, set[int]] = {}
+        self._layouts: dict[Cell, Shape | None] = {}
 
     def survey(self, values: Sequence[Any]) -> None:
         """Note which of the arrays to be built share a cell."""
@@ -67,6 +70,8 @@ class Builder:
             for _, option in alternatives(array, OUTSIDE):
                 for cell in (option.cell, *option.cell.behind):
                     self._holders.setdefault(cell, set()).add(id(array))
+                known = self._layouts.get(option.cell) or option.cell.layout
+                self._layouts[option.cell] = known if option.path else option.layout
 
     def output(self, value: Value, delivery: str) -> str:
         if delivery in (NUMBER, SCALAR):
@@ -168,6 +173,22 @@ class Builder:
             )
         return self._call(Array, self._call(Storage, buffer), form)
 
+    def _in_order(self, value: Value, layout: Shape | None, swapped: bool) -> str:
+        """A fresh array in NumPy's order. The program gives its transpose, so no copy is needed."""
+        if self.device:
+            return self._fresh(value)
+        order = _axis_order(value.shape, layout)
+        code = self._fresh(ops.transpose(value, order))
+        if order != sorted(order):
+            code = f"{code}.transpose({tuple(map(order.index, range(len(order))))})"
+        return f"{code}.astype({self.constant(value.dtype.newbyteorder())})" if swapped else code
+
+    def _reordered(self, code: str, options: Sequence[tuple[Value, TracedArray]]) -> str:
+        orders = [(when, _axis_order(x.bounds, x.layout)) for when, x in options]
+        if all(order == sorted(order) for _, order in orders):
+            return code
+        return self._call(_with_order, code, self._either([(when, str(order)) for when, order in orders]))
+
     def _is_seen_behind(self, cell: Cell) -> bool:
         """Whether the caller can reach the memory behind a converted view. An `Array` holds a copy of such a view."""
         return not self.device and any(x.origin is not None or len(self._holders.get(x, ())) > 1 for x in cell.behind)
@@ -183,7 +204,9 @@ class Builder:
         shared = [(when, option) for when, option in options if not self._is_private(option)]
         codes = [(when, self._shared(option) if option is array else self.code(option)) for when, option in shared]
         if len(shared) < len(options):
-            whole = self._fresh(array.padded)
+            whole = self._in_order(array.padded, array.layout, array.cell.swapped)
+            if array.layout is None and not self.device:  # each array that a branch may have left has its own order
+                whole = self._reordered(whole, [(when, x) for when, x in options if self._is_private(x)])
             window = (Window.whole(array.bounds),)
             codes.append(
                 (ops.constant(True), self._view(whole, array, window, bool(self.device)) if array.lengths else whole)
@@ -204,7 +227,7 @@ class Builder:
             base = (
                 self._built[id(cell)][1]
                 if id(cell) in self._built
-                else self._remember(cell, self._fresh(cell.read((), ())))
+                else self._remember(cell, self._in_order(cell.read((), ()), self._layouts.get(cell), cell.swapped))
             )
             if not array.path and not array.lengths and array.writeable:
                 return base
@@ -268,6 +291,17 @@ class Builder:
             if _is_changed(slot):
                 lines.append(self._call(_store_attribute, name, "'cell_contents'", self.code(final_value(slot))))
         return lines
+
+
+def _axis_order(shape: Shape, layout: Shape | None) -> list[int]:
+    """The axes, slowest first. Those along which the array does not move keep their places."""
+    strides = layouts.significant(shape, layout or layouts.dense(shape))
+    moving = (axis for axis in layouts.memory_order(strides) if strides[axis])
+    return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
+
+
+def _with_order(array: np.ndarray, order: list[int]) -> np.ndarray:
+    return np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
 
 
 def _is_changed(slot: Slot) -> bool:

@@ -2,14 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from numhlo.functions.ufuncs import rounding_once, ufunc
+from numhlo.functions.ufuncs import RULES, call_ufunc, rounding_once, ufunc
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.bounds import bounds
 from numhlo.ir.dtypes import BOOL, INT64, UINT64
+from numhlo.tracer import strides as layouts
 from numhlo.tracer.state import check
+from numhlo.tracer.table import implements
+from numhlo.tracer.values import as_array
 
 MULTIPLIED_POWER = 4  # up to this exponent a float power is a product, whose rounding error stays near that of pow
 
@@ -145,9 +149,10 @@ def repeated_product(x: Value, exponent: int, multiply: Callable[[Value, Value],
     return multiply(multiply(half, half), x) if exponent % 2 else multiply(half, half)
 
 
-@ufunc(np.power)
+@ufunc(np.float_power)
 @rounding_once
-def power(base: Value, exponent: Value) -> Value:
+def c_power(base: Value, exponent: Value) -> Value:
+    """As C's `pow`. Unlike a square root, it drops the sign of zero and of infinity."""
     fixed = ops.uniform(exponent)
     if not dtypes.is_inexact(base.dtype):
         check(exponent < 0, ValueError, "Integers to negative integer powers are not allowed.")
@@ -157,18 +162,45 @@ def power(base: Value, exponent: Value) -> Value:
     if fixed == -1 or (base.dtype.kind == "c" and fixed in range(-99, 0)):
         return 1 / repeated_product(base, -int(fixed.real))
     if fixed == 0.5 and base.dtype.kind != "c":
-        return ops.sqrt(base)
+        return ops.select(ops.eq(base, -np.inf), np.inf, ops.sqrt(base) + 0.0)
     result = ops.power(base, exponent)
     return ops.select(ops.eq(base, 0) & (ops.real(exponent) > 0), 0, result) if base.dtype.kind == "c" else result
 
 
-@ufunc(np.float_power)
-def c_power(base: Value, exponent: Value) -> Value:
-    """As C's `pow`, which scalars use too. Unlike a square root, it drops the sign of zero and of infinity."""
-    result = power(base, exponent)
-    if base.dtype.kind == "c" or ops.uniform(exponent) != 0.5:
-        return result
-    return ops.select(ops.eq(base, -np.inf), np.inf, result + 0.0)
+def power_or_root(base: Value, exponent: Value) -> Value:
+    """As `c_power`, but an exponent of one half gives what `np.sqrt` does."""
+    if not dtypes.is_inexact(base.dtype) or ops.uniform(exponent) not in (None, 0.5):
+        return c_power(base, exponent)
+    if ops.uniform(exponent) == 0.5:
+        return RULES[np.sqrt](base)
+    # The root stands in only where the two differ, so that elsewhere the exponent keeps its derivative.
+    is_half = ops.eq(exponent, 0.5)
+    if base.dtype.kind == "c":
+        differs = is_half & ((ops.eq(ops.imag(base), 0) & signbit(ops.real(base))) | ~isfinite(base))
+        return ops.select(differs, RULES[np.sqrt](ops.select(differs, base, 1)), c_power(base, exponent))
+    correction = ops.select(ops.eq(base, 0), -1, ops.full(base.shape, np.nan, base.dtype))
+    return c_power(base, exponent) * ops.select(is_half & signbit(base), correction, 1)
+
+
+RULES[np.power] = c_power
+
+
+@implements(np.power, padded=True)
+def _power(*args: Any, **kwargs: Any) -> Any:
+    """NumPy's float32 and float64 loops take a root if one exponent serves all the elements."""
+
+    def rule(base: Value, exponent: Value) -> Value:
+        has_shortcut = base.dtype in (dtypes.FLOAT32, dtypes.FLOAT64) and _is_one_number(args[1], base.size)
+        return (power_or_root if has_shortcut else c_power)(base, exponent)
+
+    return call_ufunc(np.power, rule, *args, **kwargs)
+
+
+def _is_one_number(x: Any, uses: int) -> bool:
+    if not np.ndim(x):
+        return True
+    array = as_array(x)
+    return uses > 1 and array.layout is not None and not any(layouts.significant(array.bounds, array.layout))
 
 
 def wrapping_power(base: Value, exponent: Value) -> Value:

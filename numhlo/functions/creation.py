@@ -16,6 +16,8 @@ from numhlo.ir.graph import Shape
 from numhlo.ir.ops import Index
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import stretch_to
+from numhlo.tracer.cells import DetachedCell
+from numhlo.tracer.orders import is_swapped
 from numhlo.tracer.sizes import as_size, as_sizes, extent_of
 from numhlo.tracer.state import check, refusal
 from numhlo.tracer.table import apply, implements
@@ -37,8 +39,8 @@ from numhlo.tracer.values import (
 from numhlo.tracer.windows import Lengths
 
 
-def _filled(shape: Shape, lengths: Lengths, fill: TracedArray, axes: list[int]) -> TracedArray:
-    return new_array(stretch_to(fill, shape, lengths), lengths, layouts.dense(shape, axes))
+def _filled(shape: Shape, lengths: Lengths, fill: TracedArray, layout: Shape | None) -> TracedArray:
+    return new_array(stretch_to(fill, shape, lengths), lengths, layout)
 
 
 def _as_fill(value: Any, dtype: Any) -> TracedArray:
@@ -52,7 +54,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
     if (order or "C").upper() not in ("C", "F"):
         raise ValueError("only 'C' or 'F' order is permitted")
     bounds, lengths = extent_of(as_sizes(shape))
-    return _filled(bounds, lengths, _as_fill(fill_value, dtype), layouts.axis_order(bounds, None, order))
+    return _filled(bounds, lengths, _as_fill(fill_value, dtype), layouts.of_copy(bounds, None, order or "C", bounds))
 
 
 @implements(np.full_like, padded=True)
@@ -69,9 +71,9 @@ def full_like(
     require_cpu(device)
     x = as_array(a)
     bounds, lengths = (x.bounds, x.lengths) if shape is None else extent_of(as_sizes(shape))
-    model = (x.bounds, x.layout) if len(bounds) == x.ndim else (bounds, None)
+    model = (x.bounds, x.layout) if len(bounds) == x.ndim else (bounds, layouts.dense(bounds))
     fill = _as_fill(fill_value, x.dtype if dtype is None else dtype)
-    return _filled(bounds, lengths, fill, layouts.axis_order(*model, order))
+    return _filled(bounds, lengths, fill, layouts.of_copy(*model, order, bounds))
 
 
 def _uniform(fill: int) -> Callable[..., TracedArray]:
@@ -106,7 +108,7 @@ def _copy_method(x: Any, order: str = "C") -> Any:
 
 def _has_order(x: TracedArray, order: str | None) -> bool:
     letter = (order or "K").upper()
-    layouts.axis_order(x.bounds, x.layout, letter)  # raises for a bad letter
+    x.dense_layout(letter)  # raises for a bad letter
     if letter in ("K", "A"):
         return True
     has_order = layouts.is_c_contiguous if letter == "C" else layouts.is_f_contiguous
@@ -118,8 +120,15 @@ def array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: str | None = "K", subok: bool = False, ndmin: int = 0
 ) -> TracedArray:
     x = as_array(object, dtype)
-    if copy or not _has_order(x, order):
-        x = apply(np.copy, x, order)
+    if dtype is not None and x is object and is_swapped(x):  # the dtype that is asked for is native
+        x = new_array(x.padded, x.lengths, x.dense_layout(order))
+    elif copy or not _has_order(x, order):
+        original, x = x, apply(np.copy, x, order)
+        if not copy and original is object and original.layout is None:
+            if copy is False:
+                raise refusal("The memory order of this array is not known when compiling.")
+            cell = DetachedCell(x.padded, original.cell, "an array that is a copy only for some memory orders")
+            x = TracedArray(cell, (), x.layout, x.lengths)
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return x if x.ndim >= ndmin else x.rearranged([*[None] * (ndmin - x.ndim), *range(x.ndim)])

@@ -13,6 +13,7 @@ from numhlo.functions.products import contract
 from numhlo.functions.shapes import positions_along
 from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.tracer.broadcasting import common_extent, stretch
+from numhlo.tracer.orders import numpys_results
 from numhlo.tracer.sizes import lengths_of, sizes_of
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, concrete, new_array
@@ -134,6 +135,14 @@ def _contract_all(terms: list[_Term], output: Labels) -> _Term:
 def einsum(
     *operands: Any, out: Any = None, optimize: Any = False, dtype: Any = None, order: str = "K", casting: Any = "safe"
 ) -> Any:
+    result = _einsum(operands, out, dtype, order, casting)
+    if optimize and isinstance(result, TracedScalar):  # some plans end in a step that gives an array with no axes
+        models = numpys_results(np.einsum, operands, {"optimize": optimize, "dtype": dtype, "casting": casting}, [None])
+        return as_array(result) if models and isinstance(models[0], np.ndarray) else result
+    return result
+
+
+def _einsum(operands: Sequence[Any], out: Any, dtype: Any, order: str, casting: Any) -> Any:
     terms, output = _parse(*_as_text(operands))
     terms = [_diagonal(term) for term in terms]
     if len(terms) == 1 and len(terms[0].labels) == len(output) and out is None:

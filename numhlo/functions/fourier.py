@@ -140,6 +140,8 @@ def _shift(direction: int) -> Callable[..., Any]:
     def shift(x: Any, axes: Any = None) -> Any:
         x = as_array(x)
         axes = tuple(range(x.ndim)) if axes is None else as_shape(axes)
+        if not x.ndim:
+            np.roll(0, (), ())  # NumPy's error, in the versions that have one
         return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
     return shift

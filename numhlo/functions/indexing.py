@@ -200,6 +200,9 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     if selection.is_element and not selection.arrays and isinstance(value, (TracedArray, list, tuple)):
         np.zeros(1)[0] = np.zeros([min(size, 2) for size in as_array(value).value.shape])  # NumPy's rule
     value = as_array(value if selection.arrays else _as_stored(value, x.dtype), x.dtype)
+    if value.ndim > 1 and len(selection.arrays) == 1 and _is_mask(mask := selection.arrays[0][0]):
+        if mask.ndim == x.ndim and (not isinstance(key, tuple) or len(key) == 1):
+            raise TypeError("assignment under a mask of the whole array needs a 0 or 1-dimensional input")
     if not selection.arrays:
         view.write(stretch_to(value, view.bounds, view.lengths))
     elif not _write_under_mask(selection, value):

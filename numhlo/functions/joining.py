@@ -12,7 +12,6 @@ from numhlo.functions.slicing import as_integer
 from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.ir import Value, ops
 from numhlo.ir.bounds import bounds, constant_difference
-from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length, resize, stretch_to
 from numhlo.tracer.sizes import as_size, extent_of, lengths_of, sizes_of
 from numhlo.tracer.state import check
@@ -55,18 +54,16 @@ def _join_rows(rows: TracedArray, axis: int) -> TracedArray:
 def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
     """Concatenate arrays of one dtype and rank."""
     if not any(part.lengths for part in parts):
-        value = ops.concatenate([part.value for part in parts], axis)
-        orders = {tuple(layouts.axis_order(x.bounds, x.layout, "K")) for x in parts if sum(n > 1 for n in x.bounds) > 1}
-        return new_array(value, (), layouts.dense(value.shape, orders.pop() if len(orders) == 1 else None))
+        return new_array(ops.concatenate([part.value for part in parts], axis))
     sizes, room = sizes_of(parts[0]), [min(column) for column in zip(*(part.bounds for part in parts), strict=True)]
     for part, other in itertools.product(parts[1:], set(range(len(sizes))) - {axis}):
         require_same_length(part.length(other), sizes[other], ValueError, "the arrays to join differ in shape")
     values = [resize(part.padded, [*room[:axis], part.bounds[axis], *room[axis + 1 :]]) for part in parts]
-    value, offset = ops.concatenate(values, axis), ops.as_index(0)
+    value, offset, padded_offset = ops.concatenate(values, axis), ops.as_index(0), 0
     for part, update in zip(parts, values, strict=True):
-        if offset.known is None:  # each part covers the padding of the one before it
+        if constant_difference(offset, padded_offset) != 0:  # each part covers the padding of the one before it
             value = ops.update_slice(value, update, [offset if each == axis else 0 for each in range(len(sizes))])
-        offset = offset + part.length(axis)
+        offset, padded_offset = offset + part.length(axis), padded_offset + part.bounds[axis]
     fixed = constant_difference(offset, 0)
     sizes[axis] = offset if fixed is None else fixed
     room[axis] = min(value.shape[axis], bounds(sizes[axis])[1])
@@ -269,7 +266,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> TracedArray:
         elif value.size:
             halves = ops.slice_axis(value, each, int(cut), size), ops.slice_axis(value, each, 0, int(cut))
             value = ops.concatenate(halves, each)
-    return new_array(value, x.lengths, x.dense_layout())
+    return new_array(value, x.lengths)
 
 
 @implements(np.meshgrid)

@@ -44,6 +44,8 @@ def _byte_strides(x: TracedArray) -> Shape | None:
         given = cell.origin
         if hasattr(given, "members") or (hasattr(given, "array") and not given.example.flags.forc):
             return None
+        if cell.layout is not None and not layouts.is_dense(cell.initial.shape, cell.layout):
+            return None
     if x.layout is None or x.cell.behind:
         return None
     return tuple(stride * x.dtype.itemsize for stride in x.layout)

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.arithmetic import c_power
+from numhlo.functions.arithmetic import c_power, power_or_root
 from numhlo.functions.python_numbers import modular_power, python_operator, python_type
-from numhlo.functions.ufuncs import deliver
-from numhlo.ir import ops
+from numhlo.functions.ufuncs import call_ufunc, deliver
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
+from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete, result_type
 
 UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,
@@ -45,28 +44,37 @@ IN_PLACE = {
 }
 
 
-def _is_float_scalar(x: Any) -> bool:
-    return isinstance(x, TracedScalar) and x.dtype.kind == "f"
+def _power(base: Any, exponent: Any, out: Any = None) -> Any:
+    """Scalars use C's `pow`, and an array has shortcuts for some Python numbers."""
+    if isinstance(base, TracedArray) and type(exponent) is int and out is None:
+        dtype = (np.zeros(1, base.dtype) ** min(exponent, 3)).dtype  # a boolean's square is an int8
+        return apply(np.power, base, exponent, dtype=dtype)
+    if isinstance(base, TracedArray) and base.dtype.kind in "fc" and python_type(exponent) is float:
+        return call_ufunc(np.power, power_or_root, base, exponent, out=out)
+    if all(isinstance(x, (TracedScalar, *NUMBERS)) for x in (base, exponent)):
+        own = [x.dtype for x in (base, exponent) if not python_type(x)]
+        if result_type(base, exponent) in own:  # or neither scalar can hold the other, and the ufunc is called
+            return call_ufunc(np.power, c_power, base, exponent)
+    return apply(np.power, base, exponent, **({} if out is None else {"out": out}))
 
 
 def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if all(map(python_type, operands)):
         return python_operator(function, *operands) if function is not operator.matmul else function(1, 1)
+    if all(python_type(x) or isinstance(x, range) for x in operands):  # only NumPy takes a range for an array
+        return _with_other_object(function, *operands)
     if not all(isinstance(x, (Tracer, np.ndarray, list, tuple, range, *NUMBERS)) for x in operands):
         return _with_other_object(function, *operands)
-    if function is operator.pow and isinstance(operands[0], TracedArray) and type(operands[1]) is int:
-        dtype = (np.zeros(1, operands[0].dtype) ** min(operands[1], 3)).dtype  # a boolean's square is an int8
-        return apply(np.power, *operands, dtype=dtype)
-    if function is operator.pow and _is_float_scalar(operands[0]) and type(operands[1]) is float:
-        return TracedScalar(c_power(operands[0].value, ops.constant(operands[1], operands[0].dtype)))
     if python_type(operands[0]) is complex and getattr(operands[1], "type", type(operands[1])) is np.float64:
         return _operate(function, operands[0], apply(float, operands[1]))  # it is a float, so complex answers first
-    return apply(UFUNCS[function], *operands)
+    return _power(*operands) if function is operator.pow else apply(UFUNCS[function], *operands)
 
 
 def _with_other_object(function: Callable[..., Any], *operands: Any) -> Any:
     """A number never equals None or a string."""
     if function not in (operator.eq, operator.ne):
+        if not any(isinstance(x, TracedArray) for x in operands) and any(isinstance(x, range) for x in operands):
+            function(*(x.type(1) if isinstance(x, TracedScalar) else x for x in operands))  # Python's own TypeError
         return function(*concrete(operands))
     number, other = operands if isinstance(operands[0], Tracer) else operands[::-1]
     if not isinstance(number, TracedArray):
@@ -83,6 +91,8 @@ def _register(function: Callable[..., Any], *aliases: Callable[..., Any]) -> Non
 def _register_in_place(in_place: Callable[..., Any], function: Callable[..., Any]) -> None:
     @implements(in_place, padded=True)
     def update(target: Any, other: Any) -> Any:
+        if isinstance(target, TracedArray) and function is operator.pow:
+            return _power(target, other, out=target)
         if isinstance(target, TracedArray):
             return apply(UFUNCS[function], target, other, out=target)
         return _operate(function, target, other)

@@ -6,7 +6,6 @@ import numpy as np
 
 from numhlo.functions.joining import taken
 from numhlo.ir import Value, ops
-from numhlo.tracer import strides as layouts
 from numhlo.tracer.sizes import lengths_of, sizes_of
 from numhlo.tracer.state import refusal
 from numhlo.tracer.table import apply, implements
@@ -128,4 +127,4 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tr
                 value = ops.concatenate([first, value, _border(value, axis, widths[axis][1], mode, after)], axis)
             else:
                 value = by_copying(value, axis, widths[axis], mode)
-    return new_array(value, (), layouts.dense(value.shape, layouts.axis_order(x.bounds, x.layout, "A")))
+    return new_array(value)

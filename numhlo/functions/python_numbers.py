@@ -140,6 +140,8 @@ def _shift_right(a: Value, b: Value) -> Value:
 def _absolute(x: Value) -> Value:
     if x.dtype == INT64:
         overflow_if(ops.eq(x, _SMALLEST))
+    if x.dtype.kind == "c":
+        check(arithmetic.isinf(ops.abs_(x)) & arithmetic.isfinite(x), OverflowError, "absolute value too large")
     return ops.abs_(x)
 
 

@@ -62,6 +62,9 @@ class Reduction:
             numbers = ~ops.is_nan(self.value)
             self.counted = numbers if self.counted is None else numbers & self.counted
 
+    def is_single(self) -> bool:
+        return all(self.value.shape[axis] == 1 for axis in self.axes)
+
     def masked(self, value: Value, fill: Any) -> Value:
         """A value of the array's shape, with `fill` for the elements that do not count."""
         return value if self.counted is None else ops.select(self.counted, value, fill)
@@ -78,6 +81,10 @@ class Reduction:
             combine = _ON_BOOLEANS.get(combine, combine)
         if value.dtype.kind == "c" and combine in ("max", "min"):
             return self._complex_extremum(value, combine)
+        if combine == "add" and dtypes.is_inexact(value.dtype) and self.is_single():
+            return (
+                ops.reduce(self.masked(value, 0), combine, self.axes) + 0.0
+            )  # a sum starts from zero, so -0.0 is lost
         if is_half(value.dtype) and combine in ("add", "mul"):
             return ops.convert(self.combine(ops.convert(value, FLOAT32), combine), value.dtype)
         return ops.reduce(self.masked(value, dtypes.identity(combine, value.dtype)), combine, self.axes)
@@ -135,6 +142,8 @@ def fold(combine: str, reduction: Reduction, dtype: Any, out: Any, initial: Any 
     if initial is None or (extremum and not has_initial):
         reduction.require_start(f"{combine}imum" if extremum else combine)
     total = reduction.combine(ops.convert(reduction.value, dtype), combine)
+    if combine == "add" and initial is None and reduction.is_single():
+        total = ops.reshape(ops.convert(reduction.value, dtype), total.shape)  # it starts from no zero
     start = ops.broadcast(scalar_value(initial, dtype), total.shape, ()) if has_initial else None
     if extremum and reduction.skips_nan:
         total = ops.select(ops.eq(reduction.count(), 0), np.nan, total)
@@ -226,8 +235,7 @@ def accumulate(combine: str, x: TracedArray, axis: Any, dtype: np.dtype) -> Trac
     value = as_array(x, dtype).filled(dtypes.identity(combine, dtype))
     if dtype == BOOL:
         combine = _ON_BOOLEANS.get(combine, combine)
-    running = ops.cumulative(ops.convert(value, FLOAT32 if is_half(dtype) else dtype), combine, axis)
-    return new_array(ops.convert(running, dtype), x.lengths)
+    return new_array(ops.cumulative(value, combine, axis), x.lengths)
 
 
 def _running(combine: str, skip_nan: bool = False) -> Callable[..., Any]:

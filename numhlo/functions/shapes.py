@@ -12,6 +12,7 @@ from numhlo.functions.arguments import as_axes, as_axis
 from numhlo.ir import ops
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length
+from numhlo.tracer.cells import DetachedCell
 from numhlo.tracer.reshaping import reshape_padded
 from numhlo.tracer.sizes import as_sizes, extent_of, lengths_of
 from numhlo.tracer.table import implements
@@ -80,7 +81,10 @@ def ravel(a: Any, order: str = "C") -> TracedArray:
     x = x.rearranged(layouts.axis_order(x.bounds, x.layout, order or "C"))
     if x.lengths and x.ndim > 1:
         return reshape_padded(x, [-1])
-    if x.layout is not None and not layouts.is_c_contiguous(x.bounds, x.layout):
+    if x.layout is None:
+        cell = DetachedCell(ops.reshape(x.padded, (math.prod(x.bounds),)), x.cell, "a `ravel` that may be a copy")
+        return TracedArray(cell, (), (1,), x.lengths)
+    if not layouts.is_c_contiguous(x.bounds, x.layout):
         x = new_array(x.padded, x.lengths)
     return x.rearranged([0]) if x.ndim == 1 else x.reshaped((x.size,))
 

@@ -1,5 +1,6 @@
 """Interpolation, convolution and correlation of vectors."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from numhlo.functions.arguments import raise_if
 from numhlo.functions.sorting import insertion_points
 from numhlo.functions.ufuncs import is_half
-from numhlo.ir import Value, ops
+from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import BOOL, COMPLEX128, FLOAT32, FLOAT64, INT64
 from numhlo.tracer.broadcasting import require_same_length, resize
 from numhlo.tracer.state import check
@@ -15,6 +16,7 @@ from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, new_array, new_result, scalar_value
 
 TAPS_PER_PASS = 16
+SINGLE_PRECISION_PASSES = 256  # a running total of more would drift further than NumPy's dot products do
 
 
 def _on_segments(x: Value, left: Value, right: Value, low: Value, high: Value) -> Value:
@@ -76,15 +78,15 @@ def _sliding_products(signal: Value, taps: Value, before: int, size: int) -> Val
         return [ops.update_slice(results, ops.reshape(total, (1,)), [trip])]
 
     def add_taps(results: Value, first: Any, count: int) -> Value:
-        for offset in range(count):
-            tap = ops.reshape(ops.dynamic_slice(taps, [first + offset], (1,)), ())
-            results = results + products(first + offset, size, tap)
-        return results
+        each = [ops.reshape(ops.dynamic_slice(taps, [first + offset], (1,)), ()) for offset in range(count)]
+        terms = (products(first + offset, size, tap) for offset, tap in enumerate(each))
+        return results + ops.convert(functools.reduce(ops.add, terms), results.dtype)
 
-    results = ops.full((size,), 0, signal.dtype)
     if size < taps.size // TAPS_PER_PASS:
-        return ops.repeat(size, [results], one_output)[0]
+        return ops.repeat(size, [ops.full((size,), 0, signal.dtype)], one_output)[0]
     passes = (taps.size - 1) // TAPS_PER_PASS
+    drifts = passes > SINGLE_PRECISION_PASSES and dtypes.is_inexact(signal.dtype)
+    results = ops.full((size,), 0, np.promote_types(signal.dtype, FLOAT64) if drifts else signal.dtype)
     if passes:
         (results,) = ops.repeat(passes, [results], lambda i, sums: [add_taps(sums, i * TAPS_PER_PASS, TAPS_PER_PASS)])
     return add_taps(results, passes * TAPS_PER_PASS, taps.size - passes * TAPS_PER_PASS)

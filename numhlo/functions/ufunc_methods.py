@@ -7,6 +7,7 @@ import numpy as np
 
 from numhlo.functions import reductions
 from numhlo.functions.arguments import NO_VALUE, as_axis
+from numhlo.functions.arithmetic import isfinite
 from numhlo.functions.indexing import Selection, scatter_into, select
 from numhlo.functions.reductions import Reduction
 from numhlo.functions.ufuncs import RULES, deliver_exactly, resolve_loop
@@ -27,6 +28,7 @@ _ON_BOOLEANS: dict[Any, str] = {
     **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply), "mul"),
 }
 _SKIPPING_NAN: dict[Any, str] = {np.fmax: "max", np.fmin: "min"}
+_SHORT_SUM = 128  # terms; up to this many, NumPy keeps running totals too
 
 
 def _combiner(ufunc: np.ufunc, dtype: np.dtype) -> str | None:
@@ -63,8 +65,39 @@ def _with_row(rows: Value, position: Value, row: Value) -> Value:
     return ops.update_slice(rows, ops.reshape(row, (1, *row.shape)), [position, *[0] * row.ndim])
 
 
-def _fold_rows(rule: Rule, rows: Value, total: Value, start: Value | int, count: Value | int) -> Value:
-    return ops.repeat(count, [total], lambda trip, total: [rule(total, _row(rows, trip + start))])[0]
+def _fold_rows(rule: Rule, rows: Value, start: Value, more: Value, working: np.dtype) -> Value:
+    """Combine the row at `start` with `more` after it, in the dtype `working`."""
+
+    def step(trip: Value, total: Value) -> list[Value]:
+        return [rule(total, ops.convert(_row(rows, start + 1 + trip), working))]
+
+    return ops.convert(ops.repeat(more, [ops.convert(_row(rows, start), working)], step)[0], rows.dtype)
+
+
+def _compensated_sum(rows: Value, start: Value, more: Value) -> Value:
+    """As `_fold_rows` for a sum with no wider dtype to work in. What each addition rounds away is added at the end."""
+
+    def step(trip: Value, total: Value, lost: Value) -> list[Value]:
+        term = _row(rows, start + 1 + trip)
+        new = total + term
+        taken = new - total
+        return [new, lost + ops.detach((total - (new - taken)) + (term - taken))]
+
+    first = _row(rows, start)
+    total, lost = ops.repeat(more, [first, ops.zeros(first.type)], step)
+    return ops.select(isfinite(lost) & ops.ne(lost, 0), total + lost, total)
+
+
+def _fold_segment(ufunc: np.ufunc, rule: Rule, rows: Value, start: Value, more: Value) -> Value:
+    """NumPy adds pairwise, so a plain running total of a long segment would be much less accurate."""
+    working = rows.dtype
+    if ufunc is np.add and dtypes.is_inexact(working):
+        working = dtypes.COMPLEX128 if working.kind == "c" else dtypes.FLOAT64
+        if working == rows.dtype and rows.shape[0] > _SHORT_SUM:
+            return _compensated_sum(rows, start, more)
+    elif ufunc in (np.multiply, np.subtract, np.divide) and working == dtypes.FLOAT16:
+        working = dtypes.FLOAT32
+    return _fold_rows(rule, rows, start, more, working)
 
 
 def _fold_in_halves(rule: Rule, rows: Value) -> Value:
@@ -164,7 +197,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
 
     def segment(trip: Value, totals: Value) -> list[Value]:
         start, stop = _row(edges, trip), _row(edges, trip + 1)
-        total = _fold_rows(rule, rows, _row(rows, start), start + 1, ops.maximum(stop - start - 1, 0))
+        total = _fold_segment(ufunc, rule, rows, start, ops.maximum(stop - start - 1, 0))
         return [_with_row(totals, trip, total)]
 
     totals = ops.full((count, *rows.shape[1:]), 0, dtype)
@@ -206,6 +239,13 @@ def _update_in_turn(ufunc: np.ufunc, selection: Selection, operands: list[Traced
         view.write(ops.repeat(count, [view.padded], step)[0])
 
 
+def _fits(x: TracedArray, dtype: np.dtype) -> bool:
+    """Whether `x` is a constant that `dtype` holds exactly."""
+    fixed = ops.uniform(x.padded)
+    with np.errstate(all="ignore"):
+        return fixed is not None and np.array(fixed).astype(dtype).item() == fixed
+
+
 @implements(np.ufunc.at, padded=True)
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if not isinstance(a, TracedArray):
@@ -223,6 +263,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     if combine in ("add", "mul"):  # integers wrap alike in any width
         commutes_with_cast = a.dtype != BOOL and dtypes.is_inexact(loop[0]) == dtypes.is_inexact(a.dtype)
         commutes_with_cast &= (loop[0].kind == "c") == (a.dtype.kind == "c")
+        commutes_with_cast &= not dtypes.is_inexact(a.dtype) or loop[0] == a.dtype or _fits(operands[0], a.dtype)
     else:
         commutes_with_cast = a.dtype.kind != "c" and (loop[0] == a.dtype or loop[0].kind == a.dtype.kind == "f")
     if combine and commutes_with_cast:

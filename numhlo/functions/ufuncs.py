@@ -22,7 +22,7 @@ def ufunc(*functions: np.ufunc) -> Callable[[F], F]:
     def register(rule: F) -> F:
         for function in functions:
             RULES[function] = rule
-            implements(function, padded=True)(functools.partial(call_ufunc, function))
+            implements(function, padded=True)(functools.partial(call_ufunc, function, rule))
         return rule
 
     return register
@@ -67,6 +67,8 @@ def resolve_loop(
 
 def call_ufunc(
     function: np.ufunc,
+    rule: Callable[..., Any],
+    /,
     *args: Any,
     out: Any = None,
     where: Any = True,
@@ -86,9 +88,9 @@ def call_ufunc(
     if function in _COMPARISONS:
         inputs, loop = _widen_for_comparison(inputs, loop)
     if where is True:
-        results = map_elements(RULES[function], inputs, loop)
+        results = map_elements(rule, inputs, loop)
     else:
-        results = map_elements(_masked(RULES[function]), [as_mask(where), *inputs], [dtypes.BOOL, *loop])
+        results = map_elements(_masked(rule), [as_mask(where), *inputs], [dtypes.BOOL, *loop])
     if order not in ("K", "A", None):
         results = [apply(np.copy, result, order) for result in results]
     delivered = [deliver(result, target, where) for result, target in zip(results, outputs, strict=True)]

@@ -106,11 +106,11 @@ def map_elements(
         return [results] if isinstance(results, Value) else results
 
     bounds, lengths = common_extent(arrays)
+    layout = layouts.of_elementwise(bounds, [(x.bounds, x.layout) for x in arrays])
     if lengths and (found := shared_selection(arrays, len(bounds))):
         mask, whole = found
         results = compute(whole, bounds, ops.broadcast(mask, bounds, (0,)))
-        return [compress(mask, result) for result in results]
-    layout = layouts.of_elementwise(bounds, [(x.bounds, x.layout) for x in arrays])
+        return [compress(mask, result, layout) for result in results]
     return [new_array(result, lengths, layout) for result in compute(arrays, bounds, lanes(bounds, lengths))]
 
 

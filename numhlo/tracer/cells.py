@@ -32,6 +32,8 @@ class Cell:
         self.write_attempted = False
         self.is_merged = False  # some `MergedCell` may stand for an array on this one
         self.origin: Any = None  # the caller's memory that this stands for, if any
+        self.layout: tuple[int, ...] | None = None  # NumPy's strides for the whole of a fresh array
+        self.swapped = False  # in NumPy this fresh array has the other byte order
 
     def was_written(self) -> bool:
         return self.slot.value is not self.initial

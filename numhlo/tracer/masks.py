@@ -5,6 +5,7 @@ Elementwise work, reductions and writes under the same mask use the original, so
 
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import INT64
+from numhlo.ir.graph import Shape
 from numhlo.tracer.state import current_trace
 from numhlo.tracer.values import TracedArray, new_array
 
@@ -21,13 +22,13 @@ def true_positions(mask: Value) -> Value:
     return ops.bounded(positions, 0, max(size - 1, 0))
 
 
-def compress(mask: Value, whole: Value) -> TracedArray:
-    """The rows of `whole` where the vector `mask` is true."""
+def compress(mask: Value, whole: Value, layout: Shape | None = ()) -> TracedArray:
+    """The rows of `whole` where the vector `mask` is true. `layout` is for a result with padding."""
     if mask.known is not None:
         return new_array(ops.gather(whole, [ops.constant(mask.known.nonzero()[0], INT64)]))
     compact = ops.gather(whole, [true_positions(mask)])  # passes may pad this with anything
     current_trace().selections[compact] = mask, whole
-    return new_array(compact, (count_true(mask), *[None] * (whole.ndim - 1)))
+    return new_array(compact, (count_true(mask), *[None] * (whole.ndim - 1)), layout)
 
 
 def selection_of(x: TracedArray) -> tuple[Value, Value] | None:

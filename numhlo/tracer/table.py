@@ -1,5 +1,6 @@
 """The table of what can be traced. Its keys are the real callables, so they resolve by identity under any name."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable
@@ -89,7 +90,14 @@ def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise refusal(f"`{display_name(function)}` is not supported.")
     if not entry.padded:
         args, kwargs = _unpad(args), {name: _unpad(value) for name, value in kwargs.items()}
-    return entry.implementation(*args, **kwargs)
+    return _orders().in_numpys_order(function, entry.implementation, args, kwargs)
+
+
+@functools.cache
+def _orders() -> Any:
+    from numhlo.tracer import orders  # late, since it needs the tracers, which need this module
+
+    return orders
 
 
 def _unpad(value: Any) -> Any:

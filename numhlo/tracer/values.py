@@ -168,9 +168,9 @@ class TracedArray(Tracer):
         shape = tuple(int(evaluate(n, "This array's length")) if isinstance(n, Value) else n for n in sizes)
         return self.window((0,) * self.ndim, unit_steps(self.ndim), shape)
 
-    def dense_layout(self, order: str | None = "K") -> Shape:
+    def dense_layout(self, order: str | None = "K") -> Shape | None:
         """The strides of a copy in this order."""
-        return layouts.dense(self.bounds, layouts.axis_order(self.bounds, self.layout, order))
+        return layouts.of_copy(self.bounds, self.layout, order, self.bounds)
 
     def require_writeable(self) -> None:
         self.cell.write_attempted = True
@@ -249,11 +249,14 @@ def escaped(values: Any) -> TraceError:
     return TraceError(f"{cause} It stood for {f'`{name}`' if name else 'a variable of a loop'}.", remedy)
 
 
-def new_array(value: Value, lengths: Lengths = (), layout: Shape | None = None) -> TracedArray:
-    return TracedArray(Cell(value), (), layouts.dense(value.shape) if layout is None else layout, lengths)
+def new_array(value: Value, lengths: Lengths = (), layout: Shape | None = ()) -> TracedArray:
+    """A fresh array, by default in C order."""
+    cell = Cell(value)
+    cell.layout = layouts.dense(value.shape) if layout == () else layout
+    return TracedArray(cell, (), cell.layout, lengths)
 
 
-def new_result(value: Value, lengths: Lengths = (), layout: Shape | None = None) -> Any:
+def new_result(value: Value, lengths: Lengths = (), layout: Shape | None = ()) -> Any:
     """A fresh array, or a NumPy scalar in place of one with no axes, as most of NumPy's functions return."""
     return new_array(value, lengths, layout) if value.shape else TracedScalar(value)
 
