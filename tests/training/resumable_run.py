@@ -16,7 +16,7 @@ def train(path):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(24, 3)).astype(np.float32)
     model = nn.Sequential(
-        nn.Dense(3, 5, rng=rng), nn.BatchNorm(5, nn.relu), nn.Dropout(0.3, rng=rng), nn.Dense(5, 3, rng=rng)
+        nn.Dense(3, 5, bias=False, rng=rng), nn.BatchNorm(5, nn.relu), nn.Dropout(0.3, rng=rng), nn.Dense(5, 3, rng=rng)
     )
     state = nn.TrainState(model, optim.AdamW(optim.CosineDecay(0.05, 15)))
     run = {"state": state, "rng": rng, "epoch": 0}

@@ -19,10 +19,10 @@ Y = np.tanh(X[:, ::-1]).copy()
 
 
 def small_model():
+    # A bias before BatchNorm has a gradient of pure rounding noise, which Adam would scale up to whole steps.
     rng = np.random.default_rng(0)
-    return nn.Sequential(
-        nn.Dense(3, 4, rng=rng), nn.BatchNorm(4, nn.relu), nn.Dropout(0.2, rng=rng), nn.Dense(4, 3, rng=rng)
-    )
+    first = nn.Dense(3, 4, bias=False, rng=rng)
+    return nn.Sequential(first, nn.BatchNorm(4, nn.relu), nn.Dropout(0.2, rng=rng), nn.Dense(4, 3, rng=rng))
 
 
 def snapshot(tree):
