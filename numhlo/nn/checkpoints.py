@@ -1,59 +1,28 @@
-"""Checkpoints: the arrays, counters and random generators of any tree, in one safetensors file."""
+"""Checkpoints: the arrays, plain values and random generators of any tree, in one safetensors file."""
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import zlib
 from copy import deepcopy
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import numhlo
-from numhlo import trees
+from numhlo.nn.saved_contents import Contents, is_within
+from numhlo.nn.saved_values import Misfit
 from numhlo.runtime.files import replacing
 
-FORMAT, VERSION = "numhlo checkpoint", 1
+FORMAT, VERSION = "numhlo checkpoint", 2
+_MANIFEST_BYTES = 90_000_000  # safetensors reads no header beyond 100 MB
 _RESERVED_NAME = "__metadata__"  # safetensors writes a tensor of this name, and then cannot read the file
 
 
 class CheckpointError(numhlo.NumhloError):
     """A checkpoint is damaged, or does not suit what it is loaded into. Nothing has changed."""
-
-
-@dataclass
-class _Contents:
-    """What a tree has to save, by name."""
-
-    arrays: dict[str, Any] = field(default_factory=dict)
-    generators: dict[str, np.random.Generator] = field(default_factory=dict)
-    numbers: dict[str, tuple[Any, Any, Any]] = field(default_factory=dict)  # (branch, key, value)
-
-    @classmethod
-    def of(cls, tree: Any) -> _Contents:
-        found = cls({place.name: place.value for place in numhlo.places(tree) if place.original == place.name})
-        for name, node, steps in trees.walk(tree):
-            branch, key = steps[-1] if steps else ((), None)
-            if isinstance(node, np.random.Generator):
-                found.generators[name] = node
-            elif _is_number(node) and not isinstance(branch, (tuple, list)) and not _is_setting(branch, key):
-                found.numbers[name] = branch, key, node
-        return found
-
-
-def _is_number(value: Any) -> bool:
-    is_scalar = isinstance(value, np.generic) or (isinstance(value, numhlo.Array) and not value.flags.writeable)
-    return type(value) in (int, float) or (is_scalar and not value.ndim and value.dtype.kind in "iuf")
-
-
-def _is_setting(branch: Any, key: Any) -> bool:
-    """An argument of a built-in layer says how it was built, not how far it has come. A subclass may add counters."""
-    built_in = [cls for cls in type(branch).__mro__ if cls.__module__.startswith("numhlo.nn.")]
-    return any(key in inspect.signature(cls).parameters for cls in built_in)
 
 
 def _require_storable(name: str, array: Any) -> None:
@@ -86,20 +55,23 @@ def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    contents = _Contents.of(tree)
+    contents = Contents(tree)
     if not contents.arrays:
         raise ValueError(f"This {type(tree).__name__} holds no array to save")
     for name, array in contents.arrays.items():
         _require_storable(name, array)
+    contents.require_complete()
     stored = {name: _to_stored(array) for name, array in contents.arrays.items()}
     manifest = json.dumps(
         {
             "arrays": {name: [_kind_of(contents.arrays[name]), _checksum(array)] for name, array in stored.items()},
             "generators": {name: each.bit_generator.state for name, each in contents.generators.items()},
-            "numbers": {name: value for name, (_, _, value) in contents.numbers.items()},
+            "values": contents.entries(),
         },
         default=lambda value: value.tolist(),
     )
+    if len(json.dumps(manifest)) > _MANIFEST_BYTES:
+        raise ValueError("The tree's lists and strings are too large for a checkpoint. Keep long series in arrays.")
     metadata = {"format": FORMAT, "version": str(VERSION), "manifest": manifest}
     with replacing(path) as temporary:
         try:
@@ -112,42 +84,35 @@ def load_checkpoint(path: str | os.PathLike[str], tree: Any, part: str = "") -> 
     """Restore `tree` in place, and return it. It must hold arrays of the same names, shapes and dtypes as were saved.
 
     With a `part`, such as "state.model", `tree` stands for that part of what was saved. Everything is checked first,
-    so after a `CheckpointError` nothing has changed.
+    so after a `CheckpointError` nothing has changed. If `tree` is a tuple, only the result has its new values.
     """
-    contents = _Contents.of({part: tree} if part else tree)
+    contents = Contents({part: tree} if part else tree)
     if on_device := {name: x for name, x in contents.arrays.items() if isinstance(x, numhlo.Array)}:
         numhlo.wait(on_device)  # which raises for one that was donated
     try:
         arrays, manifest = _read(Path(path), contents, part)
-        saved = manifest["numbers"]
-        numbers = {name: _like(old, saved[name], name) for name, (*_, old) in contents.numbers.items() if name in saved}
-    except CheckpointError as error:
+        if "values" in manifest:
+            restored, restoration = contents.restoration(manifest["values"], part)
+        else:
+            restored, restoration = contents.numbers_restoration(manifest["numbers"])
+        if part and not (arrays or contents.generators or restoration.writes):
+            raise CheckpointError(f"it has nothing under `{part}`")
+    except (CheckpointError, Misfit) as error:
         raise CheckpointError(f"Cannot load {path}: {error}.") from None
     for name, target in contents.arrays.items():
         _overwrite(target, arrays.pop(name))
     for name, generator in contents.generators.items():
         generator.bit_generator.state = manifest["generators"][name]
-    for name, number in numbers.items():
-        branch, key, _ = contents.numbers[name]
-        trees.store(branch, key, number)
-    return tree
-
-
-def _like(old: Any, saved: int | float, name: str) -> Any:
-    """A saved number, of the kind of the one that it replaces."""
-    if type(old) in (int, float):
-        return saved
-    if old.dtype.kind in "iu" and (saved % 1 or not np.iinfo(old.dtype).min <= saved <= np.iinfo(old.dtype).max):
-        raise CheckpointError(f"`{name}` is {saved} in the file, which the {old.dtype} here cannot hold")
-    new = old.dtype.type(saved)
-    return numhlo.to_device(new, old.device) if isinstance(old, numhlo.Array) else new
+    for write in restoration.writes:
+        write()
+    return restored[part] if part else restored
 
 
 def _overwrite(target: Any, stored: np.ndarray) -> None:
     target[...] = stored.view(target.dtype.name)[..., 0] if target.dtype.kind == "c" else stored
 
 
-def _read(path: Path, contents: _Contents, part: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def _read(path: Path, contents: Contents, part: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
     path.open("rb").close()  # for the usual errors about a missing file or a folder
@@ -185,14 +150,14 @@ def _diagnosis(path: Path) -> str:
 def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
     if metadata.get("format") != FORMAT:
         raise CheckpointError("it is a safetensors file, but `save_checkpoint` did not write it")
-    if metadata.get("version") != str(VERSION):
-        raise CheckpointError(f"it has format version {metadata.get('version')}, and this numhlo reads only {VERSION}")
+    if metadata.get("version") not in map(str, range(1, VERSION + 1)):
+        raise CheckpointError(f"it has format version {metadata.get('version')}, and this numhlo reads up to {VERSION}")
     if metadata.get("checksum") != str(zlib.crc32(metadata.get("manifest", "").encode())):
         raise CheckpointError("it is damaged: its list of contents does not match its checksum")
     return json.loads(metadata["manifest"])
 
 
-def _require_match(manifest: dict[str, Any], contents: _Contents, part: str) -> None:
+def _require_match(manifest: dict[str, Any], contents: Contents, part: str) -> None:
     saved = {name: kind for name, (kind, _) in manifest["arrays"].items()}
     saved |= {name: f"a {state['bit_generator']} generator" for name, state in manifest["generators"].items()}
     wanted = {name: _kind_of(array) for name, array in contents.arrays.items()}
@@ -200,7 +165,7 @@ def _require_match(manifest: dict[str, Any], contents: _Contents, part: str) -> 
     differences = [
         f"`{name}` is {saved.get(name, 'absent')} in the file, but {wanted.get(name, 'absent')} here"
         for name in wanted | saved
-        if saved.get(name) != wanted.get(name) and (not part or f"{name}.".startswith(f"{part}."))
+        if saved.get(name) != wanted.get(name) and is_within(name, part)
     ]
     if differences:
         more = f"; and {len(differences) - 3} more differences" * (len(differences) > 3)

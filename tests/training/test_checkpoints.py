@@ -82,7 +82,7 @@ def test_a_damaged_file_names_its_cause_and_changes_nothing(tmp_path):
     cases += [
         (good + b"\n", "damaged"),
         (good[:header] + bytes(len(good) - header), "does not match its checksum"),
-        (good.replace(b'"version":"1"', b'"version":"7"'), "format version 7"),
+        (good.replace(b'"version":"2"', b'"version":"7"'), "format version 7"),
         (good.replace(b"PCG64", b"PCG65"), "list of contents does not match"),
         (good.replace(b'"U64"', b'"I64"'), "damaged"),
         (with_header(good, b'"I8"', b'"F8_E4M3"'), "damaged"),
@@ -150,7 +150,8 @@ def test_a_subclass_keeps_its_counters_but_not_its_settings(tmp_path):
     nn.save_checkpoint(tmp_path / "file", saved := new_run(7, 0.1))
     run = nn.load_checkpoint(tmp_path / "file", new_run(0, 0.5))
     assert (run.epoch, run.model[0].calls, run.model[0].rate) == (7, 7, 0.5)
-    assert set(nn.checkpoints._Contents.of(saved).numbers) == {"epoch", "model.layers.0.calls", "optimiser.rate"}
+    of_optimiser = {"optimiser.rate", "optimiser.momentum", "optimiser.nesterov", "optimiser_state.velocity"}
+    assert set(nn.checkpoints.Contents(saved).values) == {"epoch", "model.layers.0.calls", *of_optimiser}
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
