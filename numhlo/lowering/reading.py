@@ -91,12 +91,19 @@ def _name(operation: Any) -> str:
 
 def _location(location: Any) -> Location | None:
     """The innermost named line."""
-    if hasattr(location, "callee"):
+    if _is_of_kind(location, "CallSiteLoc", "is_a_callsite"):
         return _location(location.callee)
-    inner = getattr(location, "child_loc", None)
-    if hasattr(inner, "filename"):
-        return Location(inner.filename, inner.start_line, location.name_str)  # type: ignore[union-attr]
-    return None if inner is None else _location(inner)
+    if not _is_of_kind(location, "NameLoc", "is_a_name"):
+        return None
+    inner = location.child_loc
+    if _is_of_kind(inner, "FileLineColLoc", "is_a_file"):
+        return Location(inner.filename, inner.start_line, location.name_str)
+    return _location(inner)
+
+
+def _is_of_kind(location: Any, cls: str, test: str) -> bool:
+    """jaxlib 0.10.0 has one class for all locations, and crashes if one is asked for a field of another kind."""
+    return isinstance(location, getattr(mlir, cls)) if hasattr(mlir, cls) else getattr(location, test)()
 
 
 class _Reader:
