@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from numhlo.runtime.signals import swap_handler
+
 _SIGNALS = sorted(_signal.valid_signals())
 _WORD = ctypes.c_int64
 _METADATA = 1  # the kind of call in which XLA asks which version of its C interface we speak
@@ -79,11 +81,11 @@ def safeguarded(run: Callable[..., Any]) -> Callable[..., Any]:
         caught: list[tuple[int, Any]] = []
         try:
             for number in handlers:
-                _signal.signal(number, lambda *event: caught.append(event))
+                swap_handler(number, lambda *event: caught.append(event))
             return checked(*arguments)
         finally:
             for number, handler in handlers.items():
-                _signal.signal(number, handler)
+                swap_handler(number, handler)
             for number, frame in caught:
                 handlers[number](number, frame)
 

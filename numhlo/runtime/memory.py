@@ -5,6 +5,8 @@ so buffers that have served are kept for the next call.
 """
 
 import collections
+import ctypes
+import functools
 import math
 import mmap
 import threading
@@ -105,26 +107,36 @@ def _nbytes(key: Key) -> int:
 pool = _Pool()
 
 
-class Result(Memory):
-    """The memory of a result. It goes back to the pool when the last ndarray on it dies."""
+class Result(ctypes.Array):
+    """The memory of a result. It goes back to the pool when the last ndarray on it dies.
 
-    __slots__ = ("key",)
+    NumPy lets a read-only array become writable again only if its base has the buffer protocol, which ctypes supplies.
+    """
+
+    _type_, _length_ = ctypes.c_ubyte, 0
     key: Key
+    owner: Any
 
     def __del__(self, give: Any = pool.give) -> None:
         give(self.key, self.owner)
 
 
+@functools.lru_cache(maxsize=POOL_KINDS)
+def _result_class(nbytes: int) -> Any:
+    return type("Result", (Result,), {"_length_": nbytes})
+
+
 def recycled_result(buffer: Any, key: Key) -> np.ndarray:
-    memory = Result(buffer, buffer.unsafe_buffer_pointer(), key[1], key[2])
-    memory.key = key
-    return memory.array(key[2])
+    memory = _result_class(_nbytes(key)).from_address(buffer.unsafe_buffer_pointer())
+    memory.key, memory.owner = key, buffer
+    return np.ndarray(key[1], key[2], memory)
 
 
 def staged(array: np.ndarray, key: Key) -> Any:
     """A pooled buffer that holds a copy of `array`."""
     buffer = pool.take(key)
-    Memory(buffer, _address_of_transferred(buffer), key[1], key[2]).array(key[2])[...] = array
+    dtype = np.dtype(np.uint8) if key[2] == np.bool_ else key[2]  # the cast makes a one of any byte that is True
+    Memory(buffer, _address_of_transferred(buffer), key[1], dtype).array(dtype)[...] = array
     return buffer
 
 
