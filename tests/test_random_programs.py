@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from random_programs import MODES, switched_off, verdict, verdicts
 
+import numhlo
 from numhlo.ir import ops
 from numhlo.ir import primitives as p
-from numhlo.passes import slices
+from numhlo.passes import slices, tuning
 from numhlo.staging import loops
 from numhlo.tracer import state, windows
 from numhlo.transforms import partials
@@ -11,7 +13,7 @@ from numhlo.transforms import partials
 
 @pytest.mark.parametrize("mode", MODES)
 def test_compiled_programs_match_plain_ones(mode):
-    seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10}.get(mode, 5))
+    seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10, "exact": 30}.get(mode, 5))
     found = [verdict(seed, mode, switched_off(seed), as_large=seed % 2 == 1) for seed in seeds]
     assert [details for kind, details in found if kind == "different"] == []
     assert sum(kind == "same" for kind, _ in found) >= 0.6 * len(found)
@@ -44,6 +46,15 @@ def test_a_planted_bug_in_a_rule_is_caught_only_while_the_rule_is_on(monkeypatch
     monkeypatch.setattr(slices.merge_slices, "apply", lambda node: ops.zeros(node.output.type))
     seed = next(seed for seed in range(20) if verdict(seed, "arrays")[0] == "different")
     assert verdict(seed, "arrays", ["merge_slices"]) == ("same", "")
+
+
+def test_a_fused_product_is_caught(monkeypatch):
+    monkeypatch.setattr(tuning, "round_products", lambda graph: graph)
+    monkeypatch.setenv("NUMHLO_CACHE", "off")
+    tenths = np.full(9, 0.1)
+    if numhlo.compile(lambda a, b: a * a - b)(tenths, tenths * tenths)[0] == 0:
+        pytest.skip("this processor does not fuse products with sums")
+    assert any(verdict(seed, "exact")[0] == "different" for seed in range(30))
 
 
 def test_a_run_outlives_a_worker():

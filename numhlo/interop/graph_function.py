@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 from numhlo import passes
+from numhlo.errors import TraceError
 from numhlo.ir import Builder, Node, Region, Type, Value, dtypes, ops
 from numhlo.ir.copying import Copier
 from numhlo.ir.foreign import Flags, Foreign, are_inexact, chosen, with_batch
@@ -27,6 +29,7 @@ class GraphFunction(Foreign):
         super().__init__(name, inputs, results)
         self._emit, self._precision = emit, precision
         self._tangent_of: tuple[GraphFunction, Flags] | None = None
+        self.order, self.order_limit = 0, math.inf  # of this derivative, and of the last that has its custom rules
         # The same request must give the same object, or JAX compiles it again.
         for method in ("module", "tangent", "cotangent", "transposed", "batched"):
             setattr(self, method, functools.cache(getattr(self, method)))
@@ -45,10 +48,15 @@ class GraphFunction(Foreign):
         return modules.bytecode(lower(graph, Target(None if jaxlib_is_before(0, 12, 2) else platform, self._precision)))
 
     def _derived(self, word: str, inputs: Sequence[Type], results: Sequence[Type], emit: Emit) -> GraphFunction:
-        return GraphFunction(f"{word}({self.name})", inputs, results, emit, self._precision)
+        made = GraphFunction(f"{word}({self.name})", inputs, results, emit, self._precision)
+        made.order, made.order_limit = self.order + (word in ("jvp", "vjp")), self.order_limit
+        return made
 
     def _on_variables(self, values: Sequence[Value], active: Flags) -> tuple[list[Value], list[Node], list[Value]]:
         """Run on the first of `values`. Returns the active inputs, the nodes and the floating-point results."""
+        if self.order >= self.order_limit:
+            cause = f"Inside JAX, a custom rule that calls its own function serves up to order {self.order_limit}."
+            raise TraceError(cause, "Take some of the derivatives with numhlo's own functions.")
         inputs = [new_variable(x) if flag else x for x, flag in zip(values, active, strict=False)]
         start = Bookmark()
         results = Copier().inline(self._graph, inputs)

@@ -21,3 +21,5 @@ callback = Primitive("callback", _callback, effectful=True)
 host_matmul = Primitive("host_matmul", lambda left, right, plan, *, result: result, late=True)
 # A mask's true positions, unchanged. The second operand tells later passes how many there are before the padding.
 counted = Primitive("counted", lambda positions, count: positions, late=True)
+# The number one, where LLVM cannot see it.
+hidden_one = Primitive("hidden_one", lambda *, dtype: Type((), dtype), late=True)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numhlo.ir import Node, Value, marks
+from numhlo.ir import Node, Type, Value, marks
 from numhlo.ir import primitives as p
+from numhlo.ir.effects import hidden_one
 from numhlo.lowering.kernels import separate_call
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
@@ -37,6 +38,17 @@ def _barrier(lowerer: Lowerer, *lowered: Any) -> Sequence[Any]:
 @lowers(marks.barrier)
 def _marked_barrier(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
     return _barrier(lowerer, *inputs)
+
+
+@lowers(hidden_one)
+def _hidden_one(lowerer: Lowerer, node: Node) -> Any:
+    if lowerer.target.library != "cpu":
+        return _barrier(lowerer, lowerer.constant(1, node.output.dtype))
+    # A loop that is one kernel sees the constants that it is passed, so the number comes from a kernel of its own.
+    counting = stablehlo.iota(lowerer.type(Type((2,), node.output.dtype)), 0)
+    return _barrier(
+        lowerer, stablehlo.reshape(lowerer.type(node.output.type), stablehlo.slice(counting, [1], [2], [1]))
+    )
 
 
 def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:

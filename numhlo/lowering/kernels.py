@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from numhlo.ir import Node, Region, Type, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL, INT64
-from numhlo.ir.effects import counted
+from numhlo.ir.effects import counted, hidden_one
 from numhlo.runtime.jaxlib_adapter import func, mlir, stablehlo
 from numhlo.runtime.versions import jaxlib_is_before
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _KERNEL_PRIMITIVES = {
     *(p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate),
-    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier, counted),
+    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier, counted, hidden_one),
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
 LOOP_WORK = 1 << 15

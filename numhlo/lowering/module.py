@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,6 +17,7 @@ from numhlo import collector
 from numhlo.errors import Location
 from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
+from numhlo.ir.effects import hidden_one
 from numhlo.ir.sharding import Partitioning
 from numhlo.lowering import kernels, repeats, shardy
 from numhlo.runtime import denormals
@@ -68,13 +71,13 @@ def lower(
         if target.partitioning:
             shardy.declare_mesh(lowerer.module, target.partitioning)
         main = lowerer.function("main", graph.params, lambda: _body(lowerer, graph), graph.results)
-        marks: list[dict[str, Any]] = [{} for _ in graph.params]
+        attributes: list[dict[str, Any]] = [{} for _ in graph.params]
         for index in donors:
-            marks[index] = {"jax.buffer_donor": mlir.BoolAttr.get(True)}
+            attributes[index] = {"jax.buffer_donor": mlir.BoolAttr.get(True)}
         for index, result in (aliases or {}).items():
-            marks[index] = {"tf.aliasing_output": mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), result)}
-        if any(marks):
-            main.arg_attrs = mlir.ArrayAttr.get([mlir.DictAttr.get(mark) for mark in marks])
+            attributes[index] = {"tf.aliasing_output": mlir.IntegerAttr.get(mlir.IntegerType.get_signless(32), result)}
+        if any(attributes):
+            main.arg_attrs = mlir.ArrayAttr.get([mlir.DictAttr.get(each) for each in attributes])
         if target.partitioning:
             shardy.annotate(main, graph, target.partitioning)
         lowerer.module.operation.verify()
@@ -91,7 +94,10 @@ def _keep_denormals(lowerer: Lowerer) -> None:
 
     denormals.register()
     types, divided = [lowerer.type(Type((), dtypes.INT32))], lowerer.target.partitioning
-    shardy.on_every_device(divided, [], types, call) if divided else call()
+    if divided and math.prod(divided.sizes.values()) > 1:
+        shardy.on_every_device(divided, [], types, call)
+    else:
+        call()
 
 
 def _body(lowerer: Lowerer, graph: Region) -> Any:
@@ -101,8 +107,19 @@ def _body(lowerer: Lowerer, graph: Region) -> Any:
     is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
     is_small = lowerer.target.platform == "cpu" and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK)
     if is_long and is_small and not repeats.has_calls_apart(graph):
-        return kernels.separate_call(lowerer, graph.params, graph.results, lambda: lowerer.inline(graph))
+        return _as_one_kernel(lowerer, graph)
     return lowerer.inline(graph)
+
+
+def _as_one_kernel(lowerer: Lowerer, graph: Region) -> Any:
+    """A hidden one stays outside the kernel, or LLVM would see it."""
+    hidden = [node for node in graph.nodes if node.op is hidden_one]
+    for node in hidden:
+        lowerer.lower_node(node)
+    rest = copy.copy(graph)
+    rest.nodes = [node for node in graph.nodes if node not in hidden]
+    operands = [*graph.params, *(value for node in hidden for value in node.outputs)]
+    return kernels.separate_call(lowerer, operands, graph.results, lambda: lowerer.inline(rest))
 
 
 def module_text(module: Any) -> str:

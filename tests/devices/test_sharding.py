@@ -234,7 +234,7 @@ def test_no_tuning_for_one_cpu_reaches_a_mesh(line):
 
     text = numhlo.compile(f, device=line).lower(np.ones((256, 256)), np.ones(256)).optimized_hlo
     assert "inlineable" not in text
-    assert "custom-call" not in text
+    assert set(re.findall(r'custom_call_target="(\w+)"', text)) <= {"numhlo_keep_denormals"}
 
 
 def test_nan_survives_a_divided_maximum(line):

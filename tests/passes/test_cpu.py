@@ -225,7 +225,7 @@ def test_a_long_formula_that_is_read_at_several_offsets_is_computed_once():
         return np.roll(y, 1, 0) - np.roll(y, -1, 1) + y
 
     args = (RNG.uniform(-1, 1, (40, 40)),)
-    assert assert_matches(f, args).lower(*args).optimized_hlo.count(" multiply(") == 6
+    assert assert_matches(f, args).lower(*args).optimized_hlo.count(" multiply(") == 2 * 6  # each is rounded
 
 
 @pytest.mark.parametrize(("rows", "columns", "dtype"), [(131, 149, "f8"), (15, 320, "f4")])

@@ -68,9 +68,8 @@ class Convention(Wiring):
                 for patch in patches[position]:
                     update, *starts = patch.inputs[1:]
                     starts = list(map(copier.get, starts))
-                    deliveries.patch(
-                        source.code, param.shape, copier.get(update), starts, origins.moved(update, starts)
-                    )
+                    mask = origins.moved(update, starts)
+                    deliveries.patch(source.code, param.shape, copier.get(update), starts, mask)
             else:
                 deliveries.write(source.write_back, value, in_place_of)
         deliveries.finish()

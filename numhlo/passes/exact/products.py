@@ -6,9 +6,12 @@ gets fused. The pair costs no more than a separate multiplication and addition.
 
 from collections.abc import Sequence
 
-from numhlo.ir import Node, Region, Value, dtypes, marks, ops
+import numpy as np
+
+from numhlo.ir import Node, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.effects import hidden_one
 
 _NEVER_ADD = {p.mul, p.div, p.sqrt, p.eq, p.ne, p.lt, p.le, p.dot}
 
@@ -29,12 +32,17 @@ class _Rounder(Copier):
     def __init__(self, products: set[Node]) -> None:
         super().__init__()
         self.products = products
+        self.ones: dict[np.dtype, Value] = {}
+
+    def inline(self, region: Region, arguments: Sequence[Value] = ()) -> list[Value]:
+        if not self.ones:  # they go outside every loop, since LLVM sees through a barrier within one kernel
+            found = sorted({node.output.dtype for node in self.products}, key=str)
+            self.ones = {dtype: ops.emit(hidden_one, dtype=dtype) for dtype in found}
+        return super().inline(region, arguments)
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         outputs = super().emit(node, inputs)
-        if node not in self.products:
-            return outputs
-        return [outputs[0] * ops.emit(marks.barrier, ops.constant(1, node.output.dtype))]
+        return [outputs[0] * self.ones[node.output.dtype]] if node in self.products else outputs
 
 
 def round_products(graph: Region) -> Region:

@@ -1,0 +1,125 @@
+"""A call stores only the elements that the plain function writes, so what others write meanwhile survives."""
+
+import contextlib
+import mmap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import numhlo
+from numhlo.runtime import executables
+
+
+def rows_in_a_loop(x, k):
+    for i in range(k, len(x), 2):
+        x[i] = np.sqrt(x[i - 2] + 9)
+
+
+def even_rows(x, k):
+    x[::2] += 1
+
+
+def masked(x, k):
+    x[np.arange(len(x)) % 2 == k] = 7
+
+
+def scattered(x, k):
+    np.add.at(x, np.array([0, 2, 2]) + k, 1)
+
+
+def run_time_length(x, k):
+    x[: k + 1] = 3
+
+
+def untaken_branch(x, k):
+    x[0] = 1
+    if x[0, 0] == k:
+        x[1] = 5
+
+
+def after_an_error(x, k):
+    x[k] = 4
+    x[2, k + len(x[0])] = 1
+    x[1] = 5
+
+
+def overlapping_views(x, k):
+    first, second = x
+    first[k, :] = second[1, 0] + 1
+
+
+WRITERS = [rows_in_a_loop, even_rows, masked, scattered, run_time_length, untaken_branch, after_an_error]
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Actions that run once a program has ended, before its writes are stored."""
+    actions, build = [], executables.Executable.__init__
+
+    def interleaved(self, *args, **kwargs):
+        build(self, *args, **kwargs)
+        run = self.run
+
+        def run_and_act(*arguments):
+            results = run(*arguments)
+            while actions:
+                actions.pop()()
+            return results
+
+        vars(run_and_act).update(vars(run))
+        self.run = run_and_act
+
+    monkeypatch.setattr(executables.Executable, "__init__", interleaved)
+    return actions
+
+
+def mapped(shape, dtype=float):
+    return np.ndarray(shape, dtype, mmap.mmap(-1, int(np.prod(shape)) * np.dtype(dtype).itemsize))
+
+
+def assert_row_survives(function, x, meanwhile, arguments=lambda x: x):
+    want = x.copy()
+    with contextlib.suppress(IndexError):
+        function(arguments(want), np.int64(0))
+    want[1] = -1
+    meanwhile.append(lambda: x[1].fill(-1))
+    with contextlib.suppress(IndexError):
+        numhlo.compile(function, strict=True)(arguments(x), np.int64(0))
+    np.testing.assert_allclose(x, want)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (12, 9000)])
+@pytest.mark.parametrize("function", WRITERS)
+def test_memory_that_processes_share(function, shape, meanwhile):
+    assert_row_survives(function, mapped(shape), meanwhile)
+
+
+@pytest.mark.parametrize("dtype", [">f8", "c8", "i1"])
+def test_other_dtypes_and_strides(dtype, meanwhile):
+    assert_row_survives(even_rows, mapped((9000, 12), dtype).T, meanwhile)
+
+
+def test_arguments_that_overlap(meanwhile):
+    assert_row_survives(overlapping_views, mapped((4, 3)), meanwhile, lambda x: (x[:3], x[1:]))
+
+
+def test_private_memory_while_another_thread_lives(meanwhile):
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ended.wait)
+        try:
+            assert_row_survives(rows_in_a_loop, np.zeros((6, 2000)), meanwhile)
+        finally:
+            ended.set()
+
+
+def test_a_change_of_sign_alone_is_stored():
+    def negate_first(x):
+        x[:2] = -x[:2]
+
+    x = mapped((3,))
+    x[1] = np.nan
+    numhlo.compile(negate_first)(x)
+    assert np.signbit(x).tolist() == [True, True, False]
