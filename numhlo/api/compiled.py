@@ -33,6 +33,7 @@ from numhlo.api.inspection import CacheInfo, Lowered, explanation
 from numhlo.api.methods import Method
 from numhlo.api.notices import LongCompilation
 from numhlo.api.program import MISS, Launcher, Options, Program, ProgramError
+from numhlo.api.reloading import Reloadable, teach_autoreload
 from numhlo.api.switches import OPEN
 from numhlo.api.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.errors import (
@@ -46,9 +47,10 @@ from numhlo.errors import (
     warn_at_call,
 )
 from numhlo.runtime.devices import Device
-from numhlo.staging import attributes, calls
+from numhlo.staging import attributes, calls, redo
 from numhlo.staging.objects import BoundCall, models, own_model
 from numhlo.staging.outside import Outside
+from numhlo.staging.redo import CREDITS
 from numhlo.tracer.state import Experience
 from numhlo.tracer.values import TracedArray, TracedScalar, escaped
 
@@ -60,7 +62,7 @@ RECOMPILATIONS = 7  # for one cause, at which a function warns
 _IN_NUMPY = TraceError("`numhlo.debug.plain` is on.")
 
 
-class Compiled(Generic[P, R]):
+class Compiled(Reloadable, Generic[P, R]):
     """A function that runs as XLA programs, one for each kind of call that it has seen."""
 
     __name__: str
@@ -77,30 +79,40 @@ class Compiled(Generic[P, R]):
         self._binds = _binds(function)
         if options.donate:
             self._donation = Donation(function, self._name, options.donate)
+        teach_autoreload()
+
+    def _rewrap(self, function: Any) -> None:
+        self.__dict__ = vars(compile(function, device=self._options.device))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         cache = self._cache
         cache.calls += 1
         try:
-            if OPEN and (switch := switches.current()):
-                return switch.run(self, args, kwargs)
-            first = cache.first
-            result = first(self._function, args, kwargs)
-            if result is not MISS:
-                return result
-            if self._donation is None:
-                return self._launch(args, kwargs, first)
-            return self._donation.around(self._launch, args, kwargs)
-        except (ProgramError, Declined) as error:
-            outcome: Exception = error.with_traceback(None)  # in a cycle with this frame, it would hold the arguments
-        except NumhloError as error:
-            outcome = error
-        if type(outcome) is ForJax:
-            return outcome.run(self, args, kwargs)
-        if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
-            if self._donation is None or switches.current():
-                return self._fall_back(reason)(*args, **kwargs)
-            return self._donation.in_python(self._fall_back(reason), args, kwargs)
+            try:
+                if OPEN and (switch := switches.current()):
+                    return switch.run(self, args, kwargs)
+                first = cache.first
+                result = first(self._function, args, kwargs)
+                if result is not MISS:
+                    return result
+                if self._donation is None:
+                    return self._launch(args, kwargs, first)
+                return self._donation.around(self._launch, args, kwargs)
+            except (ProgramError, Declined) as error:
+                outcome: Exception = error.with_traceback(None)  # in a cycle with this frame, it would hold `args`
+            except NumhloError as error:
+                outcome = error
+            if type(outcome) is ForJax:
+                return outcome.run(self, args, kwargs)
+            if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
+                native = self._fall_back(reason)
+                with redo.HOLD:
+                    if self._donation is None or switches.current():
+                        return native(*args, **kwargs)
+                    return self._donation.in_python(native, args, kwargs)
+        finally:
+            if CREDITS:
+                redo.settle()
         failure, location = _for_the_user(outcome)
         inner = users_frames(failure.__traceback__)  # of a callback, or of code that a switch ran
         try:
@@ -271,8 +283,8 @@ def _is_own(compiled: Compiled[..., Any]) -> bool:
 
 
 def _reason_to_fall_back(outcome: Exception) -> TraceError | None:
-    """Why the call must run in Python, if it must and nothing has happened yet."""
-    if isinstance(outcome, ProgramError) and outcome.site.beyond_program and not outcome.has_effects:
+    """Why the call must run in Python, if it must and can."""
+    if isinstance(outcome, ProgramError) and outcome.is_undone:
         remedy = "Use NumPy's scalars and arrays, whose types are fixed."
         return TraceError(f"At run time, {outcome.exception}.", remedy, (outcome.site.location,))
     return outcome.reason if isinstance(outcome, Declined) else None

@@ -11,6 +11,7 @@ import numpy as np
 from numhlo import trees
 from numhlo.api.array import Array
 from numhlo.api.derivatives import custom_tracing
+from numhlo.api.reloading import Reloadable, teach_autoreload
 from numhlo.api.templates import contents, is_differentiable, like, map_tree
 from numhlo.ir import dtypes, ops
 from numhlo.staging.branches import split
@@ -18,18 +19,22 @@ from numhlo.staging.objects import Choice, models
 
 
 def _take_name(wrapper: Any, function: Any) -> Any:
+    teach_autoreload()
     return functools.update_wrapper(wrapper, function, updated=())
 
 
 models(_take_name)(lambda wrapper, function: wrapper)
 
 
-class _WithRule:
+class _WithRule(Reloadable):
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         self.fun = fun
         self.nondiff_argnums = tuple(nondiff_argnums)
         self.rules: tuple[Callable[..., Any], ...] = ()
         _take_name(self, fun)
+
+    def _rewrap(self, function: Any) -> None:
+        _WithRule.__init__(self, function, self.nondiff_argnums)
 
 
 class custom_vjp(_WithRule):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from typing import Any
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from numhlo.api.array import Array
 from numhlo.api.templates import children, like, map_tree
 from numhlo.api.transfer import to_device, to_numpy
 from numhlo.ir import Type
+from numhlo.staging import redo, staleness
 from numhlo.staging.callbacks import Run, call_back, checked
 from numhlo.staging.containers import ObjectValue
 from numhlo.staging.frames import Function
@@ -32,7 +34,8 @@ def host_call(fn: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     """
     name = table.display_name(fn)
     types = {path: Type(np.shape(leaf), np.asarray(leaf).dtype) for path, leaf in _places(result_like)}
-    arrays = iter(_checked_leaves(name, fn(*to_numpy(args)), types))
+    earlier = _earlier_outcome(types, args) if redo.CREDITS else None
+    arrays = iter(earlier.results() if earlier else _checked_leaves(name, fn(*to_numpy(args)), types))
     device = next((leaf.device for _, leaf in trees.leaves((result_like, args)) if isinstance(leaf, Array)), None)
 
     def fill(leaf: Any) -> Any:
@@ -42,6 +45,56 @@ def host_call(fn: Callable[..., Any], result_like: Any, *args: Any) -> Any:
         return to_device(made, device) if device else made
 
     return _map_each(fill, result_like)
+
+
+class _Outcome(NamedTuple):
+    """What came of a call, for an attempt that comes to it again."""
+
+    arrays: Sequence[np.ndarray] = ()
+    exception: BaseException | None = None
+    states: Sequence[tuple[int, Any]] = ()  # of the generators that it drew from: an argument's position, or an id
+
+    def results(self) -> Sequence[np.ndarray]:
+        if self.exception is not None:
+            raise self.exception
+        return self.arrays
+
+
+_NOTHING = _Outcome()
+_ENTRY_BYTES = 400  # about what an outcome takes beside its contents
+
+
+def _earlier_outcome(types: dict[Path, Type], args: Sequence[Any]) -> _Outcome | None:
+    """If an abandoned run has made this call. The generators are left as that call left them."""
+    outcome = redo.take(None)
+    if outcome is redo.NEW:
+        return None
+    if outcome.exception is None and [(x.shape, x.dtype) for x in outcome.arrays] != list(types.values()):
+        return None  # rounding has sent this attempt another way
+    for key, state in outcome.states:
+        redo.set_state(args[key] if key < len(args) else redo.rewound(key), state)
+    return outcome
+
+
+def _call_once(
+    types: dict[Path, Type], journal: redo.Journal, perform: Callable[[], Any], args: Sequence[Any]
+) -> _Outcome:
+    outcome = _earlier_outcome(types, args)
+    if outcome is None:
+        watched = {id(each): each for each in journal.generators}
+        watched |= {position: each for position, each in enumerate(args) if redo.is_generator(each)}
+        before = {key: pickle.dumps(redo.state_of(each)) for key, each in watched.items()}
+        try:
+            outcome = _Outcome([array.copy() for array in perform()])
+        except BaseException as exception:
+            outcome = _Outcome(exception=exception)
+        after = {key: redo.state_of(each) for key, each in watched.items()}
+        outcome = outcome._replace(
+            states=[(k, state) for k, state in after.items() if pickle.dumps(state) != before[k]]
+        )
+    size = _ENTRY_BYTES * (1 + 16 * len(outcome.states)) + sum(array.nbytes for array in outcome.arrays)
+    journal.note(None, None, outcome if any(outcome) else _NOTHING, size=size)
+    return outcome
 
 
 def _places(tree: Any, branches_of: Any = trees.children_of, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -95,7 +148,14 @@ def _traced_host_call(fn: Any, result_like: Any, *args: Any) -> Any:
     def finish(result: Any, run: Run) -> list[np.ndarray]:
         return _checked_leaves(name, result, types)
 
+    def once(journal: redo.Journal, perform: Callable[[], Any], args: Sequence[Any], kwargs: Any) -> Any:
+        outcome = _call_once(types, journal, perform, args) if journal.is_kept else _earlier_outcome(types, args)
+        return outcome.results() if outcome else perform()
+
     described = map_tree(describe, result_like, _EveryPlace())
     types = {path: Type(as_array(leaf).bounds, as_array(leaf).dtype) for path, leaf in _places(described, children)}
-    values = iter(call_back(name, fn, args, {}, list(types.values()), finish, copy_objects=True))
+    changed = staleness.watch(name, fn)
+    values = iter(
+        call_back(name, fn, args, {}, list(types.values()), finish, copy_objects=True, once=once, shared=changed)
+    )
     return map_tree(lambda leaf: None if leaf is None else like(leaf, next(values)), described, _EveryPlace())

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from numhlo import passes
-from numhlo.api import results, sharing
+from numhlo.api import abandoning, identities, results, sharing
 from numhlo.api.absurd_sizes import require_possible
 from numhlo.api.convention import Convention, Input
+from numhlo.api.convention.written import may_keep_elements
 from numhlo.api.donation import require_unclaimed
 from numhlo.api.partitioned import MeshConvention, partitioning_of
 from numhlo.api.tracing import StorageInput, Traced
@@ -50,14 +51,18 @@ class Options:
 class ProgramError(Exception):
     """Carries the exception that a program reported out through our own frames."""
 
-    def __init__(self, site: ErrorSite, detail: int, args: Any, run: Run | None, has_effects: bool) -> None:
-        self.site, self.has_effects = site, has_effects
+    def __init__(
+        self, site: ErrorSite, detail: int, args: Any, run: Run | None, is_undone: bool = False, cause: Any = None
+    ) -> None:
+        self.site, self.is_undone = site, is_undone  # if it is, the call can start again
         self.exception: BaseException
         if run is not None and run.exception is not None and site.from_python:
             self.exception = run.exception
         else:
             args = site.args if site.args is not None else args or ()
             self.exception = site.type(args[0].format(detail)) if site.formatted else site.type(*args)
+            if site.has_cause:
+                self.exception.__cause__ = cause
 
 
 def make_launcher(guards: Guards, body: Sequence[str]) -> Launcher:
@@ -88,17 +93,17 @@ class Program:
             for name in (cell.origin.name for cell in stored if options.donate and not cell.origin.is_donated)
         ]
         self._places: dict[Value, Device] = {}  # of the parameters that are `Array`s
+        # The error codes on which a run is abandoned, for a larger program or for Python.
+        self._abandoning = {
+            code: site
+            for code, site in enumerate(staging.sites, 1)
+            if site.capacity or (site.beyond_program and not options.strict)
+        }
         with staging:
             self._finish(traced.result, self.device if stored else None)
         self._guard_aliasing(stored)
         verify(staging.graph)
         self.graph: Region = passes.simplify(partitioning.settle_constraints(staging.graph, self.device.mesh))
-        if self._has_effects() and (site := next((site for site in staging.sites if site.needs_retry), None)):
-            cause = (
-                "This size, or the length of this list, has no static limit, and a call with effects cannot be retried."
-            )
-            remedy = "Give it a limit, as in `min(size, 1000)` or `for _ in range(1000)`."
-            raise TraceError(cause, remedy, (site.location,))
 
     def _has_effects(self) -> bool:
         """Whether a run changes anything before Python sees its error code."""
@@ -137,15 +142,17 @@ class Program:
             members = ", ".join(member.name for member in span.members)
             span.name = self.guards.bind(f"{self.guards.constant(SharedMemory)}([{members}], {size})")
             self.guards.require(f"{span.name}.fits")
-        after = results.Builder(staging, device, self._released)
+        after = identities.Builder(staging, device, self._released)
         error_args = results.final_value(staging.error_args)
-        after.survey([result, error_args, *outside.mutables, *(slot.value for slot in outside.closure_cells.values())])
+        cause = results.final_value(staging.error_cause)
+        variables = [slot.value for slot in outside.closure_cells.values()]
+        after.survey([result, error_args, cause, *outside.mutables, *variables])
         journal = after.journal()
         self.may_fail = staging.may_have_failed()
         self._ending = [f"return {after.code(result)}"]
         self._error_code = after.output(staging.error.value, results.NUMBER)
         self._error_detail = after.output(staging.error_detail.value, results.NUMBER)
-        self._error_args = after.code(error_args if self.may_fail else None)
+        self._error_args, self._error_cause = (after.code(x if self.may_fail else None) for x in (error_args, cause))
         self._building, self._has_journal = [*after.lines, *journal], bool(journal)
         self.outputs = after.outputs
         staging.graph.results = [output.value for output in after.outputs]
@@ -157,6 +164,16 @@ class Program:
             }
         sources |= {staging.run_id: Input("id(run)")} if staging.run_id is not None else {}
         self.inputs = [sources[param] for param in staging.graph.params]
+        self._keep_arrays_if_abandoned()
+
+    def _keep_arrays_if_abandoned(self) -> None:
+        """A run takes the buffers of the `Array`s that it writes to, so it must give their contents back itself."""
+        graph = self.staging.graph
+        if self._abandoning and self._writes_arrays():
+            abandoned = abandoning.is_among(self.staging.error.value, self._abandoning)
+            for param, source in zip(graph.params, self.inputs, strict=True):
+                if source.on_device and source.result is not None:
+                    graph.results[source.result] = abandoning.unless(abandoned, param, graph.results[source.result])
 
     def _input_of(self, cell: Cell) -> Input:
         origin = cell.origin
@@ -170,6 +187,7 @@ class Program:
         elif isinstance(origin, ArrayInput):
             contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
             source = Input(origin.name, contiguous=contiguous, write_back=f"{origin.name}[...] = {{}}")
+            source.partly_written = cell.was_written() and may_keep_elements(cell.initial, cell.slot.value)
         else:
             source = Input(f"{origin.name}.gather()", write_back=f"{origin.name}.scatter({{}})")
         if cell.was_written() and not source.donated:
@@ -229,8 +247,8 @@ class Program:
     def tuned_graph(self, observer: passes.Observer | None = None) -> Region:
         """The graph that is lowered: in its calling convention, and suited to the device."""
         if self.device.mesh is None:
-            return passes.tune(self._convention.graph, self.device.platform, observer)
-        return partitioning.tune(self._convention.graph, self.device.backend, observer)
+            return passes.tune(self._convention.graph, self.device.platform, observer, self.options.fast_math)
+        return partitioning.tune(self._convention.graph, self.device.backend, observer, self.options.fast_math)
 
     @functools.cached_property
     def executable(self) -> Any:
@@ -286,7 +304,8 @@ class Program:
         run, arguments = constant(self._runner()), f"[{', '.join(convention.arguments)}]"
         body = [*self._donation_checks, *convention.before]
         if self.staging.run_id is not None:
-            body.insert(0, f"run = {constant(Run)}({run}, {', '.join(self.staging.shared_objects)})")
+            objects = ", ".join(self.staging.shared_objects)
+            body.insert(0, f"run = {constant(Run)}({run}, {bool(self._abandoning)}, {objects})")
             run = "run.launch"
         if self._writes_arrays():  # an interrupt that arrives during the run waits until all of its writes are made
             body += [
@@ -303,14 +322,9 @@ class Program:
         code, sites = self._error_code, self.staging.sites
         failure = f"{constant(ProgramError)}({constant(sites)}[{code} - 1], {self._error_detail}"
         state = "None" if self.staging.run_id is None else "run"
-        beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program}
-        for index, site in enumerate(sites, 1):
-            if site.capacity and not self._has_effects():
-                commit.append(
-                    f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS"
-                )
-        if beyond and not self._has_effects():
-            commit.append(f"if {code} in {constant(beyond)}: raise {failure}, None, None, has_effects=False)")
+        if any(site.beyond_program for site in sites):
+            wary, giving_up = self._giving_up(failure)
+            body, commit = [*wary, *body], [*commit, *giving_up]
         commit += [*convention.write_back, *self._building]
         if commit and (self._writes_arrays() or convention.write_back or self._has_journal):
             note = constant(f"`{self.name}` was stopped while it stored its writes, so some arguments may lack theirs.")
@@ -319,8 +333,28 @@ class Program:
             commit = ["try:", *(f"    {line}" for line in commit), passed_on, noted]
         body += [*commit, *["if interrupts: raise interrupts.pop()"] * self._writes_arrays()]
         if self.may_fail:
-            body.append(f"if {code}: raise {failure}, {self._error_args}, {state}, has_effects=True)")
+            body.append(f"if {code}: raise {failure}, {self._error_args}, {state}, cause={self._error_cause})")
         return make_launcher(self.guards, self._in_turn([*body, *self._ending]))
+
+    def _giving_up(self, failure: str) -> tuple[list[str], list[str]]:
+        """The lines before the run, and those between the run and its writes, for the sites beyond the program."""
+        constant, code, sites = self.guards.constant, self._error_code, self.staging.sites
+        has_run, setbacks = self.staging.run_id is not None, constant(abandoning.Setbacks())
+        # Where nothing needs undoing, a strict program's caller may go on in Python too.
+        beyond = {index for index, site in enumerate(sites, 1) if site.beyond_program and not self._has_effects()}
+        steps = ["run.abandon()"] * (has_run and bool(self._abandoning))
+        steps += ["if interrupts: raise interrupts.pop()"] * self._writes_arrays()
+        for index, site in self._abandoning.items():
+            if site.capacity:
+                steps.append(f"if {code} == {index}: {constant(site.capacity)}.grow({self._error_detail}); return MISS")
+        before = []
+        if not self.options.strict:
+            steps.append(f"{setbacks}.add({code})")
+            again = f"{constant(ProgramError)}({constant(sites)}[{setbacks}.code - 1], 0, None, None, True)"
+            before.append(f"if {setbacks}.streak and {setbacks}.skips(): raise {again}")
+        steps.append(f"raise {failure}, None, None, True)")
+        after = [f"if {code} in {constant({*beyond, *self._abandoning})}:", *(f"    {step}" for step in steps)]
+        return before, after + ["run.clean_up()"] * (has_run and bool(self._abandoning))
 
     def _in_turn(self, body: list[str]) -> list[str]:
         outside = self.staging.outside

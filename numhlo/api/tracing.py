@@ -123,6 +123,8 @@ def trace_call(
         with traced.staging:
             try:
                 traced.result = around(functools.partial(_run, traced.staging, function, args, kwargs))
+                for check in traced.staging.final_checks:
+                    check()
                 if not (groups := _written_overlaps(traced.staging)):
                     return traced
                 spans = [Span(group) for group in groups]

@@ -24,6 +24,7 @@ from numhlo.api.tracing import argument_labels
 from numhlo.api.transfer import to_numpy
 from numhlo.debug.plain_run import in_numpy
 from numhlo.errors import is_own_file
+from numhlo.staging import redo
 from numhlo.staging.source import is_library
 
 _ABSENT = object()
@@ -36,12 +37,6 @@ _WRAPPERS: dict[Any, tuple[str, ...]] = {
     property: ("fget", "fset"),
     functools.cached_property: ("func",),
     (staticmethod, classmethod): ("__func__",),
-}
-# How to read and set the state of an object that has no attributes to walk.
-_STATEFUL: dict[Any, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
-    np.random.Generator: (lambda x: x.bit_generator.state, lambda x, state: setattr(x.bit_generator, "state", state)),
-    np.random.RandomState: (lambda x: x.get_state(legacy=False), np.random.RandomState.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
 }
 
 Children = Iterator[tuple[str, Any]]
@@ -100,10 +95,10 @@ class Snapshot:
             yield from self._class(value) if isinstance(value, type) else self._function(value)
         elif names := _for_class(_WRAPPERS, value):
             yield from ((path, getattr(value, name)) for name in names)
-        elif (access := _for_class(_STATEFUL, value)) and not isinstance(value, random.SystemRandom):
-            state = access[0](value)
+        elif redo.is_generator(value):
+            state = redo.state_of(value)
             self.places[path] = Outline("a random stream", repr(trees.map_leaves(_as_list, state)))
-            self._undo.append(functools.partial(access[1], value, state))
+            self._undo.append(functools.partial(redo.set_state, value, state))
         elif isinstance(value, io.StringIO) and not value.closed:
             self._undo.append(functools.partial(_rewrite, value, value.getvalue(), value.tell()))
         elif type(value) is types.SimpleNamespace or _is_users(type(value)):

@@ -11,7 +11,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.bounds import bounds, hull
 from numhlo.staging.context import current_staging
 from numhlo.staging.merging import Flat, Layout, Unpacker, local_objects, narrow
-from numhlo.staging.objects import Choice, Raised
+from numhlo.staging.objects import MISSING, Choice, Raised
 from numhlo.tracer.state import DEAD, ErrorSite, Slot, current_trace, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedScalar
 
@@ -28,7 +28,11 @@ def record_error(raised: Raised) -> None:
     fixed = all(isinstance(arg, (str, type(None), *NUMBERS)) for arg in exception.parts)
     if not fixed:
         trace.error_args.set(exception.parts)
-    trace.fail(ops.constant(True), ErrorSite(exception.tag, raised.location, exception.parts if fixed else None))
+    site = ErrorSite(exception.tag, raised.location, exception.parts if fixed else None)
+    if raised.cause is not MISSING:
+        site.has_cause = True
+        trace.error_cause.set(raised.cause)
+    trace.fail(ops.constant(True), site)
 
 
 class Side:

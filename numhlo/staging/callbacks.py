@@ -8,7 +8,6 @@ import threading
 import types
 from collections.abc import Callable, Sequence
 from signal import SIGINT, default_int_handler, getsignal
-from signal import signal as set_signal
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,8 @@ from numhlo.errors import Location
 from numhlo.ir import Type, Value, ops
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.effects import LOGS, callback
-from numhlo.staging import attributes, calls, dicts, growth
+from numhlo.runtime.signals import swap_handler
+from numhlo.staging import attributes, calls, dicts, growth, redo
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.frames import Function
@@ -31,9 +31,14 @@ RUNS: dict[int, Run] = {}
 
 
 class Run:
-    """What one launch shares with its callbacks, which XLA may run on any thread."""
+    """What one launch shares with its callbacks, which XLA may run on any thread.
 
-    def __init__(self, execute: Callable[..., Any], *objects: Any) -> None:
+    If it `may_be_abandoned`, the launcher ends it with `abandon` or `clean_up`.
+    """
+
+    def __init__(self, execute: Callable[..., Any], may_be_abandoned: bool, *objects: Any) -> None:
+        self.may_be_abandoned = may_be_abandoned
+        self.journal = redo.Journal(objects, may_be_abandoned) if may_be_abandoned or redo.CREDITS else None
         self.execute = execute
         self.objects = objects  # of the caller's
         self.made: dict[HostObject, Any] = {}
@@ -51,18 +56,26 @@ class Run:
         # An interrupt at the very start of a callback would escape into XLA, and cost the caller its donated arrays.
         defers = threading.current_thread() is threading.main_thread() and getsignal(SIGINT) is default_int_handler
         if defers:
-            set_signal(SIGINT, self._on_interrupt)
+            swap_handler(SIGINT, self._on_interrupt)
         try:
             return self.execute(*arguments)
         finally:
             if defers:
-                set_signal(SIGINT, default_int_handler)
+                swap_handler(SIGINT, default_int_handler)
                 if self.is_interrupted and not isinstance(self.exception, KeyboardInterrupt):
                     _thread.interrupt_main()
             del RUNS[id(self)]
             LOGS.pop(id(self), None)
-            for cleanup in self.cleanups:
-                cleanup()
+            if not self.may_be_abandoned or self.exception is not None or self.is_interrupted:
+                self.clean_up()
+
+    def clean_up(self) -> None:
+        while self.cleanups:
+            self.cleanups.pop(0)()
+
+    def abandon(self) -> None:
+        assert self.journal is not None
+        self.journal.abandon()
 
 
 class HostObject(ObjectValue):
@@ -73,6 +86,8 @@ class HostObject(ObjectValue):
 
 
 Rebuild = Callable[[Sequence[np.ndarray], Run], Any]
+# Makes a call in a run that has a journal. It gets the journal, a function that does the work, and the arguments.
+Once = Callable[[redo.Journal, Callable[[], Sequence[Any]], Sequence[Any], dict[str, Any]], Sequence[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +103,8 @@ class _Fixed:
 class Shipment:
     """Turns the interpreter's values into graph values, and a function that makes real values of their contents."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: Sequence[Any]) -> None:
+        self.shared = shared  # containers and arrays of the caller's that go as they are
         self.copy_objects = False  # else the caller's objects go as they are, without the trace's writes
         self.values: list[Value] = []
         self.staging = current_staging()
@@ -120,6 +136,8 @@ class Shipment:
 
     def pack(self, value: Any) -> Rebuild:
         value = narrow(value)
+        if any(value is each for each in self.shared):
+            return self._as_it_is(self.staging.outside.names[id(value)])
         match value:
             case Value():
                 return self._leaf(value)
@@ -150,13 +168,16 @@ class Shipment:
                 pairs = tuple(dicts.pairs(dicts.of_attributes(value)))
                 return self._applied(lambda pairs: _instance(value.stands_for, pairs), [pairs])
             case ObjectValue(name=str(name)):
-                position = self.staging.shared_objects.setdefault(name, len(self.staging.shared_objects))
-                return lambda arrays, run: run.objects[position]
+                return self._as_it_is(name)
             case Function():
                 return self._function(value)
             case Mutable() | Record():
                 raise calls.unsupported(value, "Handing Python")
         return _Fixed(value)
+
+    def _as_it_is(self, name: str) -> Rebuild:
+        position = self.staging.shared_objects.setdefault(name, len(self.staging.shared_objects))
+        return lambda arrays, run: run.objects[position]
 
     def _function(self, function: Function) -> Rebuild:
         """A real function for one that the traced code defined, closed over the present values of its variables."""
@@ -233,6 +254,7 @@ class _Callback:
     finish: Callable[[Any, Run], Sequence[Any]]
     types: Sequence[Type]
     codes: dict[type[BaseException], int]
+    once: Once | None
 
     def __call__(self, error: np.ndarray, run_id: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         run = RUNS[int(run_id)]
@@ -244,7 +266,13 @@ class _Callback:
                     if run.is_interrupted:
                         raise KeyboardInterrupt
                     kwargs = dict(zip(names, values, strict=True)) if names else {}
-                    results = self.finish(self.call(function, args, kwargs), run)
+                    if self.once is None or run.journal is None:
+                        results = self.finish(self.call(function, args, kwargs), run)
+                    else:
+                        with run.journal.on_this_thread():
+                            results = self.once(
+                                run.journal, lambda: self.finish(self.call(function, args, kwargs), run), args, kwargs
+                            )
                 finally:
                     run.is_calling = False
                 if len(results) == len(self.types) == 1:  # a draw, for which the loop below would be a large cost
@@ -252,9 +280,8 @@ class _Callback:
                 return error, *(checked(self.name, x, type) for x, type in zip(results, self.types, strict=True))
             except BaseException as exception:
                 frames = exception.__traceback__
-                while frames and (
-                    frames.tb_frame.f_code.co_filename == __file__ or frames.tb_frame.f_code is self.call.__code__
-                ):
+                own = self.call.__code__, getattr(self.once, "__code__", None)
+                while frames and (frames.tb_frame.f_code.co_filename == __file__ or frames.tb_frame.f_code in own):
                     frames = frames.tb_next
                 run.exception = exception.with_traceback(frames)
                 error = np.array(
@@ -286,11 +313,16 @@ def call_back(
     types: Sequence[Type] = (),
     finish: Callable[[Any, Run], Sequence[Any]] = lambda result, run: (),
     copy_objects: bool = False,
+    once: Once | None = None,
+    shared: Sequence[Any] = (),
 ) -> Sequence[Value]:
-    """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result."""
-    staging, shipment = current_staging(), Shipment()
+    """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result.
+
+    A call needs `once` unless it can simply be made again, after the generators have been rewound.
+    """
+    staging, shipment = current_staging(), Shipment(shared)
     callee = shipment.pack(function)
-    shipment.copy_objects = copy_objects
+    shipment.copy_objects, shipment.shared = copy_objects, ()
     arguments = shipment.pack((tuple(args), tuple(kwargs), tuple(kwargs.values())))
 
     def rebuild(arrays: Sequence[np.ndarray], run: Run) -> tuple[Any, ...]:
@@ -301,14 +333,16 @@ def call_back(
     for cls in dict.fromkeys([*reversed(staging.handled), BaseException]):
         staging.sites.append(ErrorSite(cls, staging.location, None, from_python=True))
         codes[cls] = len(staging.sites)
-    target = _Callback(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes)
+    target = _Callback(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes, once)
     inputs = [staging.error.value, run_id(), *shipment.values]
     error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)
     staging.error.set(error)
     return [result if result.size else ops.zeros(result.type) for result in results]
 
 
-def make_on_host(name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> HostObject:
+def make_on_host(
+    name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any], once: Once
+) -> HostObject:
     if current_staging().mapped_since:
         raise refusal(f"Under `vmap`, `{name}` cannot make an object for each example.", "Make it outside.")
     made = HostObject(cls)
@@ -317,5 +351,5 @@ def make_on_host(name: str, cls: type, function: Any, args: Sequence[Any], kwarg
         run.made[made] = result
         return ()
 
-    call_back(name, function, args, kwargs, (), keep)
+    call_back(name, function, args, kwargs, (), keep, once=once)
     return made

@@ -37,6 +37,8 @@ class Staging(Trace):
         self.run_id: Value | None = None  # the parameter by which callbacks find their launch
         self.shared_objects: dict[str, int] = {}  # the guard variables that callbacks use
 
+        self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
+
         self.derivative_order = 0  # how many derivatives enclose the code being traced
         self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
         self.mapped_since: list[int] = []  # when each call of `vmap` that encloses it began

@@ -47,6 +47,7 @@ class Form:
     capacity: int = 0
     demand: int = 0  # of the trace of the body under way
     is_open: bool = True
+    cells: set[Any] = dataclasses.field(default_factory=set)  # of the arrays that are appended
 
     def leaf_types(self, structure: Any = None) -> list[Type]:
         _, inner = structure or self.structure or (None, [])
@@ -163,7 +164,7 @@ def _take_apart(value: Any, form: Form, leaves: list[Value]) -> Any:
         for _, option in alternatives(value, OUTSIDE):
             if option.cell.born < form.since:
                 raise Remeasure(form, peel=True)
-            _frozen(option)
+            form.cells.add(_frozen(option).cell)
         leaves.append(value.value)
         return np.ndarray, leaves[-1].type
     if isinstance(value, ListValue) and value.born > form.since and type(value.contents.value) is tuple:

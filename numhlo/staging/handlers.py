@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,21 @@ from numhlo.tracer.state import ErrorSite, Pending, refusal
 from numhlo.tracer.values import TracedScalar
 
 _TRACEBACK = Unsupported(("A traceback cannot be looked at in compiled code.", "None"))
+_FROM_PYTHON = "An exception from a call to Python cannot be looked at or kept in compiled code."
+
+
+class Caught(NamedTuple):
+    """Functions that give an exception which is being handled, and its cause."""
+
+    exception: Callable[[], Any]
+    cause: Callable[[], Any]
+
+
+def as_cause(value: Any) -> Any:
+    """Of `raise ... from value`. What a callback raised is the latest exception that its run has seen."""
+    if isinstance(value, Unsupported) and value.tag[0] == _FROM_PYTHON:
+        return Unsupported((_FROM_PYTHON, "run.exception"))
+    return calls.call(value) if isinstance(value, type) else value
 
 
 def _classes(handled: Any) -> list[Any]:
@@ -54,18 +69,18 @@ class Attempt:
         codes = [code for code, site in self.sites.items() if natively(issubclass, site.type, classes)]
         return functools.reduce(ops.or_, [ops.eq(self.code, code) for code in codes], ops.constant(False))
 
-    def catch(self, classes: Any = BaseException) -> Callable[[], Any]:
-        """Go on from the state at the error. Returns a function that gives the exception."""
+    def catch(self, classes: Any = BaseException) -> Caught:
+        """Go on from the state at the error."""
         trace = self.trace
         for slot in dict.fromkeys(slot for log in trace.logs for slot in log if type(slot.value) is Pending):
             trace.store(slot, committed(slot.value, slot))
-        args = trace.error_args.value
+        args, cause = trace.error_args.value, trace.error_cause.value
         trace.store(trace.error, trace.no_error)
         trace.store(self.frame.status, NORMAL)
 
         def exception(site: ErrorSite) -> Any:
             if site.from_python:
-                return Unsupported(("An exception from a call to Python cannot be looked at in compiled code.", "None"))
+                return Unsupported((_FROM_PYTHON, ""))
             if site.args is None:
                 return split(lambda parts: ExceptionValue(site.type, *parts), args)
             if site.formatted:
@@ -73,9 +88,16 @@ class Attempt:
             return ExceptionValue(site.type, *site.args)
 
         matching = {code: site for code, site in self.sites.items() if issubclass(site.type, classes)}
-        return lambda: committed(
-            Choice([(ops.eq(self.code, code), exception(site)) for code, site in matching.items()])
-        )
+
+        def of_the_site(part: Callable[[ErrorSite], Any]) -> Any:
+            return committed(Choice([(ops.eq(self.code, code), part(site)) for code, site in matching.items()]))
+
+        def its_cause() -> Any:
+            if not any(site.has_cause for site in matching.values()):
+                return MISSING
+            return of_the_site(lambda site: cause if site.has_cause else None)
+
+        return Caught(lambda: of_the_site(exception), its_cause)
 
     def doubt_iterators(self) -> None:
         """For a path that goes on after the error: items that were taken past it cannot be put back."""
@@ -125,7 +147,7 @@ def _dispatch(frame: Frame, attempt: Attempt, node: ast.Try, remaining: Sequence
         attempt.doubt_iterators()
         try:
             if handler.name:
-                frame.slot(handler.name).set(frame.handling[-1]())
+                frame.slot(handler.name).set(frame.handling[-1].exception())
             statements.run_block(frame, handler.body)
         finally:
             frame.handling.pop()
@@ -139,7 +161,7 @@ def _finally(frame: Frame, block: Callable[[], None], cleanup: Callable[[], None
     attempt = Attempt(frame, block)
 
     def after_error() -> None:
-        exception = attempt.catch()
+        exception = attempt.catch().exception
         if on_error:
             branch(operations.truth(on_error(exception())), attempt.doubt_iterators, attempt.rethrow)
         else:

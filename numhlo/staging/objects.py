@@ -99,8 +99,8 @@ class Unsupported(Record):
 class Raised(Exception):
     """The traced code raises on the current path. With no exception, the error code already says so."""
 
-    def __init__(self, exception: ExceptionValue | None) -> None:
-        self.exception = exception
+    def __init__(self, exception: ExceptionValue | None, cause: Any = MISSING) -> None:
+        self.exception, self.cause = exception, cause
         self.location = current_trace().location
 
 

@@ -2,63 +2,79 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import logging
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numhlo.staging import builtins, calls, iteration, text
+from numhlo.staging import builtins, calls, iteration, shown, text
 from numhlo.staging.branches import branch
-from numhlo.staging.callbacks import HostObject, Run, call_back
+from numhlo.staging.callbacks import HostObject, Once, Run, call_back
 from numhlo.staging.containers import ObjectValue
 from numhlo.staging.context import current_staging
 from numhlo.staging.iteration import Indexed, IteratorValue
 from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, Unsupported, models, own_model
+from numhlo.staging.redo import Journal
 from numhlo.tracer import table
 from numhlo.tracer.state import Slot
 
 BAR_UPDATES = 500  # of one progress bar; each costs a call to Python
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
-_BAR_METHODS = {
-    "update",
-    "set_description",
-    "set_description_str",
-    "set_postfix",
-    "set_postfix_str",
-    "refresh",
-    "close",
-    "write",
+_BAR_METHODS = {*shown.BAR_METHODS, "close", "write"}
+
+
+def _noted(note: shown.Note) -> Once:
+    def once(journal: Journal, perform: Callable[[], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        results = perform()
+        note(journal, args, kwargs)
+        return results
+
+    return once
+
+
+def _model(function: Any, note: shown.Note) -> Callable[..., None]:
+    def emit(*args: Any, **kwargs: Any) -> None:
+        """The caller's objects are not up to date until the program ends, so they cannot be shown."""
+        keywords = {name: value if name == "file" else text.snapshot(value) for name, value in kwargs.items()}
+        call_back(table.display_name(function), function, text.snapshot(args), keywords, once=_noted(note))
+
+    return emit
+
+
+_NOTES: dict[Any, shown.Note] = {
+    print: shown.printed,
+    warnings.warn: shown.warned,
+    **{getattr(logging, level): functools.partial(shown.logged, logging.root, level) for level in _LEVELS},
 }
-
-
-def _emit(function: Any, /, *args: Any, **kwargs: Any) -> None:
-    """The caller's objects are not up to date until the program ends, so they cannot be shown."""
-    shown = {name: value if name == "file" else text.snapshot(value) for name, value in kwargs.items()}
-    call_back(table.display_name(function), function, text.snapshot(args), shown)
-
-
-def _model(function: Any) -> Callable[..., None]:
-    return lambda *args, **kwargs: _emit(function, *args, **kwargs)
-
-
-MODELS.update({f: _model(f) for f in (print, warnings.warn, *(getattr(logging, level) for level in _LEVELS))})
+MODELS.update({function: _model(function, note) for function, note in _NOTES.items()})
 
 
 @own_model
 def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The method is looked up when it is called, on the real object."""
-    method = BoundCall.of(getattr, receiver, name)
-    call_back(name, _invoke, (method, *text.snapshot(args)), {key: text.snapshot(x) for key, x in kwargs.items()})
+    keywords, is_callers = {key: text.snapshot(x) for key, x in kwargs.items()}, not isinstance(receiver, Bar)
+
+    def note(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        real, _, *rest = args
+        if isinstance(real, logging.Logger):
+            shown.logged(real, name, journal, rest, kwargs)
+        elif name == "write":
+            shown.written_past_bars(journal, rest, kwargs) if _is_bar(type(real)) else shown.written(journal, real)
+        elif name in shown.BAR_METHODS and is_callers:
+            journal.note(shown.BAR_METHODS[name], real)
+
+    call_back(name, _invoke, (receiver, name, *text.snapshot(args)), keywords, once=_noted(note))
     return (
         Unsupported((f"The result of `{name}` cannot be used in compiled code.", "None")) if name == "write" else None
     )
 
 
-def _invoke(lookup: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
-    method = lookup()
+def _invoke(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+    method = getattr(receiver, name)
     if isinstance(getattr(method, "__self__", None), logging.Logger):
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # past this frame
     method(*args, **kwargs)
@@ -96,6 +112,10 @@ _entered = own_model(lambda bar: bar)
 _left = own_model(lambda bar, *_: _call_method("close", bar))
 
 
+def _written_by_class(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    shown.written_past_bars(journal, args[1:], kwargs)
+
+
 def progress_model(function: Any) -> Callable[..., Any] | None:
     """The model for `tqdm`, `trange` or `tqdm.write`. The package is optional, so these are known by name."""
     module = sys.modules.get(getattr(function, "__module__", None) or "")
@@ -105,7 +125,7 @@ def progress_model(function: Any) -> Callable[..., Any] | None:
         return lambda *args, **kwargs: _open_bar(function, *args, **kwargs)
     if function.__name__ == "trange":
         return lambda *args, **kwargs: _open_bar(module.tqdm, calls.call(range, *args), **kwargs)
-    return _model(function) if function.__name__ == "write" else None
+    return _model(function, _written_by_class) if function.__name__ == "write" else None
 
 
 def _open_bar(cls: type, /, iterable: Any = None, *args: Any, **kwargs: Any) -> Bar:
@@ -117,9 +137,11 @@ def _open_bar(cls: type, /, iterable: Any = None, *args: Any, **kwargs: Any) -> 
     def keep(made: Any, run: Run) -> tuple[()]:
         run.made[bar] = made
         run.cleanups += [lambda: _finish(made)] if iterable is not None else []
+        if run.journal is not None:
+            shown.opened(run.journal, made)
         return ()
 
-    call_back("tqdm", cls, (None, *args), kwargs, (), keep)
+    call_back("tqdm", cls, (None, *args), kwargs, (), keep, once=lambda journal, perform, *_: perform())
     return bar
 
 

@@ -79,6 +79,7 @@ class Outside:
         self.names: dict[int, str] = {}  # by id of an imported value: the guard variable that holds the original
         self.paths: dict[int, list[str]] = {}  # by id of an original: the user's names for it
         self._seen: dict[int, tuple[str, Any, Any]] = {}
+        self._originals: dict[int, Any] = {}  # by id of an imported value
 
     def read(self, expression: str, example: Any, label: str = "") -> Any:
         """The interpreter's value for what `expression` gives in the guard code."""
@@ -120,7 +121,7 @@ class Outside:
         if id(example) not in self._seen:
             value = load()
             self._seen[id(example)] = name, example, value
-            self.names[id(value)] = name
+            self.names[id(value)], self._originals[id(value)] = name, example
             if isinstance(value, Mutable):
                 self.mutables.append(value)
         first, _, value = self._seen[id(example)]
@@ -128,6 +129,13 @@ class Outside:
         if first != name:
             self.guards.require(f"{name} is {first}")
         return value
+
+    def original_of(self, imported: Any) -> Any:
+        return self._originals.get(id(imported))
+
+    def imported_arrays(self) -> list[tuple[TracedArray, Any]]:
+        """Each with the caller's ndarray or `Array`."""
+        return [(value, example) for _, example, value in self._seen.values() if isinstance(value, TracedArray)]
 
     def require_distinct(self, values: Iterable[Any]) -> None:
         """For a trace that relies on which of these values are one object: the caller's must stay as many."""

@@ -13,6 +13,7 @@ from numhlo.ir import Type
 from numhlo.staging import calls, iteration, native, operations
 from numhlo.staging.callbacks import call_back, make_on_host
 from numhlo.staging.containers import ListValue, ObjectValue
+from numhlo.staging.entropy import seeding
 from numhlo.staging.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.quiet import without_warnings
@@ -38,7 +39,7 @@ METHOD_MODELS.append(_method)
 
 
 def _maker(function: Any, cls: type) -> Callable[..., Any]:
-    return lambda *args, **kwargs: make_on_host(cls.__name__, cls, function, args, kwargs)
+    return lambda *args, **kwargs: make_on_host(cls.__name__, cls, function, args, kwargs, seeding)
 
 
 MODELS[np.random.default_rng] = _maker(np.random.default_rng, np.random.Generator)
@@ -48,7 +49,7 @@ MODELS[random.Random] = _maker(random.Random, random.Random)
 
 @models(np.random.seed)
 def _seed(*args: Any, **kwargs: Any) -> None:
-    call_back("seed", np.random.seed, args, kwargs)
+    call_back("seed", np.random.seed, args, kwargs, once=seeding)
 
 
 def _invoke(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -61,7 +62,7 @@ def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Any) -> An
     if "out" in kwargs:
         raise refusal("A random draw with `out=` cannot be compiled.", "Assign its result.")
     if name == "seed":
-        call_back(name, _invoke, (generator, name, *args), kwargs)
+        call_back(name, _invoke, (generator, name, *args), kwargs, once=seeding)
         return None
     if name == "shuffle" and args and isinstance(args[0], ListValue):
         order = _draw_numbers(name, generator, (calls.call(np.arange, calls.call(len, args[0])),), {})

@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import textwrap
 import weakref
 from collections.abc import Iterator
 from types import CodeType
@@ -56,6 +57,11 @@ def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode:
                 return node
         if not attempt:
             linecache.checkcache(code.co_filename)
+    for (_, name), candidates in _functions_in(text, code.co_filename).items():
+        for _, node in candidates if name == code.co_name else ():
+            if any(_same_code(code, candidate) for candidate in _compiled_alone(node, code.co_name)):
+                _found[code] = code.co_filename, node
+                return node
     if not text:
         raise refusal(f"The source of `{code.co_name}` is not available.", "Define it in a file or a notebook cell.")
     raise refusal(f"The source of `{code.co_name}` changed after it was imported.", "Reload its module, or restart.")
@@ -82,6 +88,18 @@ def _functions_in(text: str, filename: str) -> dict[tuple[int, str], list[tuple[
             innermost.code = code  # type: ignore[union-attr]
             found.setdefault((code.co_firstlineno, code.co_name), []).append((code, innermost))
     return found
+
+
+def _compiled_alone(node: FunctionNode, name: str) -> Iterator[CodeType]:
+    """The code that IPython's `%autoreload` makes of one edited function: it unparses and compiles just that."""
+    definition = ast.unparse(node)
+    for text in (definition, "class __autoreload_class__:\n" + textwrap.indent(definition, "    ")):
+        try:
+            with without_warnings():
+                module = compile(text, "<reloaded>", "exec", dont_inherit=True)
+        except SyntaxError:  # it has a `nonlocal`
+            continue
+        yield from (code for code in _nested_code(module) if code.co_name == name)
 
 
 def _is_syntax_of(node: FunctionNode, code: CodeType) -> bool:

@@ -160,13 +160,16 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
         value = calls.call(value) if isinstance(value, type) else value
         if not isinstance(value, ExceptionValue):
             raise calls.unsupported(value, "Raising")
-        raise Raised(value)
+        raise Raised(value, cause)
 
     if node.exc is None and not frame.handling:
         raise refusal("A bare `raise` outside an `except` block cannot be compiled.")
-    value = expressions.evaluate(frame, node.exc) if node.exc else frame.handling[-1]()
+    value = expressions.evaluate(frame, node.exc) if node.exc else frame.handling[-1].exception()
+    cause = MISSING if node.exc else frame.handling[-1].cause()
     if node.cause:
-        expressions.evaluate(frame, node.cause)
+        cause = split(handlers.as_cause, expressions.evaluate(frame, node.cause))
+    if current_staging().mapped_since or current_staging().open_rules:  # they pass on only an exception's arguments
+        cause = MISSING
     locate(frame, node)
     split(throw, value)
 

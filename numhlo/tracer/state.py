@@ -102,11 +102,7 @@ class ErrorSite:
     beyond_program: bool = False  # Python would go on here, with a value that the program cannot hold
     capacity: Capacity | None = None  # what `Trace.error_detail` has outgrown; the call can start again with more
     from_python: bool = False  # a callback raised it; `type` is only a base of its class
-
-    @property
-    def needs_retry(self) -> bool:
-        """Whether ordinary calls outgrow the capacity, so that a program with effects must not rely on it."""
-        return self.capacity is not None and self.type is MemoryError
+    has_cause: bool = False  # which is in `Trace.error_cause`
 
 
 @dataclass
@@ -137,6 +133,7 @@ class Trace(Builder):
             self.error = Slot(self.no_error, OUTSIDE)
             self.error_detail = Slot(ops.as_index(0), OUTSIDE)
         self.error_args = Slot(DEAD, OUTSIDE, catchable=True)
+        self.error_cause = Slot(DEAD, OUTSIDE, catchable=True)
         self.lanes: Value | None = None  # while set, the elements that an elementwise check applies to
         self.selections: dict[Value, tuple[Value, Value]] = {}  # x[mask] to (mask, x)
 
@@ -234,7 +231,7 @@ def check(failed: Value, type: type[BaseException], message: str, detail: Value 
 
 
 def give_up_if(failed: Value, type: type[BaseException], message: str) -> None:
-    """Where the program cannot follow Python, the call runs in Python if nothing has taken effect, or else raises."""
+    """Where the program cannot follow Python, the call starts again in Python, or raises if it is strict."""
     trace = current_trace()
     if (anywhere := _anywhere(failed)) is not None:
         trace.fail(anywhere, ErrorSite(type, trace.location, (message,), beyond_program=True))
