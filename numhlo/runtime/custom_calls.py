@@ -1,64 +1,30 @@
 """Python functions as targets of custom calls on the CPU, through XLA's C interface. They see its buffers uncopied."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` takes ten times as long, to wrap results in enums
-import ctypes
 import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from numhlo.runtime import ffi
+from numhlo.runtime.ffi import Buffer
 from numhlo.runtime.signals import swap_handler
 
 _SIGNALS = sorted(_signal.valid_signals())
-_WORD = ctypes.c_int64
-_METADATA = 1  # the kind of call in which XLA asks which version of its C interface we speak
 _failures: list[Exception] = []  # XLA's threads do not know whose run they serve, so all that are under way raise
 
 
-class Buffer(ctypes.Structure):
-    _fields_ = (
-        *(("size", _WORD), ("extension", _WORD), ("dtype", ctypes.c_int)),
-        *(("data", _WORD), ("rank", _WORD), ("dims", ctypes.POINTER(_WORD))),
-    )
-
-
-class _Buffers(ctypes.Structure):
-    _fields_ = (
-        *(("size", _WORD), ("extension", _WORD), ("count", _WORD), ("kinds", _WORD)),
-        ("items", ctypes.POINTER(ctypes.POINTER(Buffer))),
-    )
-
-
-class _Extension(ctypes.Structure):
-    _fields_ = (("size", _WORD), ("kind", ctypes.c_int), ("next", _WORD), ("metadata", ctypes.POINTER(ctypes.c_int)))
-
-
-class _Frame(ctypes.Structure):
-    _fields_ = (
-        *(("size", _WORD), ("extension", ctypes.POINTER(_Extension)), ("api", _WORD), ("context", _WORD)),
-        *(("stage", ctypes.c_int), ("args", _Buffers), ("results", _Buffers)),
-    )
-
-
-@functools.cache  # which also keeps the C function alive
-def register(name: str, function: Callable[[list[Buffer], Buffer], None]) -> Any:
+@functools.cache
+def register(name: str, function: Callable[[list[Buffer], Buffer], None]) -> None:
     """`function` gets the operands and the one result. A program that calls it must be `safeguarded`."""
-    from numhlo.runtime.jaxlib_adapter import register_cpu_target
 
-    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(_Frame))
-    def handle(pointer: Any) -> None:
-        frame = pointer[0]
-        if frame.extension and frame.extension[0].kind == _METADATA:
-            version = frame.extension[0].metadata
-            version[6], version[7] = 0, 3  # major and minor, after three words of sizes and links
-            return
+    def handle(frame: ffi.Frame) -> None:
         try:
             function([frame.args.items[index][0] for index in range(frame.args.count)], frame.results.items[0][0])
         except Exception as error:  # ctypes would only print it
             _failures.append(error.with_traceback(None))
 
-    register_cpu_target(name, handle)
-    return handle
+    ffi.register(name, handle)
 
 
 def safeguarded(run: Callable[..., Any]) -> Callable[..., Any]:
