@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from numhlo.errors import DonatedArrayError
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
 from numhlo.runtime import forks, memory
-from numhlo.runtime.devices import Device, devices, resolve_device
+from numhlo.runtime.devices import VARIABLE, Device, devices, devices_of, resolve_device
 from numhlo.runtime.meshes import Sharding
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.operators import NumpyOperators
@@ -31,9 +32,11 @@ class Storage:
 
     It has a `donation` from when a call claims it, and no `buffer` once that call has taken it. While
     the buffer is the `private` one, nothing else has seen it, and a launcher may write to its `contents` directly.
+    It has `is_locked` once `setflags` has made one of its arrays read-only; that is true while the whole one is so.
     """
 
-    __slots__ = ("buffer", "contents", "donation", "private")
+    __slots__ = ("buffer", "contents", "donation", "is_locked", "private")
+    is_locked: bool
 
     def __init__(self, buffer: Any) -> None:
         self.buffer, self.private = buffer, None
@@ -120,6 +123,10 @@ def whole_form(device: Device, type: Type, is_scalar: bool = False) -> Form:
     return form_of(device, type, (), layouts.dense(type.shape), not is_scalar, is_scalar)
 
 
+def with_access(form: Form, writeable: bool) -> Form:
+    return form_of(form.device, form.stored, form.path, form.layout, writeable, form.is_scalar)
+
+
 class Array(NumpyOperators):
     """An array on a device, made by `to_device` or by a compiled function.
 
@@ -185,10 +192,8 @@ class Array(NumpyOperators):
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[Any, int]:
-        buffer = self._storage.live_buffer()
-        if self.device.platform == "cpu" or self.device.mesh is not None:  # a sharded array is gathered on the host
-            return dlpack.CPU, 0
-        return buffer.__dlpack_device__()  # a method that jax supplies, and a plugin has imported it
+        self._storage.live_buffer()
+        return dlpack.place_of(self.device)
 
     def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
         """This array if it is on `device`, and otherwise a copy there."""
@@ -198,10 +203,16 @@ class Array(NumpyOperators):
         return self if target == self.device else copy_to(self, target)
 
     def setflags(self, write: bool | None = None) -> None:
-        if write and not self._form.writeable:
-            raise ValueError("A read-only Array cannot be made writeable; copy it.")
-        if write is not None and not write and self._form.writeable:
-            self._form = form_of(self.device, self._form.stored, self._form.path, self._form.layout, False, False)
+        form, storage = self._form, self._storage
+        if write is None or bool(write) == form.writeable:
+            return
+        if write and (not hasattr(storage, "is_locked") or (storage.is_locked and form.path) or self._repeats()):
+            raise ValueError("This read-only Array cannot be made writeable; copy it.")
+        storage.is_locked = getattr(storage, "is_locked", False) if form.path else not write
+        self._form = with_access(form, bool(write))
+
+    def _repeats(self) -> bool:
+        return layouts.overlaps_itself(view_of(np.empty(*self._form.stored), self._path()))
 
     def resize(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("An Array cannot be resized in place; use np.resize.")
@@ -268,8 +279,10 @@ for _name in ("item", "tolist", "tobytes", "tofile", "dump", "dumps"):
 
 
 def _unpickle(contents: np.ndarray, device_name: str, is_scalar: bool) -> Array:
-    """On the device of that name if this machine has one, and otherwise on the default."""
-    device = next((each for each in devices() if str(each) == device_name), None)
+    """On the device of that name if this process may use one, and otherwise on the default."""
+    only_cpus = device_name.startswith("cpu") or os.environ.get(VARIABLE, "").startswith("cpu")
+    candidates = devices_of("cpu") if only_cpus else devices()  # which opens the GPUs
+    device = next((each for each in candidates if str(each) == device_name), None)
     return from_numpy(contents, resolve_device(device), is_scalar)
 
 

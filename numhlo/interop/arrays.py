@@ -13,14 +13,17 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array, Storage, from_numpy, whole_form
-from numhlo.api.dlpack import CPU
+from numhlo.api.array import Array, Storage, device_view, from_numpy, whole_form
+from numhlo.api.dlpack import CPU, CUDA, ROCM
 from numhlo.api.transfer import wait
 from numhlo.ir import Type, dtypes
 from numhlo.runtime.devices import devices_of, putter, resolve_device
+from numhlo.runtime.dlpack_capsules import Span
+from numhlo.tracer import strides as layouts
+from numhlo.tracer.windows import Window
 
 # DLPack's kinds of memory. Pinned memory is the host's, though a GPU's driver has allocated it.
-_CUDA, _CUDA_PINNED, _ROCM, _ROCM_PINNED, _CUDA_MANAGED = 2, 3, 10, 11, 13
+_CUDA_PINNED, _ROCM_PINNED, _CUDA_MANAGED = 3, 11, 13
 
 
 def from_dlpack(tree: Any) -> Any:
@@ -72,7 +75,7 @@ def _adopted(source: Any) -> Array:
     if is_tensor(source):
         source = source.detach().resolve_conj().resolve_neg()
     kind, index = (CPU, 0) if isinstance(source, np.ndarray) else source.__dlpack_device__()
-    if kind in (_CUDA, _ROCM, _CUDA_MANAGED):
+    if kind in (CUDA, ROCM, _CUDA_MANAGED):
         return _from_gpu(source, index)
     if kind not in (CPU, _CUDA_PINNED, _ROCM_PINNED):
         raise BufferError(f"This array is on a device that numhlo cannot use ({kind!r}). Move it to the CPU first.")
@@ -88,14 +91,22 @@ def _adopted(source: Any) -> Array:
 
 def _from_gpu(source: Any, index: int) -> Array:
     """`index` is the driver's number for the GPU. In a job, this process may have only some of them."""
-    from numhlo.runtime.jaxlib_adapter.jax_bridge import adopt_buffer
+    from numhlo.runtime.jaxlib_adapter.jax_bridge import adopt_buffer, stream_of
 
     resolve_device("gpu")  # which says what is missing, if there is none
     device = next((each for each in devices_of("gpu") if each.handle.local_hardware_id == index), None)
     if device is None:
         raise BufferError(f"This array is on GPU {index}, but this process has only {devices_of('gpu')}.")
-    buffer = adopt_buffer(source.contiguous() if is_tensor(source) else source, device.handle)
-    borrowed = Array(Storage(buffer), whole_form(device, Type(buffer.shape, buffer.dtype)))
+    span = Span(source, stream_of(device.handle))
+    if 0 in span.shape:
+        return from_numpy(np.empty(span.shape, span.dtype), device)
+    buffer = adopt_buffer(span.vector(), device.handle)
+    vector = Array(Storage(buffer), whole_form(device, Type((span.size,), span.dtype)))
+    if layouts.is_c_contiguous(span.shape, span.strides):
+        borrowed = vector[span.start :].reshape(span.shape)
+    else:
+        window = Window((span.size,), (span.start,), tuple((stride,) for stride in span.strides), span.shape)
+        borrowed = device_view(vector, (window,), span.strides, False)
     return wait(borrowed.copy())  # its owner may write to the original as soon as this returns
 
 

@@ -11,12 +11,14 @@ import numpy as np
 from numhlo import trees
 from numhlo.api.templates import children
 from numhlo.errors import TraceError
+from numhlo.interop.captures import Captures
 from numhlo.ir import Type, Value, dtypes, foreign, ops
 from numhlo.ir.foreign import Flags, Foreign, are_inexact, chosen
 from numhlo.runtime.jaxlib_adapter import jax_bridge
 from numhlo.runtime.jaxlib_adapter.jax_bridge import jax
 from numhlo.staging import calls, native
 from numhlo.staging.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.context import current_staging
 from numhlo.staging.merging import narrow
 from numhlo.staging.objects import Choice, Mutable, Record, raised
 from numhlo.tracer.state import refusal
@@ -101,6 +103,9 @@ def trace_jax_call(function: Callable[..., Any], name: str, /, *args: Any, **kwa
         raise refusal(f"JAX cannot trace `{name}`: {str(error).splitlines()[0]}") from None
     except (TypeError, ValueError, LookupError, AssertionError) as error:
         raise raised(type(error), *error.args) from None
+    finally:
+        guards = current_staging().guards
+        guards.require(f"{guards.constant(Captures(function).are_unchanged)}()")
 
 
 def _call(function: Callable[..., Any], name: str, arguments: Any, static_integers: bool) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,7 +32,7 @@ from numhlo.tracer.state import OUTSIDE, ErrorSite, Experience, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, new_array
 from numhlo.transforms.editing import inserting
 
-RULE_DEPTH = 2  # JAX may differentiate the call later, so custom rules are kept for derivatives up to this order
+RULE_DEPTH = 4  # JAX may differentiate the call later, so custom rules are kept for derivatives up to this order
 _WORD = np.dtype(np.uint32)
 _WEAK_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
 _of_compiled: weakref.WeakKeyDictionary[Any, JaxCallable] = weakref.WeakKeyDictionary()
@@ -61,6 +62,7 @@ class JaxCallable:
     def _trace(self, run: Callable[[], Any]) -> Launcher:
         staging = current_staging()
         staging.outside, staging.derivative_order = _WithJaxArrays(staging, staging.outside.spans), RULE_DEPTH
+        staging.open_rules = rules = _OpenRules()
         guards = staging.guards
         guards.require(f"{guards.constant(_has_x64)}() is {_has_x64()}")
         result = run()
@@ -80,6 +82,7 @@ class JaxCallable:
 
         operand_types, result_types = list(map(_as_operand_type, types)), [x.type for x in graph.results]
         function = GraphFunction(self._name, operand_types, result_types, emit, self._options.precision)
+        function.order_limit = RULE_DEPTH if rules.is_cut_short else math.inf
         launch = guards.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
         sources = {cell.initial: _source_of(cell) for cell in staging.outside.cells}
         sources |= {param: guards.name(host) for param, host in guards.scalar_inputs.items()}
@@ -92,6 +95,16 @@ def call_compiled(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: d
     if compiled not in _of_compiled:
         _of_compiled[compiled] = JaxCallable(compiled)
     return _of_compiled[compiled](*args, **kwargs)
+
+
+class _OpenRules(list[Any]):
+    """The custom rules being traced. It notes when one that calls its own function has been followed to the limit."""
+
+    is_cut_short = False
+
+    def append(self, key: Any) -> None:
+        super().append(key)
+        self.is_cut_short |= self.count(key) >= RULE_DEPTH
 
 
 class _JaxInput:

@@ -150,7 +150,7 @@ def _diagnosis(path: Path) -> str:
 def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
     if metadata.get("format") != FORMAT:
         raise CheckpointError("it is a safetensors file, but `save_checkpoint` did not write it")
-    if metadata.get("version") not in map(str, range(1, VERSION + 1)):
+    if metadata.get("version", "") not in map(str, range(1, VERSION + 1)):
         raise CheckpointError(f"it has format version {metadata.get('version')}, and this numhlo reads up to {VERSION}")
     if metadata.get("checksum") != str(zlib.crc32(metadata.get("manifest", "").encode())):
         raise CheckpointError("it is damaged: its list of contents does not match its checksum")

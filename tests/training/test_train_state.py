@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import functools
+import gc
 import re
 import traceback
 import tracemalloc
@@ -275,6 +276,7 @@ def test_steps_leave_no_python_objects_behind():
         for step in range(2000):
             state.optimiser.rate = 1e-3 / (1 + step)
             state.step(nn.mse_loss, *batch)
+        gc.collect()  # CPython keeps up to 2,000 dead tuples of 20 items, and never reuses them
         assert tracemalloc.get_traced_memory()[0] < 50_000
     finally:
         tracemalloc.stop()

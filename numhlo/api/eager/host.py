@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.api import switches
-from numhlo.api.array import Array, Form, Storage, device_view, from_numpy
+from numhlo.api.array import Array, Form, Storage, device_view, from_numpy, with_access
 from numhlo.api.views import view_of
 from numhlo.errors import FallbackWarning
 from numhlo.ir import dtypes
@@ -136,7 +136,7 @@ def _as_view(result: np.ndarray, array: Array, whole: np.ndarray) -> Array:
     places = [divmod(each, whole.itemsize) for each in (address(result) - address(whole), *result.strides)]
     if result.dtype != whole.dtype or any(rest for _, rest in places):
         copy = from_numpy(result, array.device)
-        copy.setflags(write=False)  # so that no write is lost in it
+        copy._form = with_access(copy._form, False)  # so that no write is lost in it
         return copy
     start, *strides = (count for count, _ in places)
     window = Window((whole.size,), (start,), tuple((stride,) for stride in strides), result.shape)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array, Form, view_form
+from numhlo.api.array import Array, Form, view_form, with_access
 from numhlo.api.eager import host, programs
+from numhlo.api.eager.reinterpreted import Reinterpreted
 from numhlo.errors import TraceError
 from numhlo.ir.graph import Shape
 from numhlo.tracer import table
@@ -112,9 +113,13 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def reinterpret(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A buffer has one dtype, so a view in another is a copy. It is read-only, so that no write is lost in it."""
+    """A view in another dtype is read-only, since a write would not reach the original."""
     result = run(function, args, kwargs)
-    (original, *_) = *args, *kwargs.values()
-    if type(result) is Array and result._storage is not original._storage:
-        result.setflags(write=False)
-    return result
+    (original, *_), keywords = (*args, *kwargs.values()), kwargs if args else {}
+    if type(result) is not Array or result._storage is original._storage or result._form.is_scalar:
+        return result
+    if isinstance(result._storage, Reinterpreted):
+        return result
+    copy = result.copy() if result._form.path else result
+    storage = Reinterpreted(copy, original, lambda x: host.as_callable(function)(x, *args[1:], **keywords))
+    return Array(storage, with_access(copy._form, False))

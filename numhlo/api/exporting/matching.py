@@ -8,7 +8,7 @@ import types
 from typing import Any
 
 from numhlo.api.exporting import constants
-from numhlo.api.exporting.recording import defaults_of, fingerprint, identify, is_setting, method_of
+from numhlo.api.exporting.recording import defaults_of, digest_of_defaults, fingerprint, identify, is_setting, method_of
 from numhlo.errors import TraceError
 from numhlo.ir import Type
 from numhlo.staging import dicts, lists
@@ -97,11 +97,12 @@ class Matcher:
         fits = isinstance(value, Function) and fingerprint(value, label) == described["source"]
         if not fits:
             raise self.differs(label, "one function", "something else, or another version of it")
-        if defaults := described.get("defaults"):  # older files lack them
-            if defaults_of(value.example) != defaults:
-                raise self.differs(label, "one function", "one with other defaults")
-            guards = current_staging().guards
-            guards.require(f"{guards.constant(defaults_of)}({value.name}) == {guards.constant(defaults)}")
+        for key, read in (("defaults", defaults_of), ("digest", digest_of_defaults)):
+            if described.get("defaults") and key in described:  # older files lack them
+                if read(value.example) != described[key]:
+                    raise self.differs(label, "one function", "one with other defaults")
+                guards = current_staging().guards
+                guards.require(f"{guards.constant(read)}({value.name}) == {guards.constant(described[key])}")
 
     def _match_array(self, described: Described, value: Any, label: str) -> None:
         type = Type(tuple(described["shape"]), constants.dtype(described["dtype"]))

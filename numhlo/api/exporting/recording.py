@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
+from numhlo.api.array import Array
 from numhlo.api.exporting import constants, signatures
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value, dtypes
@@ -119,7 +120,8 @@ class Arguments:
         if isinstance(value, Unsupported):  # nothing has looked at it
             return {"kind": "unread"}
         if isinstance(value, Function):
-            return {"kind": "function", "source": fingerprint(value, label), "defaults": defaults_of(value.example)}
+            known_by = {"source": fingerprint(value, label), "defaults": defaults_of(value.example)}
+            return {"kind": "function", **known_by, "digest": digest_of_defaults(value.example)}
         if not isinstance(value, (TracedArray, tuple, Mutable)):
             try:
                 return {"kind": "constant", "value": constants.encode(value)}
@@ -187,8 +189,22 @@ def fingerprint(function: Function, label: str) -> str:
 
 def defaults_of(function: types.FunctionType) -> list[Any]:
     """The source does not show their values, as in `lambda x, k=k: x * k`. Any but a plain one counts as captured."""
-    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    return [constants.encode(each) if signatures.is_plain(each) else {"captured": True} for each in defaults]
+    return [constants.encode(x) if signatures.is_plain(x) else {"captured": True} for x in _defaults(function)]
+
+
+def digest_of_defaults(function: types.FunctionType) -> str:
+    """Of the arrays and plain values within them. The file holds those, so a function with others must not pass."""
+    digest = hashlib.sha256()
+    for path, leaf in trees.leaves(_defaults(function)):
+        if isinstance(leaf, (np.ndarray, Array)) and dtypes.is_supported(leaf.dtype):
+            digest.update(f"{path} {leaf.dtype.name} {leaf.shape}".encode() + leaf.tobytes())
+        elif signatures.is_plain(leaf):
+            digest.update(f"{path} {constants.encode(leaf)}".encode())
+    return digest.hexdigest()
+
+
+def _defaults(function: types.FunctionType) -> list[Any]:
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 def method_of(cls: type, name: str) -> Any:

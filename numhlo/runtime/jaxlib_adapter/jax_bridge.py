@@ -90,8 +90,12 @@ def module_of(function: Callable[..., Any], specs: Sequence[Any], platform: str 
     return modules.bytecode(lowered.compiler_ir())
 
 
-def adopt_buffer(source: Any, device: Any) -> Any:
-    """A buffer of ours on the device memory of another library's array."""
-    stream = device.get_stream_for_external_ready_events()
+def stream_of(device: Any) -> int | None:
+    """The stream on which another library must have its array ready, if the device has streams."""
+    return None if device.client.platform == "cpu" else device.get_stream_for_external_ready_events()
+
+
+def adopt_buffer(capsule: Any, device: Any) -> Any:
+    """A buffer of ours on the memory of a DLPack capsule, which was made for `stream_of(device)`."""
     with jax.enable_x64(True):  # for this thread and this block only
-        return _jax.dlpack_managed_tensor_to_buffer(source.__dlpack__(stream=stream), device, stream)
+        return _jax.dlpack_managed_tensor_to_buffer(capsule, device, stream_of(device))

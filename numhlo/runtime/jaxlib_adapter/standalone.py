@@ -55,6 +55,11 @@ def read_one_device(buffer: Any) -> np.ndarray:
     return flat if len(type.shape) == 1 else flat.reshape(type.shape)
 
 
+def capsule_of(buffer: Any, stream: int | None) -> Any:
+    """A DLPack capsule on the buffer's memory. It is ready for work on `stream`, or for any work if that is None."""
+    return _jax.buffer_to_dlpack_managed_tensor(buffer, stream=stream)
+
+
 def new_mlir_context() -> Any:
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
