@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from numhlo.functions.linalg import RESULTS, as_matrices, common_dtype, narrowed
 from numhlo.ir import Value, dtypes, linalg, matrices, ops
 from numhlo.ir.dtypes import FLOAT64
-from numhlo.tracer.state import check
+from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import Either, implements
 from numhlo.tracer.values import TracedArray, as_array, new_array
 
@@ -52,9 +52,15 @@ def _hermitian_svd(a: Value, vectors: bool) -> list[Value]:
     return [sizes, matrices.transposed(rows), ops.conj(signed)]
 
 
+def _check_singular(a: Value, failed: Value, message: str) -> None:
+    """NaN always fails, but what becomes of an infinity is up to the plain function's LAPACK."""
+    give_up_if(failed & ~ops.any_(ops.is_nan(a)), LinAlgError, message)
+    check(failed, LinAlgError, message)
+
+
 def singular(a: Value, compute_uv: Any, full_matrices: Any) -> list[Value]:
     *results, failed = linalg.svd(a, "values" if not compute_uv else "complete" if full_matrices else "reduced")
-    check(failed, LinAlgError, "SVD did not converge")
+    _check_singular(a, failed, "SVD did not converge")
     return results
 
 
@@ -73,7 +79,9 @@ def svdvals(x: Any, /) -> TracedArray:
 
 def symmetric_eigen(a: Value, lower: bool, vectors: bool) -> list[Value]:
     *results, failed = linalg.eigh(a, lower, vectors)
-    check(failed, LinAlgError, "Eigenvalues did not converge")
+    # For a large matrix that is not finite, the plain function may raise or return NaN.
+    report = check if a.shape[-1] <= linalg.PLAIN_ITERATION_LIMIT else give_up_if
+    report(failed, LinAlgError, "Eigenvalues did not converge")
     return results
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from numhlo.functions.determinants import determinant, determinant_parts
 from numhlo.ir import Value, dtypes, linalg, matrices, ops
 from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.tracer.state import check
@@ -74,27 +75,6 @@ def inv(a: Any) -> TracedArray:
     return narrowed(solve_or_raise(x, matrices.identity(*x.type)), dtype)
 
 
-def _determinant_parts(a: Value) -> tuple[Value, Value, Value]:
-    """Whether each matrix is singular, then the sign and logarithm of the determinant of a nearby regular one."""
-    factors, swaps = linalg.lu(a)
-    last = swaps.ndim - 1
-    swapped = ops.ne(ops.convert(swaps, INT64), ops.iota(swaps.shape, last))
-    pivots = linalg.nonzero_pivots(factors)
-    sizes = ops.abs_(pivots)
-    if a.dtype.kind == "c":
-        signs = ops.complex_(ops.real(pivots) / sizes, ops.imag(pivots) / sizes)
-    else:
-        signs = ops.select(pivots < 0, -1, ops.full(pivots.shape, 1, a.dtype))
-    sign = ops.reduce(ops.select(swapped, -signs, signs), "mul", [last])
-    return linalg.has_zero_pivot(factors), sign, ops.reduce(ops.log(sizes), "add", [last])
-
-
-def determinant(a: Value) -> Value:
-    singular, sign, logarithm = _determinant_parts(a)
-    nearby = sign * ops.convert(ops.exp(logarithm), a.dtype)
-    return linalg.surrogate(ops.select(singular, 0, nearby), nearby)
-
-
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
     x, dtype = as_matrices(a, square=True)
@@ -104,7 +84,7 @@ def det(a: Any) -> Any:
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     x, dtype = as_matrices(a, square=True)
-    singular, sign, logarithm = _determinant_parts(x)
+    singular, sign, logarithm = determinant_parts(x)
     sign, logarithm = ops.select(singular, 0, sign), ops.select(singular, -math.inf, logarithm)
     return RESULTS.SlogdetResult(narrowed(sign, dtype), narrowed(logarithm, dtype))
 
@@ -162,7 +142,7 @@ def least_squares(a: Value, b: Value, relative: Value) -> tuple[Value, Value, Va
     """The shortest minimiser for a matrix `b`, the squared residual of each column, the rank and singular values."""
     outer, inner, values, rank, failed = pseudoinverse_parts(a, relative)
     check(failed, LinAlgError, "SVD did not converge in Linear Least Squares")
-    # Applying the factors one by one is the more accurate way, but the SVD has no derivative at equal singular values.
+    # Applying the factors one by one is the more accurate way, but the pseudoinverse has the better derivative.
     formula = matrices.matmul(linalg.pseudoinverse(a, matrices.matmul(outer, inner)), b)
     x = linalg.surrogate(matrices.matmul(outer, matrices.matmul(inner, b)), formula)
     misfit = b - matrices.matmul(a, x)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numhlo.functions.arithmetic import isinf
-from numhlo.ir import Value, ops
+from numhlo.ir import Value, linalg, ops
 
 LARGEST_FACTORIAL = 170  # that a float64 holds
 BESSEL_SERIES_LIMIT = 20  # beyond it, the asymptotic series reaches full precision
@@ -22,6 +22,12 @@ def power_series(x: Value, coefficients: Sequence[float]) -> Value:
 def corrected(estimate: Value, wherever: Value, exact: Value | float) -> Value:
     """The exact value, with the derivative of the estimate."""
     return estimate - ops.select(wherever, ops.detach(estimate - exact), 0)
+
+
+def with_series(value: Value, x: Value, coefficients: Sequence[float], radius: float) -> Value:
+    """`value`, with the derivatives of a series near zero, where those of a quotient would cancel."""
+    near = ops.abs_(x) < radius
+    return linalg.surrogate(value, ops.select(near, power_series(ops.select(near, x, 0), coefficients), value))
 
 
 def is_pole(x: Value) -> Value:
@@ -45,6 +51,16 @@ def gamma(x: Value) -> Value:
     whole = ops.eq(x, ops.floor(x)) & (x > 0) & (x <= LARGEST_FACTORIAL + 1)
     result = corrected(gamma_sign(x) * ops.exp(log_gamma(x)), whole, ops.gather(factorials, [ops.as_index(x) - 1]))
     return ops.select(is_pole(x), ops.select(ops.eq(x, 0), 1 / ops.detach(x), np.nan), result)
+
+
+def reciprocal_gamma(x: Value) -> Value:
+    """Of float64 values. The reflection formula has the derivatives at its zeros and near them."""
+    is_low = x < 0.5
+    low, high = ops.select(is_low, x, 0), ops.select(is_low, 1, x)
+    nearest = ops.rint(low)
+    sine = ops.sin((low - nearest) * math.pi) * (1 - 2 * ops.abs_(ops.rem(nearest, 2)))
+    formula = ops.select(is_low, gamma(1 - low) * sine / math.pi, ops.exp(-log_gamma(high)))
+    return linalg.surrogate(ops.select(is_pole(x), 0, 1 / gamma(ops.select(is_pole(x), 1, x))), formula)
 
 
 def hankel_coefficients(order: int, count: int) -> list[float]:

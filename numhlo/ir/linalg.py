@@ -17,7 +17,7 @@ from numhlo.ir.primitives import require
 LAPACK_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64, dtypes.COMPLEX128)
 UNROLLED_SWAPS = 4
 # Up to this size LAPACK finds symmetric eigenvalues by an iteration that is bounded, whatever the input holds.
-_PLAIN_ITERATION_LIMIT = 25
+PLAIN_ITERATION_LIMIT = 25
 
 
 def _sizes(a: Type, square: bool = False) -> tuple[Shape, int, int]:
@@ -43,7 +43,7 @@ def _qr(a: Type, *, mode: str) -> list[Type]:
     return [Type((*stack, rows, inner), a.dtype), Type((*stack, inner, columns), a.dtype)]
 
 
-def _svd(a: Type, *, mode: str) -> list[Type]:
+def _svd(a: Type, *, mode: str, **_: Any) -> list[Type]:
     stack, rows, columns = _sizes(a)
     count = min(rows, columns)
     left, right = (rows, columns) if mode == "complete" else (count, count)
@@ -51,12 +51,12 @@ def _svd(a: Type, *, mode: str) -> list[Type]:
     return [Type((*stack, count), dtypes.real_part(a.dtype)), *vectors, Type(stack, BOOL)]
 
 
-def _eigh(a: Type, *, lower: bool, vectors: bool) -> list[Type]:
+def _eigh(a: Type, *, lower: bool, vectors: bool, **_: Any) -> list[Type]:
     stack, size, _ = _sizes(a, square=True)
     return [Type((*stack, size), dtypes.real_part(a.dtype)), *[a] * vectors, Type(stack, BOOL)]
 
 
-def _eig(a: Type, *, vectors: bool) -> list[Type]:
+def _eig(a: Type, *, vectors: bool, **_: Any) -> list[Type]:
     stack, size, _ = _sizes(a, square=True)
     dtype = np.result_type(a.dtype, dtypes.COMPLEX64)
     return [Type((*stack, size), dtype), *[Type(a.shape, dtype)] * vectors, Type(stack, BOOL)]
@@ -82,6 +82,7 @@ def _surrogate(value: Type, formula: Type) -> Type:
 CHOLESKY = Primitive("cholesky", _cholesky)  # reads the lower triangle, and leaves anything in the upper one
 LU = Primitive("lu", _lu)  # both factors in one matrix, and the row that each row was swapped with
 QR = Primitive("qr", _qr)
+# Derivatives may give the next three an `order` and a `unit`, which say how far apart they move repeated values.
 SVD = Primitive("svd", _svd)
 EIGH = Primitive("eigh", _eigh)
 EIG = Primitive("eig", _eig)
@@ -90,6 +91,7 @@ TRIANGULAR_SOLVE = Primitive("triangular_solve", _system)
 SOLVE = Primitive("solve", _system)
 PSEUDOINVERSE = Primitive("pseudoinverse", _pseudoinverse)
 SURROGATE = Primitive("surrogate", _surrogate, elementwise=True)
+ON_MATRICES = (CHOLESKY, LU, QR, SVD, EIGH, EIG, TRIANGULAR_SOLVE, SOLVE, PSEUDOINVERSE)
 
 
 def _decompose(op: Primitive, a: Value, **params: Any) -> Sequence[Value]:
@@ -128,7 +130,7 @@ def svd(a: Value, mode: str) -> Sequence[Value]:
 
 
 def eigh(a: Value, lower: bool, vectors: bool) -> Sequence[Value]:
-    if a.shape[-1] <= _PLAIN_ITERATION_LIMIT:
+    if a.shape[-1] <= PLAIN_ITERATION_LIMIT:
         return _decompose(EIGH, a, lower=lower, vectors=vectors)
     return _decompose_finite(EIGH, matrices.triangle(a, lower), lower=lower, vectors=vectors)
 
@@ -195,7 +197,7 @@ def solve(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def pseudoinverse(a: Value, inverse: Value) -> Value:
-    """`inverse`, differentiated as the pseudoinverse of `a` at constant rank."""
+    """`inverse`, differentiated as the pseudoinverse of `a` with as many singular values kept."""
     return ops.emit(PSEUDOINVERSE, a, ops.detach(inverse))
 
 

@@ -1,10 +1,14 @@
 """Primitives that return their inputs unchanged, and mean something only to derivatives or to XLA's scheduler."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from numhlo.ir.graph import Primitive, Type
 
 STATUS_SIZE = 2  # the error code and its detail
+
+# How many derivatives will certainly be taken of the code that is being traced.
+derivatives_around = ContextVar("derivatives_around", default=0)
 
 
 def _leading(*inputs: Type, count: int, **_: Any) -> list[Type]:

@@ -4,22 +4,34 @@ from collections.abc import Sequence
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir.windows import convolution, convolve, operand_roles
-from numhlo.transforms.rules import Changes, batch_size, batching_rule, forward_rule, or_zeros, reverse_rule
+from numhlo.transforms.rules import batch_size, batching_rule, forward_rule
 from numhlo.transforms.tangents import bilinear
+from numhlo.transforms.transposes import MASKED, TRANSPOSES
+from numhlo.transforms.zeros import cleaned, unless_nan
 
 forward_rule(convolution)(bilinear)
 
 
-@reverse_rule(convolution)
-def _reverse(node: Node, cotangents: Changes, wanted: Sequence[bool]) -> Changes:
+def _operand(node: Node, position: int, result: Value, other: Value) -> Value:
+    """The cotangent of one operand, from that of the result and the other operand."""
     roles = operand_roles(node.params["result"])
-    known = dict(zip(roles, node.inputs, strict=True)) | {node.params["result"]: or_zeros(cotangents[0], node.output)}
+    known = {node.params["result"]: result, roles[1 - position]: other}
+    a, b = (known[role] for role in operand_roles(roles[position]))
+    return convolve(a, b, roles[position], node.params["sliding"], node.params["groups"])
 
-    def gradient(role: str) -> Value:
-        a, b = (known[other] for other in operand_roles(role))
-        return convolve(a, b, role, node.params["sliding"], node.params["groups"])
 
-    return [gradient(role) if is_wanted else None for role, is_wanted in zip(roles, wanted, strict=True)]
+def _masked(node: Node, g: Value, position: int) -> Value:
+    own, other = node.inputs[position], node.inputs[1 - position]
+
+    def careful() -> Value:
+        uses = _operand(node, 1 - position, ops.convert(ops.ne(g, 0), g.dtype), ops.full(own.shape, 1, own.dtype))
+        return _operand(node, position, g, cleaned(other, ops.abs_(uses) > 0.5))
+
+    return unless_nan(_operand(node, position, g, other), careful)
+
+
+TRANSPOSES[convolution] = lambda node, g, position: _operand(node, position, g, node.inputs[1 - position])
+MASKED[convolution] = _masked
 
 
 def _place(role: str, shared: str | None, rank: int, groups: int) -> tuple[int, int]:

@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sequence
 from numhlo.errors import DerivedLocation
 from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
+from numhlo.ir.matrices import is_finite
 from numhlo.transforms.activity import find_active
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import add_carried, add_output, has_custom_rules, replacing
-from numhlo.transforms.partials import PARTIALS, scaled
-from numhlo.transforms.reverse import Sweep, Zeros
+from numhlo.transforms.partials import PARTIALS, factors_of, scaled
+from numhlo.transforms.reverse import Sweep
 from numhlo.transforms.rules import Changes, forward
+from numhlo.transforms.shadows import with_shadows
+from numhlo.transforms.shortcuts import find_shortcut
+from numhlo.transforms.zeros import Zeros
 
 
 def push_forward(
@@ -18,10 +22,28 @@ def push_forward(
 ) -> list[Value]:
     """The tangents of `outputs`. `nodes` end the current region; `tangents` and `status` must exist before them."""
     builder, location = current_builder(), current_builder().location
+    nodes, outputs = with_shadows(nodes, tangents, outputs)
     weaver = _Weaver(find_active(nodes, tangents, outputs), dict(tangents), status)
     found = weaver.weave(builder.region, nodes, outputs)
     builder.location = location
     return found
+
+
+def _through_partials(node: Node, tangents: Changes) -> Value:
+    terms = []
+    for position, change in enumerate(tangents):
+        if change is None:
+            continue
+        for factor in factors_of(node, position):
+            # Where the result has saturated, an infinite tangent ends. At an input of zero, as in `sqrt(x) ** 2`, the
+            # product of the two may have any limit.
+            if not ops.uniform(factor):
+                ends = ops.eq(factor, 0) & ~is_finite(change)
+                ends = ends if node.op in (p.max_, p.min_) else ends & ops.ne(node.inputs[position], 0)
+                change = ops.select(ends, 0, change)
+            change = scaled(change, factor, True)
+        terms.append(ops.convert(change, node.output.dtype))
+    return sum(terms[1:], terms[0])
 
 
 class _Weaver:
@@ -57,18 +79,18 @@ class _Weaver:
             return [None] * len(node.outputs)
         if node.op not in PARTIALS:
             return forward(node, tangents)
-        first, *others = [
-            ops.convert(scaled(tangent, partial(node.output, *node.inputs), True), node.output.dtype)
-            for tangent, partial in zip(tangents, PARTIALS[node.op], strict=False)
-            if tangent is not None
-        ]
-        return [sum(others, first)]
+        shortcut = find_shortcut(node)
+        if shortcut is None or shortcut.source not in self.tangents:
+            return [_through_partials(node, tangents)]
+        direct = scaled(self.tangents[shortcut.source], shortcut.factor(), True)
+        direct = ops.reshape(ops.convert(direct, node.output.dtype), node.output.shape)
+        return [ops.select(shortcut.where(), direct, _through_partials(node, tangents)) if shortcut.where else direct]
 
     def _custom(self, node: Node) -> Changes:
         tangents = list(map(self.tangent, arguments_of(node, self.active)))
         if node.op is marks.custom_jvp:
             return apply_rule(node, tangents, self.status)
-        sweep = Sweep(current_builder().region, set(), self.status, Zeros.UNUSED)
+        sweep = Sweep(current_builder().region, set(), self.status, Zeros.SATURATED)
         types = [output.type for output in node.outputs]
         return sweep.transposed(lambda cotangents: apply_rule(node, cotangents, self.status), types, tangents)
 

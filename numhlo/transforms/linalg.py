@@ -6,6 +6,7 @@ import numpy as np
 
 from numhlo.ir import Node, Value, fourier, linalg, ops
 from numhlo.ir import matrices as m
+from numhlo.transforms.editing import new_variable
 from numhlo.transforms.rules import (
     Changes,
     apply_again,
@@ -15,6 +16,10 @@ from numhlo.transforms.rules import (
     over_leading_axes,
     reverse_rule,
 )
+from numhlo.transforms.spectra import separated
+from numhlo.transforms.zeros import cleaned
+
+NO_REFLECTION = 1e-8  # a reflector moves a unit vector by at least one, so anything less is rounding
 
 _SYSTEMS = (linalg.SOLVE, linalg.TRIANGULAR_SOLVE)
 _DECOMPOSITIONS = (linalg.CHOLESKY, linalg.LU, linalg.QR, linalg.SVD, linalg.EIGH, linalg.EIG)
@@ -66,7 +71,8 @@ def _system_reverse(node: Node, cotangents: Changes, wanted: Sequence[bool]) -> 
     (a, _, *factors), transposed = node.inputs, node.params["transpose"]
     (gb,), ga = apply_again(node, [a, _only(cotangents), *factors], transpose=not transposed), None
     if wanted[0]:
-        left, right = (node.output, gb) if transposed else (gb, node.output)
+        x = cleaned(node.output, m.per_column(ops.reduce(ops.ne(gb, 0), "max", [gb.ndim - 2]), ops.ne(gb, 0)))
+        left, right = (x, gb) if transposed else (gb, x)
         ga = _part_read(node, -m.matmul(left, m.transposed(right)))
     return [ga, gb, *[None] * len(factors)]
 
@@ -82,10 +88,26 @@ def _system_batching(node: Node, inputs: Sequence[Value], batched: Sequence[bool
     return [ops.untranspose(ops.reshape(x, moved.shape), order)]
 
 
+def _of_truncation(a: Value, inverse: Value, da: Value) -> Value:
+    """What the change of `a` gains when the singular values that `inverse` leaves out are set to zero."""
+    # This is a decomposition of its own, so that a higher derivative does not move the values that gave `inverse`.
+    values, u, vh, _ = linalg.svd(new_variable(a), "reduced")
+    inner = m.matmul(m.adjoint(u), m.matmul(da, m.adjoint(vh)))
+    rank = ops.real(ops.reduce(a * m.transposed(inverse), "add", [a.ndim - 2, a.ndim - 1]))
+    rank = m.per_matrix(ops.as_index(ops.rint(rank)), inner)
+    crosses = (ops.iota(inner.shape, a.ndim - 2) < rank) ^ (ops.iota(inner.shape, a.ndim - 1) < rank)
+    rows, columns = m.per_row(values, inner), m.per_column(values, inner)
+    row_is_kept = ops.iota(inner.shape, a.ndim - 2) < rank
+    kept, dropped = ops.select(row_is_kept, rows, columns), ops.select(row_is_kept, columns, rows)
+    ratio = ops.select(crosses, dropped, 0) / ops.select(crosses, kept, 1)
+    return m.matmul(m.matmul(u, (inner * ratio + m.adjoint(inner)) * (ratio / (1 - ratio * ratio))), vh)
+
+
 @forward_rule(linalg.PSEUDOINVERSE)
 def _pseudoinverse(node: Node, tangents: Changes) -> Changes:
     """Golub and Pereyra's formula, with no product larger than the matrix."""
     a, p, da = node.inputs[0], node.output, _only(tangents)
+    da = da + _of_truncation(a, p, da)
     wide = a.shape[-2] < a.shape[-1]
     if wide:
         a, p, da = map(m.transposed, (a, p, da))
@@ -136,6 +158,29 @@ def _with_complement(basis: Value, change: Value) -> Value:
     return ops.concatenate([change, turned], basis.ndim - 1)
 
 
+def _as_reflected(basis: Value, change: Value, count: int) -> Value:
+    """Add the turn that the extra columns make among themselves, in a product of `count` reflectors.
+
+    Such a product differs from the identity by a matrix of that rank, so its first columns determine the rest.
+    """
+    rows, last = basis.shape[-1], basis.ndim - 1
+    if rows - count < (1 if basis.dtype.kind == "c" else 2):
+        return change
+    first, rest = ops.slice_axis(basis, last, 0, count), ops.slice_axis(basis, last, count, rows)
+    moved = m.adjoint(ops.slice_axis(change, last, 0, count))
+    block = m.adjoint(m.corner(first, count, count))
+    block = block - m.identity(*block.type)
+    values, u, vh, _ = linalg.svd(ops.detach(block), "reduced")
+    scales = m.per_row(ops.select(values > NO_REFLECTION, 1 / values, 0), u)
+    inverse = linalg.pseudoinverse(block, m.matmul(m.adjoint(vh), scales * m.adjoint(u)))
+    mixing = m.matmul(inverse, m.adjoint(ops.slice_axis(first, last - 1, count, rows)))
+    drift = ops.slice_axis(moved, last, count, rows) - m.matmul(m.corner(moved, count, count), mixing)
+    turn = m.matmul(m.adjoint(m.matmul(moved, rest)), mixing)
+    turn = turn - m.matmul(m.adjoint(m.corner(rest, count, rows - count)), m.matmul(inverse, drift))
+    origin = [0] * basis.ndim
+    return change + ops.pad(m.matmul(rest, (turn - m.adjoint(turn)) * 0.5), [*origin[1:], count], origin)
+
+
 @forward_rule(linalg.QR)
 def _qr(node: Node, tangents: Changes) -> Changes:
     if node.params["mode"] == "raw":
@@ -152,7 +197,8 @@ def _qr(node: Node, tangents: Changes) -> Changes:
         rotation = ops.select(m.on_diagonal(inner.shape), _imaginary(inner), rotation)
     dq = m.matmul(q, rotation - inner) + scaled
     dr = m.triangle(m.matmul(m.adjoint(q), da) - m.matmul(rotation, r), lower=False)
-    return [_with_complement(node.outputs[0], dq), m.corner(dr, *node.outputs[1].shape[-2:])]
+    dq = _with_complement(node.outputs[0], dq)
+    return [_as_reflected(node.outputs[0], dq, count), m.corner(dr, *node.outputs[1].shape[-2:])]
 
 
 # Spectra
@@ -188,7 +234,7 @@ def _eigh(node: Node, tangents: Changes) -> Changes:
     dvalues = ops.real(_column_sums(ops.conj(vectors) * moved))
     if not node.params["vectors"]:
         return [dvalues, None]
-    dvectors = m.matmul(vectors, _over_gaps(m.matmul(m.adjoint(vectors), moved), values))
+    dvectors = m.matmul(vectors, _over_gaps(m.matmul(m.adjoint(vectors), moved), separated(node, values)))
     if vectors.dtype.kind == "c":
         anchors = _row(vectors, 0 if node.params["lower"] else vectors.shape[-1] - 1)
         dvectors = dvectors + vectors * m.per_column(_turn(vectors, dvectors, anchors), vectors)
@@ -201,7 +247,7 @@ def _eig(node: Node, tangents: Changes) -> Changes:
     inner, _ = linalg.solve(vectors, m.matmul(ops.convert(_only(tangents), vectors.dtype), vectors))
     if not node.params["vectors"]:
         return [m.diagonal(inner), None]
-    dvectors = m.matmul(vectors, _over_gaps(inner, values))
+    dvectors = m.matmul(vectors, _over_gaps(inner, separated(node, values)))
     # Each vector keeps length one, and its largest element stays real.
     sizes, rows = ops.abs_(vectors), ops.iota(vectors.shape, vectors.ndim - 2)
     sizes = ops.select(ops.eq(ops.imag(vectors), 0), sizes, 0)
@@ -216,10 +262,10 @@ def _tall_svd(values: Value, u: Value, v: Value, da: Value) -> tuple[Value, Valu
     """The changes of the singular vectors of a matrix with at least as many rows as columns."""
     moved = m.matmul(da, v)
     inner = m.matmul(m.adjoint(u), moved)
-    squares, own = values * values, m.per_column(values, inner)
-    right, left = inner * own, m.per_row(values, inner) * inner
-    du = m.matmul(u, _over_gaps(right + m.adjoint(right), squares))
-    dv = m.matmul(v, _over_gaps(left + m.adjoint(left), squares))
+    sums = m.per_column(values, inner) + m.per_row(values, inner)
+    together = _over_gaps(inner + m.adjoint(inner), values) * 0.5
+    opposed = ops.select(m.on_diagonal(inner.shape), 0, (inner - m.adjoint(inner)) / sums) * 0.5
+    du, dv = m.matmul(u, together + opposed), m.matmul(v, together - opposed)
     if u.shape[-2] > u.shape[-1]:
         du = du + (moved - m.matmul(u, inner)) / m.per_column(values, u)
     if u.dtype.kind != "c":
@@ -239,5 +285,6 @@ def _svd(node: Node, tangents: Changes) -> Changes:
     dvalues = ops.real(_column_sums(ops.conj(u) * m.matmul(da, v)))
     if only_values:  # a singular value is like an absolute value, whose derivative is zero at zero
         return [ops.select(ops.eq(values, 0), 0, dvalues), None]
+    values = separated(node, values)
     du, dv = _tall_svd(values, u, v, da) if rows >= columns else _tall_svd(values, v, u, m.adjoint(da))[::-1]
     return [dvalues, _with_complement(left, du), m.adjoint(_with_complement(right, dv)), None]

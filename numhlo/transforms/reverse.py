@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Iterable, Sequence
 
 from numhlo.errors import DerivedLocation
-from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops, windows
+from numhlo.ir import Node, Region, Type, Value, current_builder, linalg, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.transforms import reverse_control
@@ -14,26 +13,13 @@ from numhlo.transforms.activity import find_active
 from numhlo.transforms.cotangents import Cotangents, is_narrow, stored_read
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import Bookmark, new_variable
-from numhlo.transforms.partials import PARTIALS, STEEP, scaled
+from numhlo.transforms.partials import PARTIALS, STEEP, factors_of, scaled
 from numhlo.transforms.preparation import with_loops_raised
 from numhlo.transforms.rules import REVERSE, Changes, forward, or_zeros
-from numhlo.transforms.transposes import TRANSPOSES, has_transpose, masked_dot
-
-
-class Zeros(enum.IntEnum):
-    """Where exact zeros in the cotangents may have come from. At such elements the primal values may be anything."""
-
-    NOWHERE = 0
-    UNUSED = 1  # elements that were overwritten or never read
-    DISCARDED = 2  # the side of a choice that was not taken
-
-
-_MAKES_ZEROS = {
-    **dict.fromkeys((p.slice_, p.dynamic_slice, p.update_slice, p.gather, p.scatter, p.while_), Zeros.UNUSED),
-    **dict.fromkeys((p.max_, p.min_), Zeros.UNUSED),
-    **dict.fromkeys((p.select, p.cond), Zeros.DISCARDED),
-}
-_PRODUCTS = (p.dot, windows.convolution)
+from numhlo.transforms.shadows import with_shadows
+from numhlo.transforms.shortcuts import find_shortcut
+from numhlo.transforms.transposes import MASKED, TRANSPOSES, has_transpose
+from numhlo.transforms.zeros import Zeros, may_overflow, only_for_used_matrices, splits, zeros_made_by
 
 
 def pull_back(
@@ -41,8 +27,11 @@ def pull_back(
 ) -> list[Value]:
     """Emit the cotangents of `inputs`, given those of some results of `nodes`. Custom rules update `status`."""
     seeds = list(seeds)
-    nodes = with_loops_raised(nodes, [output for output, _ in seeds])
-    return Sweep(current_builder().region, set(), status, Zeros.NOWHERE).through_copy(nodes, inputs, seeds)
+    nodes, outputs = with_shadows(nodes, inputs, [output for output, _ in seeds])
+    seeds = [(output, cotangent) for output, (_, cotangent) in zip(outputs, seeds, strict=True)]
+    nodes = with_loops_raised(nodes, outputs)
+    zeros = Zeros.NOWHERE if all(ops.uniform(cotangent) for _, cotangent in seeds) else Zeros.DISCARDED
+    return Sweep(current_builder().region, set(), status, zeros).through_copy(nodes, inputs, seeds)
 
 
 class Sweep:
@@ -64,13 +53,12 @@ class Sweep:
 
     def notice(self, node: Node) -> None:
         if not self.active.isdisjoint(node.outputs):
-            picks = node.op in (p.reduce, windows.reduce_window) and node.params["combine"] in ("max", "min")
-            self.zeros = max(self.zeros, Zeros.UNUSED if picks else _MAKES_ZEROS.get(node.op, Zeros.NOWHERE))
+            self.zeros = max(self.zeros, zeros_made_by(node))
 
     def run(self, nodes: Sequence[Node]) -> None:
         """`zeros` describes the cotangents that are given and, at the end, those that have left `nodes`."""
         builder, location = current_builder(), current_builder().location
-        zeros = dict.fromkeys(self.cotangents.sums, self.zeros)
+        zeros, harmless = dict.fromkeys(self.cotangents.sums, self.zeros), splits(nodes, self.active)
         for node in nodes[::-1]:
             arriving = [zeros.pop(output) for output in node.outputs if output in zeros]
             given = [self.cotangents.sums.get(output) for output in node.outputs]
@@ -78,12 +66,12 @@ class Sweep:
             if any(cotangent is not None for cotangent in given):
                 builder.location = DerivedLocation(*node.location)
                 self._step(node, given)
-                self.notice(node)
+                if node not in harmless:
+                    self.notice(node)
             elif not (arriving and node.op is p.reshape):  # `Cotangents` may have gone straight to its input
                 continue
-            if self.zeros is Zeros.UNUSED and node.op in _PRODUCTS and self.active.issuperset(node.inputs):
-                self.zeros = Zeros.NOWHERE  # an operand that is not finite has already spoilt the other's cotangent
-            for value in arguments_of(node, self.active) if node.op in marks.CUSTOM else node.operands():
+            reached = arguments_of(node, self.active) if node.op in marks.CUSTOM else node.operands()
+            for value in [*reached, shortcut.source] if (shortcut := find_shortcut(node)) else reached:
                 if value in self.active:  # if one use needs all of its elements, none of them may hold just anything
                     zeros[value] = min(zeros.get(value, self.zeros), self.zeros)
         self.zeros = max(zeros.values(), default=Zeros.NOWHERE)
@@ -120,9 +108,25 @@ class Sweep:
             self._recompute(node, given)
         elif node.op in marks.CUSTOM:
             self._custom(node, given)
-        elif wanted and not self._add_in_place(node, given[0]):
-            for position, cotangent in zip(wanted, self._by_rule(node, given, wanted), strict=True):
+        elif wanted and not self._add_in_place(node, given[0]) and (given := self._past_shortcut(node, given)):
+            of_stack = self.zeros is Zeros.DISCARDED and node.op in linalg.ON_MATRICES
+            found = self._by_rule(node, given, wanted)
+            found = only_for_used_matrices(given, found, node.inputs[0].ndim - 2) if of_stack else found
+            for position, cotangent in zip(wanted, found, strict=True):
                 self.add(node.inputs[position], cotangent)
+
+    def _past_shortcut(self, node: Node, given: Changes) -> Changes:
+        """Send on what takes a shortcut, and return the cotangents that are left, if any."""
+        shortcut, cotangent = find_shortcut(node), given[0]
+        if shortcut is None or cotangent is None or shortcut.source not in self.active:
+            return given
+        where = shortcut.where() if shortcut.where else None
+        direct = cotangent if where is None else ops.select(where, cotangent, 0)
+        self.add(shortcut.source, scaled(ops.reshape(direct, shortcut.source.shape), shortcut.factor(), True))
+        if where is None:
+            return []
+        self.zeros = max(self.zeros, Zeros.SATURATED)
+        return [ops.select(where, 0, cotangent)]
 
     def _add_in_place(self, node: Node, cotangent: Value | None) -> bool:
         array = node.inputs[0]
@@ -155,12 +159,19 @@ class Sweep:
 
     def _of_input(self, node: Node, cotangent: Value, position: int) -> Value:
         if node.op in PARTIALS:
-            factor = PARTIALS[node.op][position](node.output, *node.inputs)
-            return scaled(cotangent, factor, self.zeros > Zeros.NOWHERE or node.op in STEEP)
-        if node.op is p.dot and self.zeros is Zeros.DISCARDED:
-            return masked_dot(node, cotangent, position)
+            for factor in factors_of(node, position):
+                cotangent = scaled(cotangent, factor, self.zeros > Zeros.NOWHERE or node.op in STEEP)
+            return cotangent
+        if node.op in MASKED and self._may_hide_nan(node.inputs[1 - position]):
+            return MASKED[node.op](node, cotangent, position)
         found = TRANSPOSES[node.op](node, cotangent, position)
         return stored_read(found, cotangent) if node.op is p.update_slice and position == 1 else found
+
+    def _may_hide_nan(self, operand: Value) -> bool:
+        """Whether a product's result can be finite where it is used, although this operand is not."""
+        if self.zeros is Zeros.SATURATED:
+            return operand not in self.active or may_overflow(operand)
+        return self.zeros is Zeros.DISCARDED
 
     def _custom(self, node: Node, given: Changes) -> None:
         arguments = arguments_of(node, self.active)

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from numhlo.ir import Node, Primitive, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
-from numhlo.ir.matrices import is_finite
 from numhlo.transforms.rules import Changes, or_zeros, reverse_rule
+from numhlo.transforms.zeros import cleaned, unless_nan
 
 CLEANED_IN_ADVANCE = 4096  # elements; a larger operand of a product is cleaned only once a NaN has come out
 
@@ -152,25 +152,26 @@ def _times_other(node: Node, g: Value, position: int, other: Value) -> Value:
     return ops.untranspose(ops.dot(g, other, (summed, other_free), (batches, batch[1])), batch[0] + own_free + paired)
 
 
-def masked_dot(node: Node, g: Value, position: int) -> Value:
+def _masked_dot(node: Node, g: Value, position: int) -> Value:
     """As the transpose of a product, but rows of the other operand that meet only zeros may hold anything."""
     own, other = node.inputs[position], node.inputs[1 - position]
     contract, batch = node.params["contract"][1 - position], node.params["batch"][1 - position]
     free = p.free_axes(other.ndim, contract, batch)
 
-    def careful() -> list[Value]:
+    def careful() -> Value:
         first = len(batch) if position else g.ndim - len(free)
         shared = (*range(len(batch)), *range(first, first + len(free)))
         used = ops.reduce(ops.ne(g, 0), "max", p.free_axes(g.ndim, shared))
         axes = batch + free
         used = ops.transpose(used, sorted(range(len(axes)), key=axes.__getitem__))
-        cleaned = ops.select(ops.broadcast(used, other.shape, sorted(axes)) | is_finite(other), other, 0)
-        return [_times_other(node, g, position, cleaned)]
+        return _times_other(node, g, position, cleaned(other, ops.broadcast(used, other.shape, sorted(axes))))
 
-    if other.size <= max(own.size, CLEANED_IN_ADVANCE):
-        return careful()[0]
-    plain = _dot(node, g, position)
-    return ops.cond(ops.any_(ops.is_nan(plain)), careful, lambda: [plain])[0]
+    return (
+        careful() if other.size <= max(own.size, CLEANED_IN_ADVANCE) else unless_nan(_dot(node, g, position), careful)
+    )
 
+
+# The transposes of products, for cotangents whose zeros may meet NaN or infinity in the other operand.
+MASKED: dict[Primitive, Rule] = {p.dot: _masked_dot}
 
 reverse_rule(marks.barrier)(lambda node, cotangents, wanted: cotangents)

@@ -51,11 +51,13 @@ class Call:
         staging = current_staging()
         self.start = Bookmark()
         staging.derivative_order += 1
+        outer = marks.derivatives_around.set(marks.derivatives_around.get() + 1)
         try:
             with self.arguments.written_back():
                 result = calls.call(f, *self.arguments.copies, **dict(dicts.pairs(kwargs)))
         finally:
             staging.derivative_order -= 1
+            marks.derivatives_around.reset(outer)
         if not concrete(has_aux):
             return result, None
         if not isinstance(result, (tuple, ListValue)) or len(pair := iteration.items_of(result)) != 2:

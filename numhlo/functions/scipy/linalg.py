@@ -8,7 +8,8 @@ import scipy.linalg
 from numpy.linalg import LinAlgError
 
 from numhlo.functions import decompositions, norms
-from numhlo.functions.linalg import determinant, pseudoinverse_parts, right_hand_sides, solve_or_raise
+from numhlo.functions.determinants import determinant
+from numhlo.functions.linalg import pseudoinverse_parts, right_hand_sides, solve_or_raise
 from numhlo.functions.scipy import _matrix_loops as loops
 from numhlo.functions.scipy._operands import matrix_operands, operands, require_finite
 from numhlo.ir import Value, dtypes, linalg, ops

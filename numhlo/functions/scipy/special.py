@@ -13,7 +13,7 @@ from numhlo.functions.arithmetic import isfinite, isinf, signbit
 from numhlo.functions.scipy import _distributions as distributions
 from numhlo.functions.special import gamma_sign, is_pole, log_gamma
 from numhlo.functions.ufuncs import ufunc
-from numhlo.ir import Value, dtypes, ops
+from numhlo.ir import Value, dtypes, linalg, ops
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.tracer.broadcasting import map_elements
 from numhlo.tracer.state import refusal
@@ -40,10 +40,6 @@ def _real(*names: str, wide: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
-def _quotient(a: Value, b: Value, at_zero: Value) -> Value:
-    return ops.select(ops.eq(b, 0), at_zero, a / ops.select(ops.eq(b, 0), 1, b))
-
-
 _real("erf")(ops.erf)
 _real("erfc")(ops.erfc)
 _real("erfinv")(ops.erfinv)
@@ -57,7 +53,7 @@ _real("gammaincc", wide=True)(lambda a, x: distributions.incomplete_gamma(a, x)[
 _real("gamma", wide=True)(special.gamma)
 _real("gammaln", wide=True)(lambda x: ops.select(isinf(x), x, log_gamma(x)))
 _real("loggamma", wide=True)(lambda x: ops.select(x < 0, np.nan, log_gamma(x)))
-_real("rgamma", wide=True)(lambda x: ops.select(is_pole(x), 0, 1 / special.gamma(ops.select(is_pole(x), 1, x))))
+_real("rgamma", wide=True)(special.reciprocal_gamma)
 _real("betaln", wide=True)(distributions.log_beta)
 _real("i0", wide=True)(lambda x: special.modified_bessel(0, x))
 _real("i1", wide=True)(lambda x: special.modified_bessel(1, x))
@@ -68,7 +64,13 @@ _real("log1p")(ops.log1p)
 _real("cbrt")(ops.cbrt)
 _real("exp2")(lambda x: ops.power(2, x))
 _real("exp10")(lambda x: ops.power(10, x))
-_real("exprel")(lambda x: ops.select(ops.eq(x, np.inf), x, _quotient(ops.expm1(x), x, 1 + x / 2)))
+
+
+@_real("exprel")
+def exprel(x: Value) -> Value:
+    quotient = ops.select(ops.eq(x, 0), 1, ops.expm1(x) / ops.select(ops.eq(x, 0), 1, x))
+    terms = [1 / math.factorial(k + 1) for k in range(16)]
+    return special.with_series(ops.select(ops.eq(x, np.inf), x, quotient), x, terms, 0.5)
 
 
 @_real("digamma", "psi", wide=True)
@@ -82,13 +84,18 @@ def beta(a: Value, b: Value) -> Value:
     sign = ops.select(is_pole(a) | is_pole(b), 1, gamma_sign(a) * gamma_sign(b) * gamma_sign(a + b))
     cancelling = (is_pole(a) ^ is_pole(b)) & is_pole(a + b)  # then the other argument is a positive integer
     alternating = 1 - 2 * ops.rem(ops.maximum(a, b), 2)
-    return ops.select(cancelling, alternating, sign) * ops.exp(distributions.log_beta(a, b))
+    value = ops.select(cancelling, alternating, sign) * ops.exp(distributions.log_beta(a, b))
+    # Around the zeros, where `a + b` is a pole, the logarithm has no derivative to give.
+    near = (a + b < 0.25) & (ops.abs_(a + b - ops.rint(a + b)) < 0.01) & ~is_pole(a) & ~is_pole(b)
+    a, b = ops.select(near, a, 1), ops.select(near, b, 1)
+    product = special.gamma(a) * special.reciprocal_gamma(a + b) * special.gamma(b)
+    return linalg.surrogate(value, ops.select(near & isfinite(product), product, value))
 
 
 def _bessel(order: int, x: Value) -> Value:
     """Of the first kind. The midpoint rule on Bessel's integral converges exponentially."""
     size = ops.abs_(x)
-    large = ops.maximum(size, BESSEL_QUADRATURE_LIMIT)
+    large = ops.select(size < BESSEL_QUADRATURE_LIMIT, BESSEL_QUADRATURE_LIMIT, size)
     sines = [math.sin((k + 0.5) * math.pi / 32) for k in range(16)]
     near = sum(ops.sin(x * sine) * sine if order else ops.cos(x * sine) for sine in sines) / len(sines)
     terms, angle = special.hankel_coefficients(order, 20), large - (2 * order + 1) * math.pi / 4
@@ -232,11 +239,14 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, r
         raise refusal("`scipy.special.logsumexp` of complex numbers is not supported.")
     x: Any = apply(np.atleast_1d, as_array(a, dtype))
     if b is not None:
-        b = as_array(b, dtype)
+        b, every = as_array(b, dtype), x
         x = np.where(b == 0, -np.inf, x)
     peak = as_array(x.max(axis, keepdims=True, initial=-np.inf))
     shift = map_elements(lambda peak: ops.select(isfinite(peak), ops.detach(peak), 0), [peak], [dtype])[0]
-    terms: Any = np.exp(x - shift) if b is None else b * np.exp(x - shift)
+    terms: Any = np.exp(x - shift)
+    if b is not None:  # a weight of zero has a derivative too
+        powers = np.exp(every - shift)
+        terms = b * np.where(np.isfinite(powers), powers, terms)
     # Apart from the largest terms, the rest keeps its digits however small it is.
     largest, rest = (apply(np.where, part, terms, 0).sum(axis, keepdims=keepdims) for part in (x == peak, x != peak))
     total = largest + rest
