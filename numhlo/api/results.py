@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array, RecycledStorage, Storage, device_view, from_numpy, whole_form
+from numhlo.api.array import Array, RecycledStorage, Storage, device_view, from_numpy, whole_form, with_access
 from numhlo.api.tracing import StorageInput
 from numhlo.api.views import placed, view_of
 from numhlo.ir import Value, dtypes, ops
@@ -190,8 +190,13 @@ class Builder:
         return self._call(_with_order, code, self._either([(when, str(order)) for when, order in orders]))
 
     def _is_seen_behind(self, cell: Cell) -> bool:
-        """Whether the caller can reach the memory behind a converted view. An `Array` holds a copy of such a view."""
-        return not self.device and any(x.origin is not None or len(self._holders.get(x, ())) > 1 for x in cell.behind)
+        """Whether the caller can reach the memory behind a converted view, where that matters."""
+        is_constraint = isinstance(cell, ConvertedCell) and cell.initial.dtype == cell.original.dtype
+        if self.device and (self.device.mesh is not None or is_constraint):  # a new division of an `Array` is a copy
+            return False
+        return any(
+            (x.origin is not None and x not in self.released) or len(self._holders.get(x, ())) > 1 for x in cell.behind
+        )
 
     def _is_private(self, array: TracedArray) -> bool:
         if self._is_seen_behind(array.cell):
@@ -220,10 +225,11 @@ class Builder:
             if not isinstance(cell, ConvertedCell) or (cell.original.lengths and array.path):
                 cause = "A result may be a view of an argument or of another result, in a way that depends on the data."
                 raise refusal(cause, "Return a `.copy()`.")
+            if self.device and not any(x.origin and not isinstance(x.origin, StorageInput) for x in cell.behind):
+                return self._reinterpreted(array, cell)
             base = self._call(cell.in_numpy, self.code(cell.original))
-            if not array.path:
-                return base
-        elif origin is None:
+            return self._view(base, array, array.path, False) if array.path else base
+        if origin is None:
             base = (
                 self._built[id(cell)][1]
                 if id(cell) in self._built
@@ -237,6 +243,15 @@ class Builder:
             base = origin.name if isinstance(origin, ArrayInput) else f"{origin.name}.in_place()"
         on_device = isinstance(origin, StorageInput) or (origin is None and bool(self.device))
         return self._view(base, array, array.path or (Window.whole(array.bounds),), on_device)
+
+    def _reinterpreted(self, array: TracedArray, cell: ConvertedCell) -> str:
+        """A view of an `Array` in another dtype. As outside a program, it follows the original and is read-only."""
+        if cell.original.lengths:
+            raise refusal("A view in another dtype of an `Array` with run-time lengths is returned.", "Copy it.")
+        copy = self._fresh(cell.read((), ()))
+        base = self._call(_following, copy, self.code(cell.original), self.constant(cell.in_numpy))
+        read_only = TracedArray(cell, array.path, array.layout, array.lengths, writeable=False)
+        return self._view(base, read_only, array.path, True) if array.path else base
 
     def _view(self, base: str, array: TracedArray, path: Any, on_device: bool) -> str:
         def numbers(values: Sequence[Any]) -> str:
@@ -298,6 +313,12 @@ def _axis_order(shape: Shape, layout: Shape | None) -> list[int]:
     strides = layouts.significant(shape, layout or layouts.dense(shape))
     moving = (axis for axis in layouts.memory_order(strides) if strides[axis])
     return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
+
+
+def _following(copy: Array, original: Array, function: Any) -> Array:
+    from numhlo.api.eager.reinterpreted import Reinterpreted  # late, since that package compiles with this module
+
+    return Array(Reinterpreted(copy, original, function), with_access(copy._form, False))
 
 
 def _with_order(array: np.ndarray, order: list[int]) -> np.ndarray:

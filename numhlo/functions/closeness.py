@@ -97,6 +97,8 @@ def real_if_close(a: Any, tol: Any = 100) -> Any:
 @implements(np.nan_to_num, padded=True)
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     array = as_array(x)
+    if copy is False and array is not x:
+        np.nan_to_num(0.0, copy=False)  # NumPy's error, in the versions that have one
     if array.dtype.kind not in "fc":
         return deliver(apply(np.copy, array) if copy else array, None)
     part = dtypes.real_part(array.dtype)

@@ -62,6 +62,8 @@ def _clipped(x: TracedArray, low: Any, high: Any, out: Any) -> Any:
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, decimals = as_array(a), concrete(decimals, "The number of decimals")
     dtype = np.round(np.zeros(1, x.dtype), decimals).dtype
+    if isinstance(out, TracedArray) and not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError("the result cannot be cast to the dtype of out")
     scale = 10.0 ** abs(decimals)
 
     def rule(value: Value) -> Value:

@@ -190,6 +190,12 @@ def _as_stored(value: Any, dtype: np.dtype) -> Any:
     return value if np.can_cast(value.dtype, dtype) else value.item()
 
 
+def _depth(value: Any) -> int:
+    if isinstance(value, (list, tuple)):
+        return 1 + (_depth(value[0]) if value else 0)
+    return getattr(value, "ndim", 0)
+
+
 @implements(operator.setitem, padded=True)
 def setitem(x: Any, key: Any, value: Any) -> None:
     if not isinstance(x, TracedArray):
@@ -199,10 +205,12 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     view = selection.view
     if selection.is_element and not selection.arrays and isinstance(value, (TracedArray, list, tuple)):
         np.zeros(1)[0] = np.zeros([min(size, 2) for size in as_array(value).value.shape])  # NumPy's rule
+    if isinstance(value, (list, tuple)) and not selection.arrays and _depth(value) > max(view.ndim, 1):
+        raise ValueError("the sequence has more dimensions than the array that it is stored in")
     value = as_array(value if selection.arrays else _as_stored(value, x.dtype), x.dtype)
-    if value.ndim > 1 and len(selection.arrays) == 1 and _is_mask(mask := selection.arrays[0][0]):
-        if mask.ndim == x.ndim and (not isinstance(key, tuple) or len(key) == 1):
-            raise TypeError("assignment under a mask of the whole array needs a 0 or 1-dimensional input")
+    is_alone = len(selection.arrays) == 1 and (not isinstance(key, tuple) or len(key) == 1)
+    if value.ndim > 1 and is_alone and _is_mask(mask := selection.arrays[0][0]) and mask.ndim == x.ndim:
+        raise TypeError("assignment under a mask of the whole array needs a 0 or 1-dimensional input")
     if not selection.arrays:
         view.write(stretch_to(value, view.bounds, view.lengths))
     elif not _write_under_mask(selection, value):
@@ -252,6 +260,8 @@ def nonzero(a: Any) -> tuple[TracedArray, ...]:
 
 @implements(np.ndarray.fill, padded=True)
 def fill(x: TracedArray, value: Any) -> None:
+    if _depth(value):
+        np.zeros(1).fill(np.zeros(as_array(value).bounds))  # NumPy's rule on which sequences count
     setitem(x, ..., as_array(_as_stored(value, x.dtype), x.dtype).reshaped(()))
 
 

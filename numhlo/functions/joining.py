@@ -21,6 +21,7 @@ from numhlo.tracer.values import (
     Tracer,
     as_array,
     as_dtype,
+    as_int,
     as_shape,
     concrete,
     new_array,
@@ -83,7 +84,7 @@ def concatenate(
     parts = [as_array(item) if axis is not None else shapes.ravel(item) for item in items]
     if not all(np.can_cast(part.dtype, dtype, casting) for part in parts):
         raise TypeError(f"Cannot cast array data according to the rule {casting!r}")
-    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    axis = normalize_axis_index(0 if axis is None else as_int(axis), parts[0].ndim)
     if any(part.ndim != parts[0].ndim for part in parts):
         raise ValueError("all the input arrays must have same number of dimensions")
     return deliver_exactly(join([as_array(part, dtype) for part in parts], axis), out)

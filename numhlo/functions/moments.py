@@ -48,6 +48,8 @@ def _mean(skip_nan: bool) -> Callable[..., Any]:
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
     ) -> Any:
         reduction = Reduction(a, axis, where, keepdims, skip_nan)
+        if not skip_nan:
+            as_axes(axis, reduction.array.ndim)  # unlike a sum, it has no axis 0 for a scalar
         result = _mean_dtype(reduction, dtype, out)
         working = FLOAT32 if is_half(result) and dtype is None and not skip_nan else result
         return reduction.result(ops.convert(_mean_of(reduction, working), result), out)
@@ -72,6 +74,8 @@ def _spread(finish: Callable[[Value], Value], skip_nan: bool) -> Callable[..., A
             raise ValueError("ddof and correction can't be provided simultaneously.")
         has_mean = mean is not NO_VALUE and mean is not None
         reduction = Reduction(a, axis, where, keepdims, skip_nan, by_position=has_mean)
+        if not (skip_nan and dtypes.is_inexact(reduction.array.dtype)):
+            as_axes(axis, reduction.array.ndim)
         x, working = reduction.array, _mean_dtype(reduction, dtype, out)
         if has_mean:
             centre = stretch_to(as_array(mean, result_type(x, mean)), x.bounds, x.lengths)

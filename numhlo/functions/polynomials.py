@@ -137,7 +137,9 @@ def polyvander(x: Any, deg: Any) -> TracedArray:
 
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
-    zeros = apply(np.atleast_1d, seq_of_zeros)
+    zeros = as_array(seq_of_zeros)
+    if not zeros.ndim:
+        raise TypeError("the zeros must be a sequence")
     if zeros.value.known is not None:
         return np.poly(zeros.value.known)
     if zeros.ndim != 1 or zeros.dtype.kind == "c":

@@ -11,6 +11,7 @@ from numhlo.functions.ufuncs import deliver_exactly, resolve_loop
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import BOOL, FLOAT32, INT64
 from numhlo.ir.primitives import free_axes
+from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length, resize
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, as_shape, new_array
@@ -54,11 +55,15 @@ def _dot_over(a: TracedArray, b: TracedArray, axis_of_b: int) -> TracedArray:
     return contract(a, b, [(a.ndim - 1, axis_of_b)]) if a.ndim and b.ndim else as_array(a * b)
 
 
+def _is_by_rows(x: TracedArray) -> bool:
+    return x.layout is None or bool(x.lengths) or layouts.is_c_contiguous(x.bounds, x.layout)
+
+
 @implements(np.dot, np.ndarray.dot, padded=True)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     product = _dot_over(a, b, max(b.ndim - 2, 0))
-    if out is not None and out.dtype != product.dtype:
+    if out is not None and (out.dtype != product.dtype or not _is_by_rows(out)):
         raise ValueError("output array is not acceptable")
     return deliver_exactly(product, out)
 

@@ -18,7 +18,7 @@ from numhlo.tracer.broadcasting import stretch_to
 from numhlo.tracer.masks import selection_of
 from numhlo.tracer.state import check, only_lanes
 from numhlo.tracer.table import implements
-from numhlo.tracer.values import TracedArray, as_array, as_dtype, concrete, new_array, scalar_value
+from numhlo.tracer.values import TracedArray, as_array, as_dtype, as_int, concrete, new_array, scalar_value
 from numhlo.tracer.windows import lanes
 
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
@@ -45,7 +45,7 @@ class Reduction:
         if axis is None or (not x.ndim and axis in (0, -1)):
             self.axes: Shape = tuple(range(x.ndim))
         else:
-            axes = axis if isinstance(axis, tuple) else operator.index(axis)
+            axes = tuple(map(as_int, axis)) if isinstance(axis, tuple) else as_int(axis)
             self.axes = tuple(sorted(normalize_axis_tuple(axes, x.ndim)))
         self.keepdims = keepdims is not NO_VALUE and bool(keepdims)
         self.kept = [axis for axis in range(x.ndim) if axis not in self.axes]
@@ -204,6 +204,8 @@ def _position_of(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
         x = as_array(a)
         x = x.unpadded() if axis is None and x.ndim > 1 else x
         reduction = Reduction(x, None if axis is None else operator.index(axis), keepdims=keepdims, by_position=True)
+        if isinstance(out, TracedArray) and not np.can_cast(out.dtype, INT64):
+            raise TypeError("positions need an `out` of integers")
         reduction.require_elements(f"attempt to get arg{combine} of an empty sequence")
         value = reduction.value
         if skip_nan and dtypes.is_inexact(x.dtype):

@@ -79,6 +79,8 @@ def call_ufunc(
 ) -> Any:
     if not function.nin <= len(args) <= function.nargs:
         raise TypeError(f"{function.__name__}() takes {function.nin} inputs")
+    if out is not None and len(args) > function.nin:
+        raise TypeError("`out` is given both by position and by name")
     inputs = [x if weak_type(x) else as_operand(x) for x in args[: function.nin]]
     outputs = list(args[function.nin :] or (out if isinstance(out, tuple) else [out]))
     outputs += [None] * (function.nout - len(outputs))

@@ -16,12 +16,17 @@ from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import current_trace, now, refusal
-from numhlo.tracer.values import TracedArray, TracedScalar, new_array
+from numhlo.tracer.values import TracedArray, TracedScalar, as_array, new_array
 
 # Axes are cut to the first of these sizes that the other arguments allow.
 _SIZES = (4, 32, 256, 4096, 1 << 20)
 _MOST_ELEMENTS = 1 << 20
 _ELEMENTWISE = set(filter(callable, vars(operator).values())) - {operator.getitem, operator.matmul}
+# These are common too, and those with a shape among their arguments have no miniature.
+_KNOW_THEIR_ORDER = {
+    *(getattr(owner, name) for owner in (np, np.ndarray) for name in ("reshape", "copy", "astype")),
+    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.resize, np.where),
+}
 _thread = threading.local()
 
 
@@ -39,6 +44,8 @@ def in_numpys_order(function: Any, implementation: Callable[..., Any], args: Any
     finally:
         _thread.inside = False
     swapped = any(map(is_swapped, arrays))
+    if function in _KNOW_THEIR_ORDER and not swapped:
+        return result
 
     def is_open(x: Any) -> bool:
         is_fresh = isinstance(x, TracedArray) and x.cell.born > start and not x.cell.behind and x.writeable
@@ -54,6 +61,8 @@ def in_numpys_order(function: Any, implementation: Callable[..., Any], args: Any
         others = numpys_results(function, args, kwargs, wanted, unknown_by_columns=True)
         is_known = others is not None and list(map(_strides, models)) == list(map(_strides, others))
     if models is None:
+        if swapped:
+            raise refusal("The byte order of this result is not known when compiling.", "Convert with `astype` first.")
         if is_known and all(x.layout is None or layouts.is_c_contiguous(x.bounds, x.layout) for x in arrays):
             return result
         models, is_known = [None] * len(results), False
@@ -121,6 +130,8 @@ def numpys_results(
             kwargs = {**kwargs, "optimize": np.einsum_path(*sized, optimize=kwargs["optimize"])[0]}
         except (ValueError, TypeError, TraceError):
             return None
+    if function is operator.getitem:
+        args = args[0], _at_the_start(args[1])
     arrays = [x for x in _leaves((args, tuple(kwargs.values()))) if isinstance(x, TracedArray)]
     for most in _SIZES:
         if sum(math.prod(min(size, most) for size in x.bounds) for x in arrays) > _MOST_ELEMENTS:
@@ -137,6 +148,16 @@ def numpys_results(
         if all(size <= most for x in arrays for size in x.bounds):
             break
     return None
+
+
+def _at_the_start(key: Any) -> Any:
+    """An index of the same form whose positions need no long axis."""
+    if isinstance(key, tuple):
+        return tuple(map(_at_the_start, key))
+    if isinstance(key, (list, range, np.ndarray)) and len(key):
+        return as_array(key)
+    is_integer = isinstance(key, (int, np.integer, TracedScalar)) and getattr(key, "dtype", type(key)) != np.dtype(bool)
+    return 0 if is_integer else key
 
 
 def _shows_order(model: Any, bounds: Shape | None) -> bool:
@@ -163,7 +184,7 @@ class _Miniatures:
             return value.type(2 * self.integer if value.dtype.kind in "iu" else 1) if settled is value else settled
         if isinstance(value, slice):  # which elements it takes does not matter
             is_single = isinstance(value.start, int) and isinstance(value.stop, int) and value.stop - value.start == 1
-            return slice(1) if is_single else slice(None, None, self(value.step))
+            return slice(1 if is_single else 2) if value.step is None else slice(None, None, self(value.step))
         if isinstance(value, np.ndarray):
             return value.copy("K")
         if isinstance(value, (tuple, list)):
@@ -184,6 +205,8 @@ class _Miniatures:
         """At first vectors rise and matrices are positive definite, which suits most functions that mind."""
         if dtype.kind == "b":
             return self.integer or np.indices(shape).sum(0) % 2
+        if dtype.kind in "iu" and shape[-1:] == (1,):
+            return 0  # LAPACK does not check that pivots are in range
         if dtype.kind in "iu":
             return np.eye(*shape[-2:]) if len(shape) > 1 and self.integer else self.integer
         if not self.integer:

@@ -5,7 +5,6 @@ that it needed, and the call starts again with a larger one.
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from numhlo.ir.graph import Shape
 from numhlo.ir.ops import Index
 from numhlo.tracer.concrete import NeedsConcrete, evaluate
 from numhlo.tracer.state import Capacity, ErrorSite, check, current_trace, give_up_if
-from numhlo.tracer.values import TracedArray, Tracer, concrete
+from numhlo.tracer.values import TracedArray, Tracer, as_int, concrete
 from numhlo.tracer.windows import Lengths
 
 MODEST_SIZE = 1 << 20  # elements; as many as the largest input has are modest too
@@ -36,7 +35,7 @@ def sizes_of(x: TracedArray) -> list[Index]:
 def as_size(size: Any) -> Index:
     """An int if it follows from constants and integer arguments, and otherwise an int64 value."""
     if not isinstance(size, (Tracer, Value)):
-        return operator.index(size)
+        return as_int(size)
     if size.ndim or size.dtype.kind not in "iu":
         raise TypeError("a size must be an integer")
     try:

@@ -277,7 +277,14 @@ def concrete(x: Any, purpose: str = "This value") -> Any:
 
 def as_shape(shape: Any) -> Shape:
     sizes = concrete(shape, "A shape")
-    return tuple(map(operator.index, sizes)) if np.ndim(sizes) else (operator.index(sizes),)
+    return tuple(map(as_int, sizes)) if np.ndim(sizes) else (as_int(sizes),)
+
+
+def as_int(x: Any) -> int:
+    """A size or an axis, for which NumPy takes no bool."""
+    if type(x) is bool:
+        raise TypeError("an integer is required")
+    return operator.index(x)
 
 
 def as_dtype(dtype: Any) -> np.dtype:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from oracle import assert_matches, outcome
 
+from numhlo.functions.ufuncs import RULES
 from numhlo.ir import ops
 from numhlo.tracer import table
 from numhlo.tracer.values import new_array
@@ -17,6 +18,8 @@ REFUSED = {"ndarray.shape", "ndarray.flags", "spread"}
 
 def takes_padding(case):
     is_refused = REFUSED & {case.name, getattr(case.call, "__name__", None)}
+    if case.function in RULES and case.function not in (np.add, np.power, np.divmod):  # they share one mechanism
+        return False
     return any(case.shapes) and getattr(table.lookup(case.function), "padded", True) and not is_refused
 
 

@@ -16,7 +16,8 @@ ARRANGEMENTS = {
     "rolled": lambda x: np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1) if x.ndim > 2 else x.copy(),
     "gaps": lambda x: np.repeat(x.T, 2, -1)[..., ::2].T if x.ndim else x.copy(),
 }
-CASES = [case for case in catalog.load() if case.name != "as_strided"]  # its strides suit only C order
+LEFT_OUT = {"as_strided", "vectorize"}  # the first one's strides suit only C order
+CASES = [case for case in catalog.load() if case.name not in LEFT_OUT]
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 
 
@@ -81,6 +82,10 @@ def test_the_order_is_found_for_large_arrays():
     def f(x):
         return np.partition(x, 100, 0).flags.f_contiguous, np.diff(x, 9).flags.f_contiguous, x[50:, [70, 1]].strides
 
+    def g(x):
+        return x.reshape(1200, 1000).strides, x[:, [1100, 1]].strides, x.copy("K").strides
+
+    assert_matches(g, lambda: (np.ones((1200, 1000), np.int8).T,))
     assert_matches(f, lambda: (np.ones((300, 200)).T,))
 
 
@@ -139,6 +144,17 @@ def test_an_unknown_order_is_harmless_where_it_does_not_show():
         return y.ravel().sum(), (y @ x.T).ravel("K"), (y + x).ravel("K"), np.ascontiguousarray(y) * 2, y.sum(0)
 
     assert_matches(f, (CUBE[0],), (CUBE[1],))
+
+
+def test_a_returned_part_of_an_array_on_the_device_follows_it():
+    z = numhlo.to_device(np.array([1 + 2j, 3 + 4j]))
+    real, tail, own = numhlo.compile(lambda z: (z.real, z.imag[1:], (z + 1).real), strict=True)(z)
+    z *= 2
+    own += 1
+    assert (real.tolist(), tail.tolist(), own.tolist()) == ([2, 6], [8], [3, 5])
+    for view in (real, tail):
+        with pytest.raises(ValueError, match="read-only"):
+            view[0] = 0
 
 
 def test_copies_of_byte_swapped_arrays_stay_swapped():

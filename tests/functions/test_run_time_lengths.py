@@ -69,15 +69,16 @@ def test_a_capacity_grows_when_a_call_outgrows_it():
     assert assert_matches(expand, *calls).cache_info().compilations == 2
 
 
-def test_a_capacity_is_refused_where_the_call_cannot_start_again():
+def test_a_call_that_outgrows_a_capacity_writes_once():
     def expand(x, counts):
         x += 1
         return np.repeat(x, counts)
 
     x = numhlo.to_device(np.zeros(2))
-    with pytest.raises(numhlo.TraceError, match="no static limit"):
-        numhlo.compile(expand, strict=True)(x, np.array([1, 2]))
-    assert not np.asarray(x).any()
+    compiled = numhlo.compile(expand, strict=True)
+    assert compiled(x, np.array([1, 2])).tolist() == [1] * 3
+    assert compiled(x, np.array([900, 2])).tolist() == [2] * 902
+    assert x.tolist() == [2, 2]
 
 
 def test_a_reshaped_prefix_is_a_view():

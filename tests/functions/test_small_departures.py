@@ -1,5 +1,7 @@
 """Corners in which NumPy's result follows from how it happens to compute, and calls that it rejects."""
 
+import operator
+
 import numpy as np
 import pytest
 from oracle import assert_matches
@@ -102,6 +104,17 @@ def write_a_row_under_a_mask_of_rows(x):
         lambda x: x[0] < range(3),
         lambda x: np.fft.fftshift(x[0]),
         lambda x: np.fft.ifftshift(x[0, ...]),
+        lambda x: np.mean(x[0], 0),
+        lambda x: np.var(x[0, ...], -1),
+        lambda x: np.nan_to_num(x[0], copy=False),
+        lambda x: np.poly(x[0]),
+        lambda x: x[None].sum(True),
+        lambda x: np.zeros((2, True)),
+        lambda x: np.concatenate([x, x], 0.0),
+        lambda x: np.argmax(x[None], 0, out=x),
+        lambda x: np.round(x, 1, out=np.zeros(2, int)),
+        lambda x: x.fill(x[:1]),
+        lambda x: operator.setitem(x, slice(None), [[1, 2]]),
         write_rows_under_a_mask,
         write_a_row_under_a_mask_of_rows,
     ],
