@@ -43,7 +43,7 @@ def _qr(a: Type, *, mode: str) -> list[Type]:
     return [Type((*stack, rows, inner), a.dtype), Type((*stack, inner, columns), a.dtype)]
 
 
-def _svd(a: Type, *, mode: str, **_: Any) -> list[Type]:
+def _svd(a: Type, *, mode: str, **separation: Any) -> list[Type]:
     stack, rows, columns = _sizes(a)
     count = min(rows, columns)
     left, right = (rows, columns) if mode == "complete" else (count, count)
@@ -51,12 +51,12 @@ def _svd(a: Type, *, mode: str, **_: Any) -> list[Type]:
     return [Type((*stack, count), dtypes.real_part(a.dtype)), *vectors, Type(stack, BOOL)]
 
 
-def _eigh(a: Type, *, lower: bool, vectors: bool, **_: Any) -> list[Type]:
+def _eigh(a: Type, *, lower: bool, vectors: bool, **separation: Any) -> list[Type]:
     stack, size, _ = _sizes(a, square=True)
     return [Type((*stack, size), dtypes.real_part(a.dtype)), *[a] * vectors, Type(stack, BOOL)]
 
 
-def _eig(a: Type, *, vectors: bool, **_: Any) -> list[Type]:
+def _eig(a: Type, *, vectors: bool, **separation: Any) -> list[Type]:
     stack, size, _ = _sizes(a, square=True)
     dtype = np.result_type(a.dtype, dtypes.COMPLEX64)
     return [Type((*stack, size), dtype), *[Type(a.shape, dtype)] * vectors, Type(stack, BOOL)]

@@ -53,7 +53,7 @@ class Sweep:
 
     def notice(self, node: Node) -> None:
         if not self.active.isdisjoint(node.outputs):
-            self.zeros = max(self.zeros, zeros_made_by(node))
+            self.zeros = max(self.zeros, zeros_made_by(node, self.active))
 
     def run(self, nodes: Sequence[Node]) -> None:
         """`zeros` describes the cotangents that are given and, at the end, those that have left `nodes`."""

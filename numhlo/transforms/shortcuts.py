@@ -18,7 +18,8 @@ class Shortcut(NamedTuple):
 
 def find_shortcut(node: Node) -> Shortcut | None:
     found = None
-    if (node.op is p.mul and node.inputs[0] is node.inputs[1]) or (node.op is p.pow_ and ops.uniform(node.inputs[1]) == 2):
+    is_square = node.op is p.mul and node.inputs[0] is node.inputs[1]
+    if is_square or (node.op is p.pow_ and ops.uniform(node.inputs[1]) == 2):
         found = _of_square(node.inputs[0])
     elif node.op in (p.log, p.log1p) and node.output.dtype.kind == "f":
         found = _of_logarithm(node.inputs[0])

@@ -29,11 +29,16 @@ _DISCARDING = (p.slice_, p.dynamic_slice, p.update_slice, p.gather, p.scatter, p
 _REARRANGING = (p.broadcast, p.reshape, p.transpose)
 
 
-def zeros_made_by(node: Node) -> Zeros:
+def zeros_made_by(node: Node, active: set[Value]) -> Zeros:
     if node.op is p.gather and any(map(_counts_through, node.inputs[1:], node.inputs[0].shape)):
         return Zeros.SATURATED  # as in `scores[np.arange(n), labels]`, which drops no example
     if node.op in _DISCARDING:
         return Zeros.DISCARDED
+    if node.op is p.div and node.inputs[1] not in active:
+        return Zeros.NOWHERE
+    product = node.inputs[0].made_by(p.dot) if node.op is p.tanh else None
+    if product and not any(map(may_overflow, product.inputs)):
+        return Zeros.NOWHERE  # an infinite operand would mostly have made NaN, which does not saturate
     picks = node.op in (p.reduce, p.cumulative, windows.reduce_window) and node.params["combine"] in ("max", "min")
     return Zeros.SATURATED if picks or node.op in (*_BOUNDING, p.exp, p.expm1, p.pow_) else Zeros.NOWHERE
 
