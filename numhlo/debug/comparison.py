@@ -112,7 +112,7 @@ def _in_elements(place: str, got: np.ndarray, want: np.ndarray, rtol: float | No
         rtol = float(limits.eps) ** 0.5 if rtol is None else rtol
         ours, theirs = got.astype(wide), want.astype(wide)
         with np.errstate(all="ignore"):
-            if atol is None:  # an element near zero may be what is left of a cancellation; XLA flushes denormals
+            if atol is None:  # an element near zero may be what is left of a cancellation
                 atol = rtol * np.abs(theirs[np.isfinite(theirs)]).max(initial=0) + float(limits.tiny)
             differs = ~np.isclose(ours, theirs, rtol, atol, equal_nan=True)
     else:

@@ -208,7 +208,9 @@ class _Miniatures:
         if dtype.kind in "iu" and shape[-1:] == (1,):
             return 0  # LAPACK does not check that pivots are in range
         if dtype.kind in "iu":
-            return np.eye(*shape[-2:]) if len(shape) > 1 and self.integer else self.integer
+            return np.eye(shape[-2], shape[-1]) if len(shape) > 1 and self.integer else self.integer
         if not self.integer:
             return np.sin(np.arange(math.prod(shape)) ** 2 + 1).reshape(shape)
-        return np.eye(*shape[-2:]) + 1 if len(shape) > 1 else np.linspace(0.25, 0.75, math.prod(shape)).reshape(shape)
+        if len(shape) > 1:
+            return np.eye(shape[-2], shape[-1]) + 1
+        return np.linspace(0.25, 0.75, math.prod(shape)).reshape(shape)

@@ -30,7 +30,7 @@ def pull_back(
     nodes, outputs = with_shadows(nodes, inputs, [output for output, _ in seeds])
     seeds = [(output, cotangent) for output, (_, cotangent) in zip(outputs, seeds, strict=True)]
     nodes = with_loops_raised(nodes, outputs)
-    zeros = Zeros.NOWHERE if all(ops.uniform(cotangent) for _, cotangent in seeds) else Zeros.DISCARDED
+    zeros = Zeros.NOWHERE if all(ops.uniform(cotangent) for _, cotangent in seeds) else Zeros.GIVEN
     return Sweep(current_builder().region, set(), status, zeros).through_copy(nodes, inputs, seeds)
 
 
@@ -109,7 +109,7 @@ class Sweep:
         elif node.op in marks.CUSTOM:
             self._custom(node, given)
         elif wanted and not self._add_in_place(node, given[0]) and (given := self._past_shortcut(node, given)):
-            of_stack = self.zeros is Zeros.DISCARDED and node.op in linalg.ON_MATRICES
+            of_stack = self.zeros >= Zeros.GIVEN and node.op in linalg.ON_MATRICES
             found = self._by_rule(node, given, wanted)
             found = only_for_used_matrices(given, found, node.inputs[0].ndim - 2) if of_stack else found
             for position, cotangent in zip(wanted, found, strict=True):
@@ -162,16 +162,18 @@ class Sweep:
             for factor in factors_of(node, position):
                 cotangent = scaled(cotangent, factor, self.zeros > Zeros.NOWHERE or node.op in STEEP)
             return cotangent
-        if node.op in MASKED and self._may_hide_nan(node.inputs[1 - position]):
+        if node.op in MASKED and self._may_hide_nan(node, node.inputs[1 - position]):
             return MASKED[node.op](node, cotangent, position)
         found = TRANSPOSES[node.op](node, cotangent, position)
         return stored_read(found, cotangent) if node.op is p.update_slice and position == 1 else found
 
-    def _may_hide_nan(self, operand: Value) -> bool:
+    def _may_hide_nan(self, product: Node, operand: Value) -> bool:
         """Whether a product's result can be finite where it is used, although this operand is not."""
+        if product.op is not p.dot:  # a guard would more than double the convolutions that a program holds
+            return self.zeros is Zeros.DISCARDED
         if self.zeros is Zeros.SATURATED:
             return operand not in self.active or may_overflow(operand)
-        return self.zeros is Zeros.DISCARDED
+        return self.zeros >= Zeros.GIVEN
 
     def _custom(self, node: Node, given: Changes) -> None:
         arguments = arguments_of(node, self.active)

@@ -14,6 +14,7 @@ from numhlo.ir import primitives as p
 from numhlo.transforms import checkpoints, tapes
 from numhlo.transforms.editing import has_custom_rules, opened
 from numhlo.transforms.residuals import BranchResiduals
+from numhlo.transforms.zeros import splits
 
 if TYPE_CHECKING:
     from numhlo.transforms.reverse import Sweep
@@ -54,7 +55,10 @@ def through_loop(sweep: Sweep, node: Node) -> None:
     captured = _captured(sweep, [body])
     threaded = len(sweep.status) if has_custom_rules(node) else 0
     initial = [*sweep.status[:threaded], *map(totals.total, [*captured, *(node.outputs[k] for k in carried)])]
-    for each in (node, *body.walk()):  # the zeros of one trip reach the whole of the trip before it
+    if not all(node.outputs[position] in totals.sums for position in carried):  # the last trip makes it in vain
+        sweep.notice(node)
+    inside = list(body.walk())
+    for each in set(inside) - splits(inside, sweep.active):  # the zeros of one trip reach the whole of the one before
         sweep.notice(each)
     with opened(body):
         with builder.inside(Region()) as draft:

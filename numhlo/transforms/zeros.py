@@ -20,7 +20,8 @@ OVERFLOW_DEPTH = 6  # operations between an exponential and the product that it 
 class Zeros(enum.IntEnum):
     NOWHERE = 0
     SATURATED = 1  # at infinities that a function turned into something finite
-    DISCARDED = 2  # at elements that were overwritten, never read or not chosen
+    GIVEN = 2  # anywhere in a cotangent that the caller chose
+    DISCARDED = 3  # at elements that were overwritten, never read or not chosen
 
 
 _GROWING = (p.exp, p.expm1, p.sinh, p.cosh, p.pow_)
