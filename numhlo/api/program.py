@@ -13,6 +13,7 @@ from numhlo.api import abandoning, identities, results, sharing
 from numhlo.api.absurd_sizes import require_possible
 from numhlo.api.convention import Convention, Input
 from numhlo.api.convention.written import may_keep_elements
+from numhlo.api.dlpack import sparing_lent
 from numhlo.api.donation import require_unclaimed
 from numhlo.api.partitioned import MeshConvention, partitioning_of
 from numhlo.api.tracing import StorageInput, Traced
@@ -279,7 +280,8 @@ class Program:
             return custom_calls.safeguarded(self.executable.run)
         # Callbacks must not outlive their call, and a GPU runs ahead of Python.
         must_wait = self.device.platform != "cpu" and self.staging.run_id is not None
-        return awaiting(self.executable.run) if must_wait else self.executable.run
+        run = awaiting(self.executable.run) if must_wait else self.executable.run
+        return sparing_lent(run, self.device, {*self._convention.aliases, *self._convention.donors})
 
     def compile(self) -> None:
         """Build the executable now. What XLA rejects is refused, like anything else that cannot compile."""

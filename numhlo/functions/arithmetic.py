@@ -38,11 +38,6 @@ ufunc(np.floor)(lambda x: ops.floor(x) if dtypes.is_inexact(x.dtype) else x)
 ufunc(np.ceil)(lambda x: ops.ceil(x) if dtypes.is_inexact(x.dtype) else x)
 
 
-def unfused(product: Value) -> Value:
-    """A product that is rounded before it is added to, where a fused multiply-add would move a boundary."""
-    return ops.select(ops.is_nan(product), np.nan, product) if dtypes.kind(product.dtype) == "f" else product
-
-
 def by_parts(rule: Callable[[Value], Value], x: Value) -> Value:
     """Apply a rule on real numbers to each part of a complex one."""
     return ops.complex_(rule(ops.real(x)), rule(ops.imag(x))) if x.dtype.kind == "c" else rule(x)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.arguments import require_cpu
-from numhlo.functions.arithmetic import unfused
 from numhlo.functions.slicing import as_integer
 from numhlo.ir import dtypes, ops
 from numhlo.ir.bounds import constant_difference
@@ -214,7 +213,7 @@ def arange(
     bounds, lengths = extent_of([_arange_size(start, stop, step)])
     first, second = scalar_value(start, dtype), scalar_value(start + step, dtype)
     stride = scalar_value(step, dtype) if dtype == result_type(*limits) == dtypes.INT64 else second - first
-    return new_array(first + unfused(ops.convert(ops.iota(bounds), dtype) * stride), lengths)
+    return new_array(first + ops.convert(ops.iota(bounds), dtype) * stride, lengths)
 
 
 def _arange_size(start: Any, stop: Any, step: Any) -> Index:
@@ -259,8 +258,7 @@ def linspace(
     if isinstance(intervals, Tracer) and retstep:
         intervals = concrete(intervals, "The number of samples")
     step = span / apply(max, intervals, 1)
-    offsets = as_array(places, working) * step
-    samples = new_array(unfused(offsets.padded), offsets.lengths) + first
+    samples = as_array(places, working) * step + first
     if endpoint:
         samples = np.where((places == intervals) & (places > 0), as_array(stop, working), samples)
     step = step if not retstep or intervals > 0 else np.nan

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.arguments import raise_if
-from numhlo.functions.arithmetic import isfinite, unfused
+from numhlo.functions.arithmetic import isfinite
 from numhlo.functions.sorting import insertion_points
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import FLOAT64, INT64
@@ -96,7 +96,7 @@ def _even_edges(first: Any, last: Any, count: Any) -> TracedArray:
         raise ValueError("`bins` must be positive, when an integer")
     start, stop = (as_array(end, result_type(first, last, 1.0)).value for end in (first, last))
     ramp = ops.iota((count + 1,))
-    edges = unfused(ops.convert(ramp, start.dtype) * ((stop - start) / count)) + start
+    edges = ops.convert(ramp, start.dtype) * ((stop - start) / count) + start
     return new_array(ops.select(ops.eq(ramp, count), stop, edges))
 
 

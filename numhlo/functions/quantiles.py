@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions.arguments import raise_if
-from numhlo.functions.arithmetic import unfused
 from numhlo.functions.moments import weights_along
 from numhlo.functions.reductions import Reduction
 from numhlo.functions.sorting import along_axis, count_leading, sort_keys
@@ -88,9 +87,9 @@ def _fractional_position(method: str, n: Value, q: Value) -> tuple[Value, Value]
     """The element to start from, and how far to go towards the next."""
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
-        position = unfused(n * q) + (alpha + unfused(q * (1 - alpha - beta))) - 1
+        position = n * q + (alpha + q * (1 - alpha - beta)) - 1
     else:
-        position = unfused(n * q) - 1 if method == "averaged_inverted_cdf" else unfused((n - 1) * q)
+        position = n * q - 1 if method == "averaged_inverted_cdf" else (n - 1) * q
     below = ops.floor(position)
     fraction = position - below
     if method == "averaged_inverted_cdf":

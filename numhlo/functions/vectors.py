@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.functions.arithmetic import unfused
 from numhlo.functions.ufuncs import deliver_exactly, is_half, resolve_loop
 from numhlo.ir.dtypes import FLOAT32
 from numhlo.tracer.broadcasting import require_same_length
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.table import apply, implements
-from numhlo.tracer.values import TracedArray, as_array, new_array
+from numhlo.tracer.values import TracedArray, as_array
 
 
 def _stacked_product(function: Any, a: TracedArray, b: TracedArray, cores: tuple[str, str], **options: Any) -> Any:
@@ -53,15 +52,10 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     with without_warnings():
         np.cross(np.zeros(len(left), a.dtype), np.zeros(len(right), b.dtype))  # this NumPy's rule on plane vectors
 
-    def product(i: int, j: int) -> Any:
-        """Rounded by itself, so that parallel vectors give exactly zero."""
-        plain = as_array(left[i] * right[j])
-        return new_array(unfused(plain.padded), plain.lengths)
-
     def component(i: int, j: int) -> Any:
         if max(i, j) < min(len(left), len(right)):
-            return product(i, j) - product(j, i)
-        return product(i, j) if i < len(left) and j < len(right) else -product(j, i)
+            return left[i] * right[j] - left[j] * right[i]
+        return left[i] * right[j] if i < len(left) and j < len(right) else -(left[j] * right[i])
 
     if len(left) == len(right) == 2:
         return as_array(component(0, 1))

@@ -36,7 +36,10 @@ def detect(variables: Mapping[str, str]) -> Place:
     if names is None:
         return Place(_coordinator(variables))
     index, count, local_index, local_count = map(number, names)
-    is_alone = number("SLURM_STEP_NUM_NODES") == count if names[0] == "SLURM_PROCID" else local_count == 1
+    is_alone = local_count == 1
+    # `srun` starts MPI's processes with no local rank of MPI's own.
+    if names[0] == "SLURM_PROCID" or (local_index is None and number("SLURM_PROCID") == index):
+        local_index, is_alone = number("SLURM_LOCALID"), number("SLURM_STEP_NUM_NODES") == count
     return Place(_coordinator(variables), count, index, None if is_alone else local_index)
 
 

@@ -122,6 +122,13 @@ def test_slurm_variables(nodes, first):
     assert detect(variables | {"SLURM_STEP_NUM_NODES": "8"}).local_index is None
 
 
+def test_mpi_processes_that_srun_starts_take_slurms_local_index():
+    variables = {"PMI_RANK": "5", "PMI_SIZE": "8", "SLURM_PROCID": "5", "SLURM_NTASKS": "8", "SLURM_LOCALID": "1"}
+    assert detect(variables).local_index == 1
+    assert detect(variables | {"SLURM_STEP_NUM_NODES": "8"}).local_index is None
+    assert detect(variables | {"SLURM_PROCID": "0"}).local_index is None
+
+
 def test_mpi_variables():
     inside_slurm = {"SLURM_PROCID": "0", "SLURM_NTASKS": "1", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
     assert detect(inside_slurm) == Place(None, 4, 3, None)

@@ -1,5 +1,6 @@
 """Many threads at once, on shared functions and shared arrays."""
 
+import queue
 import sys
 import threading
 import warnings
@@ -101,9 +102,11 @@ def test_calls_on_other_arrays_do_not_wait():
 @pytest.mark.parametrize("on_another_thread", [False, True])
 def test_a_callback_cannot_wait_for_its_own_call(on_another_thread):
     x = numhlo.to_device(np.zeros(3))
+    hidden = queue.SimpleQueue()  # sharing that the source shows is refused before the run
+    hidden.put(x)
 
     def peek():
-        np.asarray(x)
+        np.asarray(hidden.get())
 
     @numhlo.compile(strict=True)
     def work(x):

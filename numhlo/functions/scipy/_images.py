@@ -67,25 +67,20 @@ class Image:
     def result(self) -> TracedArray:
         return deliver(new_array(ops.convert(self.value, self.dtype)), self.out)
 
-    def product(self, x: Value, weight: Value) -> Value:
-        """An integer output truncates, so the last bit counts: the select keeps the product from being fused."""
-        product = x * weight
-        return ops.select(ops.eq(product, 0), 0, product) if self.dtype.kind in "iu" else product
-
     def correlate_along(self, axis: int, weights: Value, mode: str, origin: int = 0) -> None:
         width, known = weights.size, weights.known
         x = self.extended([(axis, width, origin)], mode)
         weights = windows.along(ops.convert(weights, self.working), axis, x.ndim)
         sign = next((s for s in (1, -1) if known is not None and np.array_equal(known, s * known[::-1])), 0)
         if not (sign and width % 2 and width <= 2 * windows.UNROLLED_TAPS):
-            return self.store(windows.correlate(x, weights, self.product))
+            return self.store(windows.correlate(x, weights))
         # Taps that mirror each other share a product, as they do in SciPy.
         places = list(np.ndindex(weights.shape))
         taps = [windows.shifted(x, at, weights.shape) for at in places]
-        total = self.product(taps[width // 2], windows.element(weights, places[width // 2]))
+        total = taps[width // 2] * windows.element(weights, places[width // 2])
         for tap in range(width // 2):
             pair = taps[tap] + taps[-1 - tap] if sign > 0 else taps[tap] - taps[-1 - tap]
-            total = total + self.product(pair, windows.element(weights, places[tap]))
+            total = total + pair * windows.element(weights, places[tap])
         return self.store(total)
 
     def window_shape(self, shape: Sequence[int]) -> list[int]:

@@ -71,8 +71,8 @@ def _many_axes(convolving: bool) -> Callable[..., TracedArray]:
 
         def product(x: Value, weight: Value) -> Value:
             if weight.known is not None:
-                return image.product(x, weight) if weight.known else ops.zeros(x.type)
-            return image.product(ops.select(matrices.is_finite(x) | ops.ne(weight, 0), x, 0), weight)
+                return x * weight if weight.known else ops.zeros(x.type)
+            return ops.select(matrices.is_finite(x) | ops.ne(weight, 0), x, 0) * weight
 
         taps = kept if kept.known is not None else linalg.surrogate(kept, taps)
         image.store(windows.correlate(image.extended(placements, mode), taps, product))
