@@ -43,7 +43,7 @@ def written(kind, count, differentiated=False):
 
 def prepare(function, args):
     """All that a first call does before XLA's compiler starts."""
-    lower(numhlo.compile(function, strict=True).lower(*args)._program.tuned_graph(), Target("cpu"))
+    lower(numhlo.compile(function, strict=True).lower(*args)._program.backend.tuned_graph(), Target("cpu"))
 
 
 def python_calls(*case):

@@ -1,21 +1,25 @@
 """Compile and differentiate ordinary NumPy code with XLA."""
 
 import importlib
+import os
 from types import ModuleType
+from typing import Any
 
 from numhlo import testing
-from numhlo.api.array import Array
+from numhlo.api import handover, switches
+from numhlo.api.array import to_device, to_numpy, wait
 from numhlo.api.compiled import compile
-from numhlo.api.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
-from numhlo.api.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from numhlo.api.exporting import ExportFileError, export, load
 from numhlo.api.host_call import host_call
 from numhlo.api.places import places
 from numhlo.api.profiling import profile
-from numhlo.api.transfer import to_device, to_numpy, wait
-from numhlo.api.vectorising import vmap
+from numhlo.api.transforming.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
+from numhlo.api.transforming.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from numhlo.api.transforming.vectorising import vmap
+from numhlo.arrays.array import Array
 from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, RecompilationWarning, TraceError
 from numhlo.runtime.devices import devices, load_plugin, set_default_device
+from numhlo.tracer import operators
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 __all__ = [
@@ -66,3 +70,16 @@ def __getattr__(name: str) -> ModuleType:
 
 def __dir__() -> list[str]:
     return sorted({*__all__, *_SUBPACKAGES})
+
+
+def _call_from_jax(*call: Any) -> object:
+    from numhlo.interop.in_jax import call_compiled
+
+    return call_compiled(*call)
+
+
+# The lower layers need these two, which load on first use.
+operators.set_namespace(lambda: __getattr__("array_api"))
+handover.ForJax.run = _call_from_jax
+if os.environ.get(switches.VARIABLE):
+    __getattr__("debug")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array, Storage, whole_form
-from numhlo.api.placement import Axis, full_axes, placement
-from numhlo.api.transfer import require_numeric, send
+from numhlo.api.array import require_numeric, send
+from numhlo.arrays.array import Array, Storage, whole_form
+from numhlo.arrays.placement import Axis, full_axes, placement
 from numhlo.errors import NumhloError
 from numhlo.ir import Type, dtypes
 from numhlo.runtime import launchers

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array
-from numhlo.api.placement import Axis, full_axes, placement
-from numhlo.api.transfer import send
+from numhlo.api.array import send
+from numhlo.arrays.array import Array
+from numhlo.arrays.placement import Axis, full_axes, placement
 from numhlo.ir import Value, ops
 from numhlo.ir.primitives import variable
 from numhlo.ir.sharding import constraint
 from numhlo.runtime.meshes import Mesh, Sharding
-from numhlo.staging.branches import split
-from numhlo.staging.objects import Choice, models
+from numhlo.staging.control.branches import split
+from numhlo.staging.values.objects import Choice, models
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, Tracer
@@ -65,7 +65,7 @@ def axes_of(array: Any) -> tuple[Axis, ...]:
     if not isinstance(array, Array) or not isinstance(array.device, Sharding):
         return (None,) * np.ndim(array)
     axes = [names[0] if len(names) == 1 else names or None for names in array.device.axes]
-    return (*axes, *[None] * (len(array._form.stored.shape) - len(axes)))
+    return (*axes, *[None] * (len(array.form.stored.shape) - len(axes)))
 
 
 def constrain(x: T, *axes: Axis) -> T:

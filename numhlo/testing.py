@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.derivatives import jvp, vjp
-from numhlo.api.transfer import to_numpy
+from numhlo.api.array import to_numpy
+from numhlo.api.transforming.derivatives import jvp, vjp
 from numhlo.ir import dtypes
 
 __all__ = ["check_grads"]

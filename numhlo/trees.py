@@ -12,12 +12,18 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # a class that is written in C has
 _OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
 
 
+def is_compilers(module: str) -> bool:
+    """Whether a module is numhlo's, and its package does not declare that it `IS_PLAIN_NUMPY` like a user's code."""
+    package = sys.modules.get(".".join(module.split(".")[:2]))
+    return module.startswith(f"{__package__}.") and not getattr(package, "IS_PLAIN_NUMPY", False)
+
+
 def is_ordinary_class(cls: type) -> bool:
     """Whether all of an instance's state is in its attributes, so that it is a branch of a tree and not a leaf."""
     if cls is types.SimpleNamespace:
         return True
-    ours = cls.__module__.startswith(("numhlo.api", "numhlo.runtime"))
-    opaque = ours or cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES or issubclass(cls, (enum.Enum, type))
+    is_foreign = cls.__module__.partition(".")[0] in _OPAQUE_PACKAGES
+    opaque = is_foreign or is_compilers(cls.__module__) or issubclass(cls, (enum.Enum, type))
     return not opaque and all(
         base.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1]
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numhlo.functions import scipy as scipy_functions
-from numhlo.staging.objects import MODELS
+from numhlo.staging.values.objects import MODELS
 from numhlo.tracer import table
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"

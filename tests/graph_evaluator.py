@@ -7,11 +7,11 @@ import functools
 
 import numpy as np
 
-from numhlo.api.tracing import trace_call
 from numhlo.ir import Builder, marks
 from numhlo.ir import primitives as p
 from numhlo.lowering import Target, lower
 from numhlo.passes.dead_code import find_live
+from numhlo.program.tracing import trace_call
 from numhlo.runtime.devices import resolve_device
 from numhlo.runtime.executables import Executable
 from numhlo.tracer.state import DEAD, Experience

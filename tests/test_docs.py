@@ -10,11 +10,8 @@ from pathlib import Path
 import pytest
 
 import numhlo
-from numhlo.api import cache
-from numhlo.api.eager import programs
-from numhlo.runtime import disk_cache, memory
-from numhlo.staging import branches, calls, growth, lists, loops, merging, outside
-from numhlo.tracer import state
+from numhlo import thresholds
+from numhlo.runtime import disk_cache
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -69,8 +66,14 @@ def test_the_manual_builds_and_has_every_public_name(tmp_path):
 def test_the_stated_limits_are_the_real_ones():
     stated = re.findall(r"\| ([\d,]+)( GiB)? \|$", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.M)
     assert [int(number.replace(",", "")) << 30 * bool(unit) for number, unit in stated] == [
-        *(loops.UNROLLED_TRIPS, state.UNROLLED_NODES, calls.CALL_DEPTH, state.LOOP_DEPTH, state.CALLS),
-        *(outside.CONTAINER_LIMIT, state.ITEMS, merging.KIND_LIMIT, growth.BUFFER_BYTES),
-        *(branches.BRANCH_DEPTH, lists.UNROLLED_WRITES, lists.SCATTERED_ITEMS, cache.VARIANT_LIMIT),
-        *(programs.CACHE_SIZE, memory.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
+        *(
+            thresholds.UNROLLED_TRIPS,
+            thresholds.UNROLLED_NODES,
+            thresholds.CALL_DEPTH,
+            thresholds.LOOP_DEPTH,
+            thresholds.TRACED_CALLS,
+        ),
+        *(thresholds.CONTAINER_ITEMS, thresholds.ITEMS_READ, thresholds.KINDS, thresholds.LIST_BYTES),
+        *(thresholds.BRANCH_DEPTH, thresholds.UNROLLED_WRITES, thresholds.SCATTERED_ITEMS, thresholds.PROGRAMS_KEPT),
+        *(thresholds.EAGER_PROGRAMS_KEPT, thresholds.POOL_BYTES, disk_cache.DEFAULT_MEGABYTES << 20),
     ]

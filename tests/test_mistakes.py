@@ -15,7 +15,7 @@ import scipy.optimize
 
 import numhlo
 from numhlo import DonatedArrayError, TraceError, grad, to_device, vmap
-from numhlo.api.tracing import trace_call
+from numhlo.program.tracing import trace_call
 from numhlo.tracer.state import Experience
 
 X = np.arange(4.0)

@@ -5,10 +5,11 @@ from random_programs import MODES, switched_off, verdict, verdicts
 import numhlo
 from numhlo.ir import ops
 from numhlo.ir import primitives as p
-from numhlo.passes import slices, tuning
-from numhlo.staging import loops
+from numhlo.passes import tuning
+from numhlo.passes.rules import slices
+from numhlo.staging.control import loops
 from numhlo.tracer import state, windows
-from numhlo.transforms import partials
+from numhlo.transforms.rules import partials
 
 
 @pytest.mark.parametrize("mode", MODES)

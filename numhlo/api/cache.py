@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numhlo.api.array import Array
-from numhlo.api.causes import FIRST_CALL, Cause, cause_of_miss
-from numhlo.api.program import MISS, Launcher, Program, make_launcher
-from numhlo.api.refusals import RepeatedRefusal
-from numhlo.api.tracing import Traced
+from numhlo import thresholds
+from numhlo.api.diagnostics.causes import FIRST_CALL, Cause, cause_of_miss
+from numhlo.api.diagnostics.refusals import RepeatedRefusal
+from numhlo.arrays.array import Array
 from numhlo.errors import TraceError
+from numhlo.program.launcher import launcher_of
+from numhlo.program.program import Program
+from numhlo.program.script import MISS, Launch, Launcher, Script
+from numhlo.program.tracing import Traced
 from numhlo.runtime import forks
-from numhlo.tracer.state import UNROLLED_NODES, Experience
+from numhlo.tracer.guards import Call
+from numhlo.tracer.state import Experience
 
-VARIANT_LIMIT = 256  # launchers kept per function; the least recently used go first
 BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
 HISTORY = 50
 
@@ -46,8 +49,8 @@ def _miss(function: Any, args: Any, kwargs: Any) -> Any:
 class Cache:
     """Unless it is `direct`, `first` always misses, so that every call goes through `launch`."""
 
-    def __init__(self, unroll_limit: int = UNROLLED_NODES, direct: bool = True) -> None:
-        self.first: Launcher = _miss  # what a call tries before anything else
+    def __init__(self, unroll_limit: int = thresholds.UNROLLED_NODES, direct: bool = True) -> None:
+        self.first: Launch = _miss  # what a call tries before anything else
         # With the GIL, no other thread runs in the middle of `+= 1` on an attribute.
         self.calls = self.compilations = self.fallbacks = 0
         self.unroll_limit, self._direct = unroll_limit, direct
@@ -64,15 +67,17 @@ class Cache:
 
     def experience(self, args: Sequence[Any]) -> Experience:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
-        if len(self._experience) > VARIANT_LIMIT:
+        if len(self._experience) > thresholds.PROGRAMS_KEPT:
             self._experience.clear()
         shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
         return self._experience.setdefault(shapes, Experience(unroll_limit=self.unroll_limit))
 
     def put_first(self, launcher: Launcher) -> None:
-        self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][:VARIANT_LIMIT]
+        self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][
+            : thresholds.PROGRAMS_KEPT
+        ]
         if self._direct:
-            self.first = launcher
+            self.first = launcher.launch
 
     def launch(
         self,
@@ -81,7 +86,7 @@ class Cache:
         kwargs: dict[str, Any],
         build: Build,
         may_skip_tracing: bool,
-        missed: Launcher | None = None,
+        missed: Launch | None = None,
         on_compiled: Callable[[], None] | None = None,
     ) -> Any:
         """Run a call that the launcher `missed` does not serve. `on_compiled` comes before a new program runs."""
@@ -89,30 +94,30 @@ class Cache:
         missed_twice, self._last_search = self.calls == self._last_search + 1, self.calls
         while built < BUILD_LIMIT:
             for position, launcher in enumerate(self.launchers):
-                if launcher not in tried and (result := launcher(function, args, kwargs)) is not MISS:
+                if launcher.launch not in tried and (result := launcher.launch(function, args, kwargs)) is not MISS:
                     # Two kinds of call that alternate are not worth reordering.
                     if position > 1 or (position and missed_twice):
                         self.put_first(launcher)
                     return result
-                tried.add(launcher)
-            call = {"function": function, "args": args, "kwargs": kwargs}
+                tried.add(launcher.launch)
+            call = function, args, kwargs
             for refusal in self._refusals.values() if may_skip_tracing else ():
                 if refusal.skips(call):
                     raise Declined(refusal.reason)
             with self.lock:
-                if tried.issuperset(self.launchers):  # and no other thread has just built what this call needs
+                if all(each.launch in tried for each in self.launchers):  # No other thread has just built one.
                     if self._add(call, build) and on_compiled:
                         on_compiled()
                     built += 1
         raise Declined(TraceError("The function's inputs change while it is being compiled."))
 
-    def _add(self, call: dict[str, Any], build: Build) -> bool:
+    def _add(self, call: Call, build: Build) -> bool:
         """Add a launcher. Returns whether it is a program's, and not a refusal's."""
         start = time.perf_counter()
-        traced, made = build(call["args"], call["kwargs"])
+        traced, made = build(*call[1:])
         if isinstance(made, Program):
-            cause = cause_of_miss(self.launchers[0], call) if self.launchers else FIRST_CALL
-            self.put_first(made.launcher())
+            cause = cause_of_miss(self.launchers[0].checks, call) if self.launchers else FIRST_CALL
+            self.put_first(launcher_of(made))
             self.compilations += 1
             self.has_loops |= made.has_loops()
             self.loops_call_python |= made.innermost_loop_calls_python()
@@ -120,7 +125,8 @@ class Cache:
             self._refusals = {line: each for line, each in self._refusals.items() if not each.covers(call)}
             return True
         guards, reason, line = traced.staging.guards, detached(made), made.stack[-1:]
-        self.put_first(make_launcher(guards, [f"raise {guards.constant(Declined)}({guards.constant(reason)})"]))
+        script = Script(guards)
+        self.put_first(script.launcher([f"raise {script.call(Declined, script.constant(reason))}"]))
         if line in self._refusals:
             self._refusals[line].add(call, reason)
         else:

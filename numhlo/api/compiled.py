@@ -15,6 +15,7 @@ from typing import (
     Concatenate,
     Generic,
     Literal,
+    NoReturn,
     ParamSpec,
     Self,
     TypedDict,
@@ -25,17 +26,14 @@ from typing import (
 
 from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
-from numhlo.api.causes import FIRST_CALL, times_built_afresh
-from numhlo.api.donation import Donation
+from numhlo.api.diagnostics.causes import FIRST_CALL, times_built_afresh
+from numhlo.api.diagnostics.notices import LongCompilation
 from numhlo.api.fallback import Fallback
 from numhlo.api.handover import ForJax, decline_jax_tracers
 from numhlo.api.inspection import CacheInfo, Lowered, explanation
 from numhlo.api.methods import Method
-from numhlo.api.notices import LongCompilation
-from numhlo.api.program import MISS, Launcher, Options, Program, ProgramError
 from numhlo.api.reloading import Reloadable, teach_autoreload
 from numhlo.api.switches import OPEN
-from numhlo.api.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.errors import (
     FallbackWarning,
     Location,
@@ -46,12 +44,20 @@ from numhlo.errors import (
     users_frames,
     warn_at_call,
 )
+from numhlo.program.backends.interface import Options
+from numhlo.program.donation import Donation
+from numhlo.program.launcher import ProgramError
+from numhlo.program.program import Program
+from numhlo.program.script import MISS, Launch
+from numhlo.program.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.runtime.devices import Device
-from numhlo.staging import attributes, calls, redo
-from numhlo.staging.objects import BoundCall, models, own_model
-from numhlo.staging.outside import Outside
-from numhlo.staging.redo import CREDITS
+from numhlo.staging.effects import redo
+from numhlo.staging.effects.redo import CREDITS
+from numhlo.staging.language import attributes, calls
+from numhlo.staging.values.objects import BoundCall, models, own_model
+from numhlo.staging.values.outside import Outside
 from numhlo.tracer.state import Experience
+from numhlo.tracer.terms import Term
 from numhlo.tracer.values import TracedArray, TracedScalar, escaped
 
 P = ParamSpec("P")
@@ -67,49 +73,49 @@ class Compiled(Reloadable, Generic[P, R]):
 
     __name__: str
     __wrapped__: Callable[P, R]
-    _donation: Donation | None = None
-    _has_plain_form = False  # those that numhlo makes for itself, such as gradients, can only be traced
+    donation: Donation | None = None
+    has_plain_form = False  # those that numhlo makes for itself, such as gradients, can only be traced
 
     def __init__(self, function: Callable[P, R], options: Options, cache: Cache | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._options = options
-        self._cache = cache or Cache(direct=not options.donate)
-        self._name = getattr(function, "__name__", type(function).__name__)
-        self._binds = _binds(function)
+        self.function = function
+        self.options = options
+        self.cache = cache or Cache(direct=not options.donate)
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.binds = _binds(function)
         if options.donate:
-            self._donation = Donation(function, self._name, options.donate)
+            self.donation = Donation(function, self.name, options.donate)
         teach_autoreload()
 
-    def _rewrap(self, function: Any) -> None:
-        self.__dict__ = vars(compile(function, device=self._options.device))
+    def rewrap(self, function: Any) -> None:
+        self.__dict__ = vars(compile(function, device=self.options.device))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        cache = self._cache
+        cache = self.cache
         cache.calls += 1
         try:
             try:
                 if OPEN and (switch := switches.current()):
                     return switch.run(self, args, kwargs)
                 first = cache.first
-                result = first(self._function, args, kwargs)
+                result = first(self.function, args, kwargs)
                 if result is not MISS:
                     return result
-                if self._donation is None:
-                    return self._launch(args, kwargs, first)
-                return self._donation.around(self._launch, args, kwargs)
+                if self.donation is None:
+                    return self.launch(args, kwargs, first)
+                return self.donation.around(self.launch, args, kwargs)
             except (ProgramError, Declined) as error:
                 outcome: Exception = error.with_traceback(None)  # in a cycle with this frame, it would hold `args`
             except NumhloError as error:
                 outcome = error
             if type(outcome) is ForJax:
-                return outcome.run(self, args, kwargs)
-            if not self._options.strict and (reason := _reason_to_fall_back(outcome)):
-                native = self._fall_back(reason)
+                return ForJax.run(self, args, kwargs)
+            if not self.options.strict and (reason := _reason_to_fall_back(outcome)):
+                twin = self.fall_back(reason)
                 with redo.HOLD:
-                    if self._donation is None or switches.current():
-                        return native(*args, **kwargs)
-                    return self._donation.in_python(native, args, kwargs)
+                    if self.donation is None or switches.current():
+                        return twin(*args, **kwargs)
+                    return self.donation.in_python(twin, args, kwargs)
         finally:
             if CREDITS:
                 redo.settle()
@@ -129,10 +135,10 @@ class Compiled(Reloadable, Generic[P, R]):
         self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
     ) -> Method[Q, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return Method(self, instance) if instance is not None and self._binds else self
+        return Method(self, instance) if instance is not None and self.binds else self
 
     def __repr__(self) -> str:
-        return f"<compiled {self._function!r}>"
+        return f"<compiled {self.function!r}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if a module has it under its own, as a decorator leaves it. Programs are never pickled."""
@@ -141,19 +147,19 @@ class Compiled(Reloadable, Generic[P, R]):
             found = inspect.getattr_static(found, part, None)
         if found is self or getattr(found, "__func__", None) is self:
             return name
-        if not self._has_plain_form and (code := getattr(self._function, "__code__", None)) and code.co_freevars:
+        if not self.has_plain_form and (code := getattr(self.function, "__code__", None)) and code.co_freevars:
             # A closure that `grad` or one of its kin made, over just the arguments that it was given.
-            maker = self._function.__globals__[code.co_qualname.partition(".")[0]]
-            return functools.partial(maker, **inspect.getclosurevars(self._function).nonlocals), ()
-        return functools.partial(compile, **vars(self._options)), (self._function,)
+            maker = self.function.__globals__[code.co_qualname.partition(".")[0]]
+            return functools.partial(maker, **inspect.getclosurevars(self.function).nonlocals), ()
+        return functools.partial(compile, **vars(self.options)), (self.function,)
 
     def __copy__(self) -> Self:
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Compiled[P, R]:
         """A function is its own copy. A callable object is copied, with the state that it holds."""
-        function = copy.deepcopy(self._function, memo)
-        return self if function is self._function else compile(function, **vars(self._options))
+        function = copy.deepcopy(self.function, memo)
+        return self if function is self.function else compile(function, **vars(self.options))
 
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> Lowered:
         """Trace a call without running it or changing anything."""
@@ -169,30 +175,28 @@ class Compiled(Reloadable, Generic[P, R]):
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """What compiles for this call, what falls back and why, and what caused each compilation so far."""
-        return explanation(self._name, self._rehearse(args, kwargs), self._cache, self.cache_info())
+        return explanation(self.name, self._rehearse(args, kwargs), self.cache, self.cache_info())
 
     def cache_info(self) -> CacheInfo:
         """How many calls there have been, how many programs were built, and how many calls ran partly in Python."""
-        cache = self._cache
+        cache = self.cache
         inner = sum(each.compilations for each in list(cache.fallback.caches.values())) if cache.fallback else 0
         return CacheInfo(cache.calls, cache.compilations + inner, cache.fallbacks)
 
-    def _launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Launcher | None = None) -> Any:
-        may_skip = not self._options.strict
-        return self._cache.launch(
-            self._function, args, kwargs, self._build, may_skip, missed, self._warn_if_recompiling
-        )
+    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Launch | None = None) -> Any:
+        may_skip = not self.options.strict
+        return self.cache.launch(self.function, args, kwargs, self._build, may_skip, missed, self.warn_if_recompiling)
 
-    def _attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The result of a call, or a `Declined` in place of a fallback."""
         if OPEN and switches.is_plain():
             return Declined(_IN_NUMPY)
         try:
-            first = self._cache.first
-            result = first(self._function, args, kwargs)
+            first = self.cache.first
+            result = first(self.function, args, kwargs)
             if result is not MISS:
                 return result
-            return self._cache.launch(self._function, args, kwargs, self._build, not self._options.strict, first)
+            return self.cache.launch(self.function, args, kwargs, self._build, not self.options.strict, first)
         except (ProgramError, Declined) as error:
             outcome = error.with_traceback(None)
         if reason := _reason_to_fall_back(outcome):
@@ -208,11 +212,11 @@ class Compiled(Reloadable, Generic[P, R]):
     ) -> tuple[Traced, Program | TraceError]:
         if experience is None:
             decline_jax_tracers(args, kwargs)
-        with LongCompilation(self._name) as compilation:
-            learnt = experience or self._cache.experience(args)
-            traced = trace_call(self._function, args, kwargs, learnt, self._options.checks)
-            if self._donation and not traced.refusal:
-                self._donation.mark(traced.staging, args, kwargs)
+        with LongCompilation(self.name) as compilation:
+            learnt = experience or self.cache.experience(args)
+            traced = trace_call(self.function, args, kwargs, learnt, self.options.checks)
+            if self.donation and not traced.refusal:
+                self.donation.mark(traced.staging, args, kwargs)
             try:
                 program = traced.refusal or self._program_of(traced)
                 if isinstance(program, Program) and experience is None:
@@ -222,57 +226,57 @@ class Compiled(Reloadable, Generic[P, R]):
             except TraceError as reason:
                 return traced, reason
             except RecursionError:  # in a pass or the lowering
-                return traced, TraceError(f"The branches and loops of `{self._name}` nest too deeply.")
+                return traced, TraceError(f"The branches and loops of `{self.name}` nest too deeply.")
 
     def _program_of(self, traced: Traced) -> Program:
-        return Program(traced, self._name, self._options)
+        return Program(traced, self.name, self.options)
 
-    def _warn_if_recompiling(self) -> None:
-        cache, latest = self._cache, self._cache.history[-1].cause
-        is_fresh = latest is FIRST_CALL and self._has_plain_form
-        if is_fresh and times_built_afresh(self._function, cache.launchers[0]) == RECOMPILATIONS + 1:
-            message = f"`{self._name}` keeps being compiled, because `compile` is applied to it again for each call.\n"
+    def warn_if_recompiling(self) -> None:
+        cache, latest = self.cache, self.cache.history[-1].cause
+        is_fresh = latest is FIRST_CALL and self.has_plain_form
+        if is_fresh and times_built_afresh(self.function, cache.launchers[0].checks) == RECOMPILATIONS + 1:
+            message = f"`{self.name}` keeps being compiled, because `compile` is applied to it again for each call.\n"
             warn_at_call(RecompilationWarning(message + "Apply it once, outside the loop, and keep its result."))
         repeats = sum(each.cause.subject == latest.subject for each in cache.history) if latest.subject else 0
         if repeats >= RECOMPILATIONS and RecompilationWarning not in cache.warned and not _is_own(self):
             cache.warned.add(RecompilationWarning)
             message = (
-                f"`{self._name}` has been compiled {cache.compilations} times, because `{latest.subject}` keeps "
+                f"`{self.name}` has been compiled {cache.compilations} times, because `{latest.subject}` keeps "
                 f"changing. This time, {latest.text}.\n"
             )
             remedy = f"{latest.remedy} `.explain(...)` gives the cause of each compilation."
             warn_at_call(RecompilationWarning(message + remedy.lstrip()))
 
     def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | TraceError:
-        with self._cache.lock:
-            return self._build(args, kwargs, copy.deepcopy(self._cache.experience(args)))[1]
+        with self.cache.lock:
+            return self._build(args, kwargs, copy.deepcopy(self.cache.experience(args)))[1]
 
-    def _fall_back(self, reason: TraceError) -> Callable[..., Any]:
-        cache = self._cache
+    def fall_back(self, reason: TraceError) -> Callable[..., Any]:
+        cache = self.cache
         cache.fallbacks += 1
         if (reason.cause, reason.stack[-1:]) not in cache.warned:
             cache.warned.add((reason.cause, reason.stack[-1:]))
-            warn_at_call(FallbackWarning(f"Part of `{self._name}` runs in Python. {reason}"))
+            warn_at_call(FallbackWarning(f"Part of `{self.name}` runs in Python. {reason}"))
         if floating_errors_raise():
-            return self._function
+            return self.function
         if cache.fallback is None:
-            options = dataclasses.replace(self._options, donate=())
-            cache.fallback = Fallback(self._function, functools.partial(_Part, options))
-        return cache.fallback.native(self._function)
+            options = dataclasses.replace(self.options, donate=())
+            cache.fallback = Fallback(self.function, functools.partial(_Part, options))
+        return cache.fallback.twin(self.function)
 
 
 class _Part(Compiled[..., Any]):
     """A loop or a callee of a function that falls back. One is made for each call, so it is made cheaply."""
 
     def __init__(self, options: Options, function: Callable[..., Any], cache: Cache) -> None:
-        self._function, self._options, self._cache = function, options, cache
-        self._name = getattr(function, "__name__", type(function).__name__)
+        self.function, self.options, self.cache = function, options, cache
+        self.name = getattr(function, "__name__", type(function).__name__)
 
 
 def _binds(function: Any) -> bool:
     """Whether, as an attribute of a class, it receives the instance."""
     if isinstance(function, Compiled):
-        return function._binds
+        return function.binds
     # In some versions of Python these have a `__get__` too, which binds nothing.
     return hasattr(type(function), "__get__") and not isinstance(function, (types.MethodType, functools.partial))
 
@@ -347,7 +351,7 @@ def compile(  # type: ignore[misc]
             " options are keywords."
         )
     compiled = Compiled(f, options)
-    compiled._has_plain_form = True
+    compiled.has_plain_form = True
     return compiled
 
 
@@ -359,17 +363,17 @@ def _same(function: Any) -> Any:
 
 models(compile)(lambda f=None, **options: _same if f is None else f)
 models(Compiled.__call__)(
-    lambda self, /, *args, **kwargs: calls.call(attributes.get_attribute(self, "_function"), *args, **kwargs)
+    lambda self, /, *args, **kwargs: calls.call(attributes.get_attribute(self, "function"), *args, **kwargs)
 )
 
 
 @models(Compiled.__get__)
 def _bind(self: Any, instance: Any, owner: Any) -> Any:
-    return BoundCall.of(self, instance) if instance is not None and attributes.get_attribute(self, "_binds") else self
+    return BoundCall.of(self, instance) if instance is not None and attributes.get_attribute(self, "binds") else self
 
 
-def _refuse_tracer(outside: Outside, name: str, example: Any) -> Any:
-    raise escaped(outside.constant(name, example))
+def _refuse_tracer(outside: Outside, term: Term, example: object) -> NoReturn:
+    raise escaped(outside.constant(term, example))
 
 
 Outside.importers |= {TracedArray: _refuse_tracer, TracedScalar: _refuse_tracer}

@@ -1,8 +1,8 @@
 """A compiled function that is called on JAX's tracers becomes part of JAX's program."""
 
-import importlib
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 from numhlo import trees
 from numhlo.api.cache import Declined
@@ -10,9 +10,7 @@ from numhlo.errors import TraceError
 
 
 class ForJax(Declined):
-    def run(self, compiled: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        bridge = importlib.import_module("numhlo.interop.in_jax")  # by name, since it lies above this layer
-        return bridge.call_compiled(compiled, args, kwargs)
+    run: ClassVar[Callable]  # The package sets it, as the bridge lies above this layer.
 
 
 def decline_jax_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

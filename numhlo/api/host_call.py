@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array
-from numhlo.api.templates import children, like, map_tree
-from numhlo.api.transfer import to_device, to_numpy
+from numhlo.api.array import to_device, to_numpy
+from numhlo.api.transforming.templates import children, like, map_tree
+from numhlo.arrays.array import Array
 from numhlo.ir import Type
-from numhlo.staging import redo, staleness
-from numhlo.staging.callbacks import Run, call_back, checked
-from numhlo.staging.containers import ObjectValue
-from numhlo.staging.frames import Function
-from numhlo.staging.objects import models
+from numhlo.staging.effects import redo, staleness
+from numhlo.staging.effects.callbacks import Run, call_back, checked
+from numhlo.staging.values.containers import ObjectValue
+from numhlo.staging.values.frames import Function
+from numhlo.staging.values.objects import models
 from numhlo.tracer import table
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, Tracer, as_array

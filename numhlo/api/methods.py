@@ -8,8 +8,9 @@ import types
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from numhlo.api.inspection import CacheInfo, Lowered
-from numhlo.staging.objects import BoundCall
-from numhlo.staging.outside import Outside
+from numhlo.staging.values.objects import BoundCall
+from numhlo.staging.values.outside import Outside
+from numhlo.tracer.terms import Term
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,7 +27,7 @@ class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
 
     __func__ = property(lambda self: self.func)
     __self__ = property(lambda self: self.args[0])
-    __name__ = property(lambda self: self.func._name)
+    __name__ = property(lambda self: self.func.name)
     __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
     __signature__ = property(lambda self: inspect.signature(types.MethodType(self.func, self.__self__)))
 
@@ -52,9 +53,10 @@ class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
         return self.func.cache_info()
 
 
-def _import_method(outside: Outside, name: str, example: Method[..., Any]) -> Any:
+def _import_method(outside: Outside, term: Term, example: Method[..., Any]) -> Any:
     return BoundCall.of(
-        outside.read(f"{name}.func", example.func), outside.read(f"{name}.args[0]", example.__self__, "self")
+        outside.read(term.attribute("func"), example.func),
+        outside.read(term.attribute("args").item(0), example.__self__, "self"),
     )
 
 

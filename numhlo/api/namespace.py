@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array
-from numhlo.api.tracing import StorageInput
-from numhlo.staging import calls
+from numhlo.arrays.array import Array
+from numhlo.program.tracing import StorageInput
 from numhlo.staging.context import current_staging
-from numhlo.staging.objects import models, natively
+from numhlo.staging.language import calls
+from numhlo.staging.values.objects import models, run_now
 from numhlo.tracer.operators import METHODS, NumpyOperators
 
 
@@ -18,8 +18,8 @@ from numhlo.tracer.operators import METHODS, NumpyOperators
 def _namespace(array: Any, /, *, api_version: str | None = None) -> ModuleType:
     """As in the plain function: ours once an `Array` is among the inputs, and otherwise NumPy."""
     if any(isinstance(cell.origin, StorageInput) for cell in current_staging().outside.cells):
-        return natively(NumpyOperators.__array_namespace__, array, api_version=api_version)
-    return natively(np.empty(0).__array_namespace__, api_version=api_version)
+        return run_now(NumpyOperators.__array_namespace__, array, api_version=api_version)
+    return run_now(np.empty(0).__array_namespace__, api_version=api_version)
 
 
 @models(np.ndarray.device)
@@ -27,7 +27,7 @@ def _device(array: Any) -> Any:
     outside = current_staging().outside
     for cell in outside.cells:
         if isinstance(cell.origin, StorageInput):
-            return outside.read(outside.guards.constant(cell.origin.device), cell.origin.device, "device")
+            return outside.captured(cell.origin.device, "device")
     return "cpu"
 
 

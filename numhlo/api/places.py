@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo import trees
-from numhlo.api import templates
-from numhlo.api.array import Array
-from numhlo.api.results import is_written
-from numhlo.staging import calls
-from numhlo.staging.containers import DictValue, ListValue
+from numhlo.api.transforming import templates
+from numhlo.arrays.array import Array
 from numhlo.staging.context import current_staging
-from numhlo.staging.merging import narrow
-from numhlo.staging.objects import Choice, Mutable, models, type_of
+from numhlo.staging.control.merging import narrow
+from numhlo.staging.language import calls
+from numhlo.staging.values.containers import DictValue, ListValue
+from numhlo.staging.values.objects import Choice, Mutable, models, type_of
+from numhlo.tracer.guards import IS
+from numhlo.tracer.terms import applied
 from numhlo.tracer.values import TracedArray
 
 
@@ -37,7 +38,7 @@ def _memory_of(node: Any) -> tuple[Any, bool] | None:
     """For an array: what identifies its memory, and whether it is all of that memory as it was made."""
     if isinstance(node, np.ndarray):
         return (node.base, False) if isinstance(node.base, np.ndarray) else (node, True)
-    return (node._storage, not node._form.path) if isinstance(node, Array) and not node._form.is_scalar else None
+    return (node.storage, not node.form.path) if isinstance(node, Array) and not node.form.is_scalar else None
 
 
 def _places(tree: Any, children: Any, class_of: Callable[[Any], type], memory_of: Any) -> tuple[Place, ...]:
@@ -73,9 +74,14 @@ def _is_object(item: Any) -> bool:
 
 
 def _traced_children(node: Any) -> dict[Any, Any] | None:
-    if isinstance(node, (ListValue, DictValue)) and node.name and not is_written(node) and _is_plain_data(node.example):
-        guards = current_staging().guards  # a log or a vocabulary, whose length must not cause compilations
-        guards.require(f"{guards.constant(_is_plain_data)}({node.name})")
+    if (
+        isinstance(node, (ListValue, DictValue))
+        and node.term
+        and not node.is_written()
+        and _is_plain_data(node.example)
+    ):
+        # The length of a log or a vocabulary must not cause compilations.
+        current_staging().guards.require(applied(_is_plain_data, node.term), IS, True)
         return {}
     found = templates.children(node)
     if found is None:
@@ -83,7 +89,7 @@ def _traced_children(node: Any) -> dict[Any, Any] | None:
     found = {key: narrow(item) for key, item in found.items()}
     options = (option for item in found.values() if type(item) is Choice for _, option in item.options)
     if any(isinstance(option, (TracedArray, Mutable, tuple)) for option in options):
-        raise templates.unsettled()
+        raise templates.varying_structure()
     return found
 
 

@@ -12,7 +12,7 @@ class Reloadable:
 
     __wrapped__: Any
 
-    def _rewrap(self, function: Any) -> None:
+    def rewrap(self, function: Any) -> None:
         """The reloaded module has a plain function in its place."""
         raise NotImplementedError
 
@@ -33,8 +33,8 @@ def _update(old: Any, new: Any) -> None:
     if type(old) is type(new):
         old.__dict__ = vars(new).copy()
     elif isinstance(old, Reloadable):
-        old._rewrap(new)
-    elif getattr(new, "_has_plain_form", True):  # a decorator has been added
+        old.rewrap(new)
+    elif getattr(new, "has_plain_form", True):  # a decorator has been added
         sys.modules["IPython.extensions.autoreload"].update_generic(old, new.__wrapped__)
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api import dlpack
-from numhlo.api.array import Array
-from numhlo.api.transfer import to_device
+from numhlo.api.array import to_device
+from numhlo.arrays import dlpack
+from numhlo.arrays.array import Array
 from numhlo.runtime.devices import resolve_device
-from numhlo.staging import calls
-from numhlo.staging.objects import models
+from numhlo.staging.language import calls
+from numhlo.staging.values.objects import models
 
 Shape = int | tuple[int, ...]
 
@@ -35,7 +35,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
         if converts or moves:
             raise ValueError("Unable to avoid a copy while changing an array's dtype or device.")
         return obj
-    if obj._form.is_scalar:
+    if obj.form.is_scalar:
         return placed(np.asarray(obj, dtype), device or obj.device)
     if converts or (copy and not moves):
         return placed(obj.astype(obj.dtype if dtype is None else dtype), device)

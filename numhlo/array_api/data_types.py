@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numhlo.api.array import Array
 from numhlo.array_api.creation import placed
+from numhlo.arrays.array import Array
 
 _SIZED = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 DTYPES = {name: np.dtype(name) for name in ("bool", *_SIZED, "float32", "float64", "complex64", "complex128")}

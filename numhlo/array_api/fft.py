@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.fft import fft, fftshift, hfft, ifft, ifftshift, ihfft, irfft, rfft
 
-from numhlo.api.array import Array
 from numhlo.array_api.creation import placed
+from numhlo.arrays.array import Array
 
 __all__ = [
     "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft", "irfftn", "rfft",

@@ -4,3 +4,4 @@ from numhlo.data.loader import Loader
 from numhlo.data.prefetching import prefetch
 
 __all__ = ["Loader", "prefetch"]
+IS_PLAIN_NUMPY = True

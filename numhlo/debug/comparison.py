@@ -9,12 +9,12 @@ import ml_dtypes
 import numpy as np
 
 from numhlo.api.compiled import Compiled
-from numhlo.api.program import ProgramError
-from numhlo.api.tracing import definition_of
 from numhlo.debug.plain_run import in_numpy, run_program, silenced
 from numhlo.debug.snapshots import Outline, Snapshot
 from numhlo.errors import NumhloError
 from numhlo.ir import dtypes
+from numhlo.program.launcher import ProgramError
+from numhlo.program.tracing import definition_of
 
 _REMEDY = (
     "If rounding explains it, pass `compare` a larger `rtol` or `atol`. Otherwise compile smaller parts of the "
@@ -37,9 +37,9 @@ def run(
     rtol: float | None = None,
     atol: float | None = None,
 ) -> Any:
-    if not compiled._has_plain_form:
+    if not compiled.has_plain_form:
         return run_program(compiled, args, kwargs)
-    function, result, failure = compiled._function, None, None
+    function, result, failure = compiled.function, None, None
     before = Snapshot(function, args, kwargs)
     try:
         result = run_program(compiled, args, kwargs)
@@ -57,7 +57,7 @@ def run(
     for place, got in ours.places.items():
         want = theirs.places.get(place, got)
         if difference := _difference(place, got, want, rtol, atol):
-            heading = f"`{compiled._name}` differs from plain NumPy on call {compiled._cache.calls}: {difference}"
+            heading = f"`{compiled.name}` differs from plain NumPy on call {compiled.cache.calls}: {difference}"
             lines = [heading, *(location.excerpt() for location in definition_of(function)), _REMEDY]
             raise MismatchError("\n".join(lines), place, got, want)
     if failure:

@@ -62,7 +62,7 @@ class Origins:
             tracker = _Tracker(self)
             for param in graph.params:
                 copy = builder.graph.add_param(param.type, param.name)
-                copy.bounds = param.bounds
+                copy.interval = param.interval
                 if _is_float(param):
                     tracker.shadows[param] = tracker.of_input(copy)
             results = builder.graph.results = tracker.inline(graph, builder.graph.params)
@@ -159,7 +159,7 @@ class _Tracker(Copier):
             with builder.inside(Region()) as copy:
                 params = [copy.add_param(value.type) for value in inputs] if is_loop else []
                 for old, new in zip(region.params, params, strict=False):
-                    new.bounds = old.bounds
+                    new.interval = old.interval
                 self.shadows.update(zip([region.params[k] for k in floats if is_loop], params[count:], strict=False))
                 self.clock = ops.minimum(params[-1] + 1, _GIVEN // self.radix**2 - 1) if is_loop else start
                 copy.results = self.inline(region, params[:count])

@@ -11,16 +11,16 @@ import numpy as np
 from numhlo import passes
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
-from numhlo.api.derivatives.pullbacks import ReverseGraph
 from numhlo.api.handover import ForJax
-from numhlo.api.program import Program
-from numhlo.api.tracing import Traced, definition_of
+from numhlo.api.transforming.pullbacks import ReverseGraph
 from numhlo.debug.nan_origins import Origins, Site
 from numhlo.debug.plain_run import in_numpy, relative, run_program, silenced
 from numhlo.debug.snapshots import Snapshot
 from numhlo.errors import DerivedLocation, Location, NumhloError, is_own_file, warn_at_call
 from numhlo.ir import dtypes, ops
 from numhlo.passes import partitioning
+from numhlo.program.program import Program
+from numhlo.program.tracing import Traced, definition_of
 from numhlo.staging.source import is_library
 from numhlo.tracer.values import TracedScalar
 from numhlo.transforms.editing import new_variable
@@ -51,20 +51,20 @@ class _Tracking(Compiled[..., Any]):
         program = super()._program_of(traced)
         graph = traced.staging.graph
         tracked = origins.tracked(graph, graph.results.index(key))
-        program.graph = passes.simplify(partitioning.settle_constraints(tracked, program.device.mesh))
+        program.graph = passes.simplify(partitioning.check_constraints(tracked, program.device.mesh))
         return program
 
-    def _warn_if_recompiling(self) -> None:
+    def warn_if_recompiling(self) -> None:
         """The function itself has."""
 
 
 def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    function = compiled._function
+    function = compiled.function
     before = Snapshot(function, args, kwargs)
     try:
         result = run_program(compiled, args, kwargs)
     except Declined as declined:
-        if compiled._options.strict or isinstance(declined, ForJax):
+        if compiled.options.strict or isinstance(declined, ForJax):
             raise
         reason = declined.reason
     else:
@@ -77,7 +77,7 @@ def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
                 after.restore()
             _report(compiled, before, place, *sites)
         return result
-    compiled._fall_back(reason)  # to count and to warn; what cannot be compiled cannot safely run twice
+    compiled.fall_back(reason)  # to count and to warn; what cannot be compiled cannot safely run twice
     result, site = _watched(function, args, kwargs)
     if place := _new_nan(before, Snapshot(function, args, kwargs, result)):
         _report(compiled, before, place, site, None)
@@ -98,11 +98,11 @@ def _search(
     before.restore()
     _, key, origins = run_program(relative(compiled, _Tracking), args, kwargs)
     nan, infinity = origins.read(key)
-    if (nan and nan.location) or not compiled._has_plain_form or any(map(_count_nans, before.places.values())):
+    if (nan and nan.location) or not compiled.has_plain_form or any(map(_count_nans, before.places.values())):
         return nan, infinity
     before.restore()  # arithmetic on the call's Python numbers is no part of the program
     with in_numpy():
-        return _watched(compiled._function, args, kwargs)[1] or nan, None
+        return _watched(compiled.function, args, kwargs)[1] or nan, None
 
 
 def _count_nans(value: Any) -> int:
@@ -149,14 +149,12 @@ def _report(
     if nan is None or nan.location is None:
         if given:
             source = nan.name if nan else given[0]
-            message = (
-                f"`{compiled._name}` made no NaN, but `{source}` held one before the call, and `{place}` now does."
-            )
+            message = f"`{compiled.name}` made no NaN, but `{source}` held one before the call, and `{place}` now does."
             return warn_at_call(RuntimeWarning(message))
         source = f", `{nan.name}`" if nan else ""
         lines = [f"`{place}` holds a NaN that comes from Python's own numbers or from a constant{source}, in:"]
-        raise NanError("\n".join(lines + [location.excerpt() for location in definition_of(compiled._function)]))
-    lines = [f"`{compiled._name}` left a NaN in `{place}`. It was first made by {_maker(nan)}:", nan.location.excerpt()]
+        raise NanError("\n".join(lines + [location.excerpt() for location in definition_of(compiled.function)]))
+    lines = [f"`{compiled.name}` left a NaN in `{place}`. It was first made by {_maker(nan)}:", nan.location.excerpt()]
     if infinity and infinity.location is None:
         lines.append(f"It was made from an infinity in `{infinity.name}`.")
     elif infinity and infinity.location:

@@ -17,24 +17,27 @@ from numhlo.tracer.quiet import without_warnings
 
 def run(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """As plain NumPy, if the function has such a form."""
-    if compiled._has_plain_form:
-        return compiled._function(*args, **kwargs)
+    if compiled.has_plain_form:
+        return compiled.function(*args, **kwargs)
     return run_program(compiled, args, kwargs)
 
 
 def run_program(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """As a program that takes no buffer from its caller. Raises `Declined` in place of a fallback."""
-    return (relative(compiled, Compiled) if compiled._donation else compiled)._launch(args, kwargs)
+    return (relative(compiled, Compiled) if compiled.donation else compiled).launch(args, kwargs)
 
 
 def relative(compiled: Compiled[..., Any], cls: type[Compiled[..., Any]]) -> Compiled[..., Any]:
     """The same function without donation, and with the programs that `cls` builds."""
-    cache = compiled._cache.relatives.setdefault(cls, Cache())
-    return cls(compiled._function, dataclasses.replace(compiled._options, donate=()), cache)
+    cache = compiled.cache.relatives.setdefault(cls, Cache())
+    return cls(compiled.function, dataclasses.replace(compiled.options, donate=()), cache)
+
+
+PLAIN = switches.Switch(run, is_plain=True)
 
 
 def in_numpy() -> AbstractContextManager[None]:
-    return switches.switched(switches.Switch(switches.PLAIN))
+    return switches.switched(PLAIN)
 
 
 @contextmanager

@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array
+from numhlo.api.array import to_numpy
 from numhlo.api.compiled import Compiled
-from numhlo.api.tracing import argument_labels
-from numhlo.api.transfer import to_numpy
+from numhlo.api.transforming.custom_rules import custom_jvp, custom_vjp
+from numhlo.arrays.array import Array
 from numhlo.debug.plain_run import in_numpy
 from numhlo.errors import is_own_file
-from numhlo.staging import redo
+from numhlo.program.tracing import argument_labels
+from numhlo.staging.effects import redo
 from numhlo.staging.source import is_library
 
 _ABSENT = object()
@@ -107,10 +108,10 @@ class Snapshot:
             self.places[path] = Outline(f"a {type(value).__name__}")
 
     def _array(self, path: str, array: Any) -> None:
-        if isinstance(array, Array) and not hasattr(array._storage, "buffer"):
+        if isinstance(array, Array) and not hasattr(array.storage, "buffer"):
             return  # it was donated earlier
         contents = self.places[path] = to_numpy(array)
-        if array._form.writeable if isinstance(array, Array) else array.flags.writeable:
+        if array.form.writeable if isinstance(array, Array) else array.flags.writeable:
             self._undo.append(functools.partial(_refill, array, contents))
 
     def _container(self, path: str, container: Any) -> Children:
@@ -177,7 +178,7 @@ def _for_class(table: dict[Any, Any], value: Any) -> Any:
 
 
 def _is_users(cls: type) -> bool:
-    is_transparent = trees.is_ordinary_class(cls) or cls.__module__ == "numhlo.api.custom_rules"
+    is_transparent = trees.is_ordinary_class(cls) or issubclass(cls, (custom_jvp, custom_vjp))
     return is_transparent and not is_library(cls.__module__)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from numhlo.functions.ufuncs import RULES, call_ufunc, rounding_once, ufunc
 from numhlo.ir import Value, dtypes, ops
-from numhlo.ir.bounds import bounds
 from numhlo.ir.dtypes import BOOL, INT64, UINT64
+from numhlo.ir.intervals import interval_of
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.state import check
 from numhlo.tracer.table import implements
@@ -127,7 +127,7 @@ def floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     if not dtypes.is_inexact(a.dtype):
         quotient = ops.select(ops.eq(b, 0), 0, a / b) - ops.convert(wrong_side, a.dtype)
         remainder = ops.select(wrong_side, rest + b, rest)
-        return quotient, ops.bounded(remainder, 0, bounds(b)[1] - 1) if bounds(b)[0] > 0 else remainder
+        return quotient, ops.bounded(remainder, 0, interval_of(b)[1] - 1) if interval_of(b)[0] > 0 else remainder
     whole = ops.rint((a - rest) / b - ops.convert(wrong_side, a.dtype))
     quotient = ops.select(ops.eq(b, 0), a / b, ops.select(ops.eq(whole, 0), copysign(ops.zeros(a.type), a / b), whole))
     return quotient, ops.select(ops.eq(rest, 0), copysign(rest, b), ops.select(wrong_side, rest + b, rest))
@@ -202,7 +202,7 @@ def wrapping_power(base: Value, exponent: Value) -> Value:
     def step(_: Value, result: Value, square: Value, rest: Value) -> list[Value]:
         return [ops.select(ops.ne(rest & 1, 0), result * square, result), square * square, ops.shr(rest, 1)]
 
-    bits = max(bounds(exponent)[1], 0).bit_length()
+    bits = max(interval_of(exponent)[1], 0).bit_length()
     return ops.repeat(bits, [ops.full(base.shape, 1, base.dtype), base, exponent], step)[0]
 
 

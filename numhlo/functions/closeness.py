@@ -15,7 +15,7 @@ from numhlo.tracer.broadcasting import map_elements, resize
 from numhlo.tracer.state import give_up_if
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_operand, concrete, new_array, weak_type
-from numhlo.tracer.windows import lanes
+from numhlo.tracer.windows import real_elements
 
 
 def _operand(x: Any) -> Any:
@@ -47,7 +47,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     shape = tuple(map(min, a.bounds, b.bounds))
     x, y = (new_array(resize(each.padded, shape)) for each in (a, b))
     same = as_array((x == y) | (np.isnan(x) & np.isnan(y)) if equal_nan else x == y).value
-    inside = lanes(shape, a.lengths)
+    inside = real_elements(shape, a.lengths)
     equal = ~ops.any_(~same if inside is None else ~same & inside)
     for axis in range(a.ndim):
         equal &= ops.eq(ops.as_index(a.length(axis)), b.length(axis))

@@ -9,9 +9,9 @@ import numpy as np
 from numhlo.functions.arguments import require_cpu
 from numhlo.functions.slicing import as_integer
 from numhlo.ir import dtypes, ops
-from numhlo.ir.bounds import constant_difference
 from numhlo.ir.dtypes import FLOAT64
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import constant_difference
 from numhlo.ir.ops import Index
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import stretch_to

@@ -32,7 +32,7 @@ def _is_integer(key: Any) -> bool:
 
 def _element_key(x: TracedArray, key: Any) -> tuple[Any, ...]:
     position = ops.as_index(checked_position(as_integer(key), as_integer(x.size), 0))
-    return tuple(TracedScalar(index, int).settled() for index in unravel(position, sizes_of(x))[: x.ndim])
+    return tuple(TracedScalar(index, int).folded() for index in unravel(position, sizes_of(x))[: x.ndim])
 
 
 def _require_plain(key: Any) -> None:

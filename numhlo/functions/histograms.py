@@ -17,7 +17,7 @@ from numhlo.tracer.sizes import as_size, extent_of, likely_extent
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, concrete, new_array, new_result, result_type
-from numhlo.tracer.windows import lanes
+from numhlo.tracer.windows import real_elements
 
 
 def _tally(bins: Value, counted: Value | None, weights: Value | None, size: int) -> Value:
@@ -53,7 +53,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> TracedArray:
     needed = ops.maximum(ops.reduce(as_array(values, INT64).filled(-1), "max"), -1) + 1
     amounts = _weights_for(values, weights, FLOAT64) if values.bounds[0] else None
     (size,), lengths = likely_extent(ops.maximum(needed, least), least) if least else extent_of([as_size(needed)])
-    return new_array(_tally(bins, lanes(values.bounds, values.lengths), amounts, size), lengths)
+    return new_array(_tally(bins, real_elements(values.bounds, values.lengths), amounts, size), lengths)
 
 
 @implements(np.digitize, padded=True)
@@ -152,7 +152,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     even = isinstance(bins, str) or not as_array(bins).ndim
     if dtype.kind == "b" or (not even and dtype.kind == "i" and dtype != INT64):
         raise TypeError(f"weights of dtype {dtype}")
-    values, counted = x.padded, lanes(x.bounds, x.lengths)
+    values, counted = x.padded, real_elements(x.bounds, x.lengths)
     if weights is None and (selection := selection_of(x)):
         values, counted = selection[1], ops.broadcast(selection[0], x.bounds, (0,))
     amounts = _weights_for(x, weights, np.promote_types(dtype, FLOAT64) if dtypes.is_inexact(dtype) else dtype)
@@ -183,7 +183,7 @@ def histogramdd(sample: Any, bins: Any = 10, range: Any = None, density: Any = N
     per_axis = bins if isinstance(bins, (list, tuple)) or as_array(bins).ndim else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else range
     edges, flat = [], ops.full(first.bounds, 0, INT64)
-    counted = lanes(first.bounds, first.lengths)
+    counted = real_elements(first.bounds, first.lengths)
     for column, own, ends in zip(columns, per_axis, limits, strict=True):
         require_same_length(column.length(0), first.length(0), ValueError, "x and y must have the same length.")
         even = not as_array(own).ndim

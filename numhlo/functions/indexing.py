@@ -33,7 +33,7 @@ from numhlo.tracer.values import (
     result_type,
     weak_type,
 )
-from numhlo.tracer.windows import Lengths, lanes, unit_steps
+from numhlo.tracer.windows import Lengths, real_elements, unit_steps
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
@@ -97,7 +97,7 @@ class Selection:
             shape, lengths = common_extent([array for array, _ in arrays], IndexError)
         except ValueError:
             raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
-        inside = lanes(shape, lengths)
+        inside = real_elements(shape, lengths)
         indices = [
             checked_position(ops.as_index(stretch(array, shape, lengths)), self.view.length(own), axis, inside)
             for own, (array, axis) in enumerate(arrays)
@@ -242,7 +242,7 @@ def scatter_into(selection: Selection, value: TracedArray, combine: str) -> None
     order, shape, lengths = selection.extent(indices[0].shape, index_lengths, len(indices))
     updates = ops.untranspose(stretch_to(value, shape, lengths), order)
     # An index past the end is dropped, which cancels the write without a pass over the whole array.
-    for wanted in (lanes(indices[0].shape, index_lengths), current_trace().ok()):
+    for wanted in (real_elements(indices[0].shape, index_lengths), current_trace().ok()):
         if wanted is not None:
             indices[0] = ops.select(wanted, indices[0], view.bounds[0])
     view.write(ops.scatter(view.padded, updates, indices, combine), after_errors=True)

@@ -11,7 +11,7 @@ from numhlo.functions import shapes
 from numhlo.functions.slicing import as_integer
 from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.ir import Value, ops
-from numhlo.ir.bounds import bounds, constant_difference
+from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.tracer.broadcasting import require_same_length, resize, stretch_to
 from numhlo.tracer.sizes import as_size, extent_of, lengths_of, sizes_of
 from numhlo.tracer.state import check
@@ -67,7 +67,7 @@ def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
         offset, padded_offset = offset + part.length(axis), padded_offset + part.bounds[axis]
     fixed = constant_difference(offset, 0)
     sizes[axis] = offset if fixed is None else fixed
-    room[axis] = min(value.shape[axis], bounds(sizes[axis])[1])
+    room[axis] = min(value.shape[axis], interval_of(sizes[axis])[1])
     room = [limit if isinstance(size, Value) else size for size, limit in zip(sizes, room, strict=True)]
     return new_array(resize(value, room), lengths_of(sizes))
 

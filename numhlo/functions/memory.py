@@ -11,6 +11,7 @@ from numhlo.ir import ops
 from numhlo.ir.graph import Shape
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import MergedCell
+from numhlo.tracer.guards import EQUALS
 from numhlo.tracer.state import current_trace, refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_shape, new_array
@@ -37,8 +38,7 @@ def _byte_strides(x: TracedArray) -> Shape | None:
     """NumPy's strides, where they are known. An argument's own become a guard."""
     origin = x.cell.origin
     if getattr(origin, "array", None) is x:
-        guards = current_trace().guards
-        guards.require(f"{origin.name}.strides == {guards.constant(origin.example.strides)}")
+        current_trace().guards.require(origin.term.attribute("strides"), EQUALS, origin.example.strides)
         return origin.example.strides
     for cell in x.cell.sources:  # the gaps in an argument's memory are not tracked
         given = cell.origin

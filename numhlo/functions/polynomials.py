@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
+from numhlo import thresholds
 from numhlo.functions import arithmetic
 from numhlo.functions.arguments import raise_if
 from numhlo.ir import Value, dtypes, ops
@@ -15,8 +16,6 @@ from numhlo.tracer.broadcasting import stretch
 from numhlo.tracer.state import give_up_if, refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, as_operand, concrete, new_array, new_result, weak_type
-
-UNROLLED_TERMS = 32
 
 
 def _count(n: Any, purpose: str) -> int:
@@ -36,7 +35,7 @@ def _vector(coefficients: Any) -> TracedArray:
 @implements(np.polyval, padded=True)
 def polyval(p: Any, x: Any) -> Any:
     terms, at = as_array(p).unpadded(), as_array(x)
-    if terms.ndim != 1 or len(terms) <= UNROLLED_TERMS:
+    if terms.ndim != 1 or len(terms) <= thresholds.UNROLLED_POLYNOMIAL_TERMS:
         total: Any = np.zeros_like(at)
         for term in terms:
             total = total * at + term

@@ -15,8 +15,8 @@ from numhlo.functions.conversions import only_element, to_integer
 from numhlo.functions.python_numbers import graph_value, overflow_if, python_number
 from numhlo.functions.ufuncs import RULES
 from numhlo.ir import Value, dtypes, ops
-from numhlo.ir.bounds import bounds
 from numhlo.ir.dtypes import COMPLEX128, FLOAT64, INT64
+from numhlo.ir.intervals import interval_of
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedScalar, Tracer, concrete, has_tracers, host_result
@@ -162,7 +162,7 @@ def _isqrt(n: Value) -> Value:
     n = to_integer(n)
     check(n < 0, ValueError, "isqrt() argument must be nonnegative")
     root = ops.as_index(ops.sqrt(ops.convert(ops.maximum(n, 0), FLOAT64)))  # never too small, and at most one too large
-    return ops.bounded(root - ops.as_index(root * root > n), 0, math.isqrt(max(bounds(n)[1], 0)))
+    return ops.bounded(root - ops.as_index(root * root > n), 0, math.isqrt(max(interval_of(n)[1], 0)))
 
 
 def _factorial(n: Value) -> Value:
@@ -177,7 +177,11 @@ def factorial(n: Any, /) -> Any:
     """Where the result is known to outgrow 64 bits, a constant argument keeps it exact."""
     if (hosted := host_result(math.factorial, (n,))) is not None:
         return hosted
-    if not isinstance(n, TracedScalar) or n.dtype.kind not in "iu" or LARGEST_FACTORIAL < bounds(n.value)[1] < 2**10:
+    if (
+        not isinstance(n, TracedScalar)
+        or n.dtype.kind not in "iu"
+        or LARGEST_FACTORIAL < interval_of(n.value)[1] < 2**10
+    ):
         return math.factorial(concrete(n, "The argument of `math.factorial`"))
     return python_number(_factorial(n.value))
 

@@ -10,9 +10,9 @@ import numpy as np
 from numhlo.functions import arithmetic, bits
 from numhlo.ir import Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import bounds, contains, exact_result
 from numhlo.ir.dtypes import FLOAT64, INT64
-from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
+from numhlo.ir.intervals import contains, exact_result, interval_of
+from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES, PYTHON_TYPES
 from numhlo.tracer.state import check, give_up_if, refusal
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedScalar, Tracer, concrete, host_result
@@ -20,7 +20,6 @@ from numhlo.tracer.values import TracedScalar, Tracer, concrete, host_result
 _SMALLEST, _LARGEST = INT64_RANGE
 _LARGEST_FACTOR = math.isqrt(_LARGEST)
 _WIDENING = (bool, int, float, complex)
-_PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 def python_type(x: Any) -> type | None:
@@ -28,7 +27,7 @@ def python_type(x: Any) -> type | None:
 
 
 def python_number(value: Value) -> TracedScalar:
-    return TracedScalar(value, _PYTHON_TYPES[value.dtype])
+    return TracedScalar(value, PYTHON_TYPES[value.dtype])
 
 
 def overflow_if(overflowed: Value) -> None:
@@ -47,7 +46,7 @@ def _python_message(function: Callable[..., Any], *args: Any) -> str:
 def _checked(name: str) -> Callable[[Value, Value], Value]:
     def apply(a: Value, b: Value) -> Value:
         result = getattr(ops, name)(a, b)
-        if a.dtype == INT64 and not contains(INT64_RANGE, exact_result(name, bounds(a), bounds(b))):
+        if a.dtype == INT64 and not contains(INT64_RANGE, exact_result(name, interval_of(a), interval_of(b))):
             if name == "mul":
                 exact = ops.convert(a, FLOAT64) * ops.convert(b, FLOAT64)
                 overflow_if(ops.abs_(exact - ops.convert(result, FLOAT64)) > 2.0**62)
@@ -65,7 +64,7 @@ _add, _subtract, _multiply = map(_checked, ("add", "sub", "mul"))
 
 def _dividing(function: Callable[..., Any], rule: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     def apply(a: Value, b: Value) -> Value:
-        kind = _PYTHON_TYPES[a.dtype]
+        kind = PYTHON_TYPES[a.dtype]
         check(ops.eq(b, 0), ZeroDivisionError, _python_message(function, kind(1), kind(0)))
         return rule(a, b)
 
@@ -99,19 +98,19 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 def _power(a: Value, b: Value) -> Value:
     if a.dtype == INT64:
-        if bounds(b)[1] < 0:
+        if interval_of(b)[1] < 0:
             return _power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
         if b.known is not None:
             return arithmetic.repeated_product(a, int(b.known), _multiply)
         give_up_if(b < 0, ValueError, "a Python int to a negative power is a float, which compiled code did not expect")
-        result, largest = arithmetic.wrapping_power(a, b), max(map(abs, bounds(a)))
-        if bounds(b)[1] * largest.bit_length() > 62:
+        result, largest = arithmetic.wrapping_power(a, b), max(map(abs, interval_of(a)))
+        if interval_of(b)[1] * largest.bit_length() > 62:
             estimate = ops.power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
             overflow_if(ops.abs_(estimate - ops.convert(result, FLOAT64)) > 2.0**62)
         return result
     result = arithmetic.c_power(a, b)
     whole = b.node.inputs[0] if b.node and b.made_by(p.convert) and b.node.inputs[0].dtype == INT64 else None
-    if whole is not None and bounds(whole)[0] >= 0 and a.known is not None and abs(a.known) <= 1:
+    if whole is not None and interval_of(whole)[0] >= 0 and a.known is not None and abs(a.known) <= 1:
         return result  # a decay such as 0.9**step cannot fail
     finite = arithmetic.isfinite(a) & arithmetic.isfinite(b)
     zero_base = ops.eq(a, 0) & ((ops.real(b) < 0) | ops.ne(ops.imag(b), 0))
@@ -125,8 +124,8 @@ def _power(a: Value, b: Value) -> Value:
 
 def _shift_left(a: Value, b: Value) -> Value:
     check(b < 0, ValueError, "negative shift count")
-    if bounds(b)[0] >= 0 and max(map(abs, bounds(a))).bit_length() + bounds(b)[1] < 63:
-        return a * ops.bounded(ops.shl(1, b), 1 << bounds(b)[0], 1 << bounds(b)[1])
+    if interval_of(b)[0] >= 0 and max(map(abs, interval_of(a))).bit_length() + interval_of(b)[1] < 63:
+        return a * ops.bounded(ops.shl(1, b), 1 << interval_of(b)[0], 1 << interval_of(b)[1])
     result = ops.shl(a, b)
     overflow_if(ops.ne(ops.shr(result, b), a))
     return result
@@ -145,37 +144,37 @@ def _absolute(x: Value) -> Value:
     return ops.abs_(x)
 
 
-# For each operator: its source text, and its rule on values of one type.
-OPERATORS: dict[Any, tuple[str, Callable[..., Value]]] = {
-    operator.add: ("({} + {})", _add),
-    operator.sub: ("({} - {})", _subtract),
-    operator.mul: ("({} * {})", _multiply),
-    operator.truediv: ("({} / {})", _dividing(operator.truediv, _true_divide)),
-    operator.floordiv: ("({} // {})", _dividing(operator.floordiv, _floor_divide)),
-    operator.mod: ("({} % {})", _dividing(operator.mod, lambda a, b: arithmetic.floor_divmod(a, b)[1])),
-    operator.pow: ("({} ** {})", _power),
-    operator.lshift: ("({} << {})", _shift_left),
-    operator.rshift: ("({} >> {})", _shift_right),
-    operator.and_: ("({} & {})", ops.and_),
-    operator.or_: ("({} | {})", ops.or_),
-    operator.xor: ("({} ^ {})", ops.xor),
-    operator.lt: ("({} < {})", ops.lt),
-    operator.le: ("({} <= {})", ops.le),
-    operator.gt: ("({} > {})", ops.gt),
-    operator.ge: ("({} >= {})", ops.ge),
-    operator.eq: ("({} == {})", ops.eq),
-    operator.ne: ("({} != {})", ops.ne),
-    operator.neg: ("(-{})", lambda x: _subtract(ops.zeros(x.type), x) if x.dtype == INT64 else -x),
-    operator.pos: ("(+{})", lambda x: x),
-    operator.invert: ("(~{})", ops.not_),
-    operator.abs: ("abs({})", _absolute),
+# Each operator's rule on values of one type.
+OPERATORS: dict[Any, Callable[..., Value]] = {
+    operator.add: _add,
+    operator.sub: _subtract,
+    operator.mul: _multiply,
+    operator.truediv: _dividing(operator.truediv, _true_divide),
+    operator.floordiv: _dividing(operator.floordiv, _floor_divide),
+    operator.mod: _dividing(operator.mod, lambda a, b: arithmetic.floor_divmod(a, b)[1]),
+    operator.pow: _power,
+    operator.lshift: _shift_left,
+    operator.rshift: _shift_right,
+    operator.and_: ops.and_,
+    operator.or_: ops.or_,
+    operator.xor: ops.xor,
+    operator.lt: ops.lt,
+    operator.le: ops.le,
+    operator.gt: ops.gt,
+    operator.ge: ops.ge,
+    operator.eq: ops.eq,
+    operator.ne: ops.ne,
+    operator.neg: lambda x: _subtract(ops.zeros(x.type), x) if x.dtype == INT64 else -x,
+    operator.pos: lambda x: x,
+    operator.invert: ops.not_,
+    operator.abs: _absolute,
 }
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _KEEP_BOOL = (operator.and_, operator.or_, operator.xor)
 
 
 def _is_exact_as_float(x: Value) -> bool:
-    return x.dtype != INT64 or contains((-(2**53), 2**53), bounds(x))
+    return x.dtype != INT64 or contains((-(2**53), 2**53), interval_of(x))
 
 
 def _compare_with_float(rule: Callable[..., Value], a: Value, b: Value) -> Value:
@@ -200,8 +199,8 @@ def python_operator(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*operands)
     kinds = [python_type(x) or int for x in operands]
     function(*(kind(1) for kind in kinds))  # Python's own TypeError, for types that lack the operator
-    template, rule = OPERATORS[function]
-    if (hosted := host_result(function, operands, template)) is not None:
+    rule = OPERATORS[function]
+    if (hosted := host_result(function, operands)) is not None:
         return hosted
     widest = max(kinds, key=_WIDENING.index)
     dtype = PYTHON_DTYPES[int if widest is bool and function not in _KEEP_BOOL else widest]

@@ -17,7 +17,7 @@ from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import as_array, new_array, weak_type
-from numhlo.tracer.windows import lanes
+from numhlo.tracer.windows import real_elements
 
 # From the number of elements and the quantile, a position among the sorted elements.
 _PICKING: dict[str, Callable[[Value, Value], Value]] = {
@@ -166,7 +166,7 @@ def _quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -> None:
 
 
 def _is_empty(reduction: Reduction) -> Value:
-    inside = lanes(reduction.array.bounds, reduction.array.lengths)
+    inside = real_elements(reduction.array.bounds, reduction.array.lengths)
     return ops.constant(False) if inside is None else ~ops.any_(inside)
 
 

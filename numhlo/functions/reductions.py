@@ -16,10 +16,10 @@ from numhlo.ir.graph import Shape
 from numhlo.ir.primitives import REDUCERS
 from numhlo.tracer.broadcasting import stretch_to
 from numhlo.tracer.masks import selection_of
-from numhlo.tracer.state import check, only_lanes
+from numhlo.tracer.state import check, checking_only
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, as_dtype, as_int, concrete, new_array, scalar_value
-from numhlo.tracer.windows import lanes
+from numhlo.tracer.windows import real_elements
 
 _ON_BOOLEANS = {"add": "max", "mul": "min"}
 _SKIPPING = {"max": np.fmax, "min": np.fmin}
@@ -49,7 +49,7 @@ class Reduction:
             self.axes = tuple(sorted(normalize_axis_tuple(axes, x.ndim)))
         self.keepdims = keepdims is not NO_VALUE and bool(keepdims)
         self.kept = [axis for axis in range(x.ndim) if axis not in self.axes]
-        self.value, self.counted = x.padded, lanes(x.bounds, x.lengths)
+        self.value, self.counted = x.padded, real_elements(x.bounds, x.lengths)
         self.lengths = x.lengths and tuple(x.lengths[axis] for axis in self.kept)
         self.has_where = where is not True and where is not NO_VALUE
         if self.has_where:
@@ -209,7 +209,7 @@ def _position_of(combine: str, skip_nan: bool = False) -> Callable[..., Any]:
         reduction.require_elements(f"attempt to get arg{combine} of an empty sequence")
         value = reduction.value
         if skip_nan and dtypes.is_inexact(x.dtype):
-            with only_lanes(lanes(tuple(x.bounds[each] for each in reduction.kept), reduction.lengths)):
+            with checking_only(real_elements(tuple(x.bounds[each] for each in reduction.kept), reduction.lengths)):
                 check(reduction.combine(ops.is_nan(value), "min"), ValueError, "All-NaN slice encountered")
             value = ops.select(ops.is_nan(value), dtypes.identity(combine, x.dtype), value)
         hits = ops.eq(value, reduction.spread(reduction.combine(value, combine))) | ops.is_nan(value)

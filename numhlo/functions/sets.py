@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numhlo import thresholds
 from numhlo.functions import shapes
 from numhlo.functions.joining import concatenate, taken
 from numhlo.functions.selecting import kept
@@ -15,8 +16,6 @@ from numhlo.ir import Value, ops
 from numhlo.tracer.masks import count_true, true_positions
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, new_array
-
-_COMPARED_DIRECTLY = 16  # with up to this many on either side, `isin` compares every pair and does not sort
 
 
 class _Groups:
@@ -113,11 +112,11 @@ def isin(
         possible, pool = x.padded >= 0, pool[pool >= 0]
     wanted, pool = as_array(x, dtype).padded, as_array(pool, dtype)
     length = ops.as_index(pool.length(0))
-    if pool.bounds[0] <= _COMPARED_DIRECTLY:
+    if pool.bounds[0] <= thresholds.ISIN_BY_PAIRS:
         candidates = [ops.gather(pool.padded, [ops.as_index(place)]) for place in range(pool.bounds[0])]
         hits = [ops.eq(wanted, candidate) & (length > place) for place, candidate in enumerate(candidates)]
         found = functools.reduce(ops.or_, hits, ops.full(x.bounds, False, bool))
-    elif wanted.size <= _COMPARED_DIRECTLY:
+    elif wanted.size <= thresholds.ISIN_BY_PAIRS:
         shape = (*x.bounds, pool.bounds[0])
         same = ops.eq(ops.broadcast(wanted, shape, range(x.ndim)), ops.broadcast_to(pool.padded, shape))
         found = ops.reduce(same & (ops.iota(shape, x.ndim) < length), "max", [x.ndim])

@@ -4,8 +4,8 @@ import operator
 from typing import Any, NamedTuple
 
 from numhlo.ir import Value, ops
-from numhlo.ir.bounds import bounds, constant_difference
 from numhlo.ir.dtypes import INT64
+from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.ir.ops import Index
 from numhlo.tracer.state import check, current_trace
 from numhlo.tracer.values import Tracer, concrete, host_result
@@ -13,7 +13,7 @@ from numhlo.tracer.values import Tracer, concrete, host_result
 LENGTHS_SPECIALISED = 2  # a slice set by integer arguments gets a run-time length once it has had more than this
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """What a slice selects. `length` is None when it equals `bound`."""
 
     start: Index
@@ -58,7 +58,7 @@ def _from_start(index: Value, length: Index) -> Value:
     return ops.select(index < 0, index + length, index)
 
 
-def slice_run(key: slice, length: Index, bound: int) -> Run:
+def slice_run(key: slice, length: Index, bound: int) -> Stretch:
     step = 1 if key.step is None else operator.index(concrete(key.step, "A slice's step"))
     if step == 0:
         raise ValueError("slice step cannot be zero")
@@ -66,14 +66,14 @@ def slice_run(key: slice, length: Index, bound: int) -> Run:
     if not isinstance(length, Value):
         if not any(isinstance(end, Tracer) for end in ends):
             selected = range(length)[key.start : key.stop : step]
-            return Run(selected.start if selected else 0, step, len(selected))
+            return Stretch(selected.start if selected else 0, step, len(selected))
         if run := _host_run(key, step, length):
             return run
     start, stop = (None if end is None else as_integer(end) for end in ends)
     return _traced_run(start, stop, step, ops.as_index(length), bound)
 
 
-def _host_run(key: slice, step: int, length: int) -> Run | None:
+def _host_run(key: slice, step: int, length: int) -> Stretch | None:
     """A slice that Python can work out before the launch: its start is an input, and its size a guard."""
     forward = (0, length) if step > 0 else (length, -length - 1)
     args = (
@@ -91,7 +91,7 @@ def _host_run(key: slice, step: int, length: int) -> Run | None:
     if len(seen) > LENGTHS_SPECIALISED:
         return None
     fixed = key.start is None or not isinstance(key.start, Tracer)
-    return Run(range(length)[key.start :: step].start if fixed else start.value, step, concrete(size))
+    return Stretch(range(length)[key.start :: step].start if fixed else start.value, step, concrete(size))
 
 
 def slice_size(start: int, stop: int, step: int, length: int) -> int:
@@ -102,7 +102,7 @@ def slice_start(start: int, stop: int, step: int, length: int) -> int:
     return range(length)[start:stop:step].start
 
 
-def _traced_run(start: Index | None, stop: Index | None, step: int, length: Value, bound: int) -> Run:
+def _traced_run(start: Index | None, stop: Index | None, step: int, length: Value, bound: int) -> Stretch:
     lowest, highest = (ops.as_index(0), length) if step > 0 else (ops.as_index(-1), length - 1)
 
     def clamped(end: Index | None, default: Value) -> Value:
@@ -118,12 +118,12 @@ def _traced_run(start: Index | None, stop: Index | None, step: int, length: Valu
     )
     low, high = (first, last) if step > 0 else (last, first)
     if (span := constant_difference(high, low)) is not None:
-        return Run(ops.static_index(first), step, len(range(0, span, abs(step))))
+        return Stretch(ops.static_index(first), step, len(range(0, span, abs(step))))
     count = (ops.maximum(high - low, 0) + (abs(step) - 1)) / abs(step)
-    most = min(bounds(count)[1], len(range(0, bound, abs(step))))
+    most = min(interval_of(count)[1], len(range(0, bound, abs(step))))
     if start is not None and stop is not None:
         asked = constant_difference(*((stop, start) if step > 0 else (start, stop)))
         most = most if asked is None or asked < 0 else min(most, len(range(0, asked, abs(step))))
-    if bounds(count)[0] >= most:
-        return Run(ops.static_index(first), step, most)
-    return Run(ops.static_index(first), step, most, ops.minimum(count, most))
+    if interval_of(count)[0] >= most:
+        return Stretch(ops.static_index(first), step, most)
+    return Stretch(ops.static_index(first), step, most, ops.minimum(count, most))

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numhlo import thresholds
 from numhlo.functions import shapes
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import require_same_length, resize
 from numhlo.tracer.state import check
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, new_array, new_result
-from numhlo.tracer.windows import lanes
-
-_COUNTING_LIMIT = 32  # up to this many elements, comparing with each is quicker than a binary search
+from numhlo.tracer.windows import real_elements
 
 
 def sort_keys(x: Value) -> list[Value]:
@@ -144,7 +143,7 @@ def count_leading(holds: Callable[[Value], Value], size: int, length: Value | in
 def insertion_points(haystack: Value, length: Value | int, needles: Value, right: bool = False) -> Value:
     """For each needle, how many of the first `length` elements of a sorted vector come before it."""
     (size,), wanted = haystack.shape, sort_keys(needles)
-    if size <= _COUNTING_LIMIT:
+    if size <= thresholds.SEARCHED_BY_COUNTING:
         shape = (size, *needles.shape)
         rows = [ops.broadcast(key, shape, (0,)) for key in sort_keys(haystack)]
         before = precedes(rows, [ops.broadcast_to(key, shape) for key in wanted], right)
@@ -170,7 +169,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         if order.ndim != 1 or order.dtype.kind not in "iu":
             raise TypeError("sorter must be a vector of integers")
         require_same_length(order.length(0), x.length(0), ValueError, "sorter.size must equal a.size")
-        positions, inside = ops.as_index(order.padded), lanes(order.bounds, order.lengths)
+        positions, inside = ops.as_index(order.padded), real_elements(order.bounds, order.lengths)
         outside = (positions < 0) | (positions >= x.length(0))
         check(outside if inside is None else outside & inside, ValueError, "Sorter index out of range.")
         x = new_array(ops.gather(x.padded, [positions]), order.lengths)

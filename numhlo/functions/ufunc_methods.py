@@ -14,10 +14,10 @@ from numhlo.functions.ufuncs import RULES, deliver_exactly, resolve_loop
 from numhlo.ir import Value, dtypes, ops
 from numhlo.ir.dtypes import BOOL, INT64
 from numhlo.tracer.broadcasting import stretch_to
-from numhlo.tracer.state import check, give_up_if, only_lanes, refusal
+from numhlo.tracer.state import check, checking_only, give_up_if, refusal
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, as_dtype, concrete, new_array, scalar_value
-from numhlo.tracer.windows import lanes
+from numhlo.tracer.windows import real_elements
 
 Rule = Callable[..., Value]
 
@@ -50,7 +50,7 @@ def _loop_rule(ufunc: np.ufunc, operands: Value | None) -> Rule:
         check(operands < 0, ValueError, "Integers to negative integer powers are not allowed.")
 
     def rule(*inputs: Value) -> Value:
-        with only_lanes(ops.constant(False)):
+        with checking_only(ops.constant(False)):
             return RULES[ufunc](*inputs)
 
     return rule
@@ -220,7 +220,7 @@ def _update_in_turn(ufunc: np.ufunc, selection: Selection, operands: list[Traced
     indices, index_lengths = selection.indices()
     order, shape, lengths = selection.extent(indices[0].shape, index_lengths, len(indices))
     count, rest = indices[0].size, view.bounds[len(indices) :]
-    inside = lanes(indices[0].shape, index_lengths)
+    inside = real_elements(indices[0].shape, index_lengths)
     wanted = ops.full((count,), True, BOOL) if inside is None else ops.reshape(inside, (count,))
     updates = []
     for operand, dtype in zip(operands, loop[1:], strict=False):

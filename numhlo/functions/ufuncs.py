@@ -8,7 +8,7 @@ import numpy as np
 
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import map_elements, stretch_to
-from numhlo.tracer.state import current_trace, only_lanes
+from numhlo.tracer.state import checking_only, current_trace
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, TracedScalar, as_array, as_dtype, as_operand, weak_type
 
@@ -103,8 +103,8 @@ def _masked(rule: Callable[..., Any]) -> Callable[..., Any]:
     """The elements that `where` leaves out cannot raise."""
 
     def masked(mask: Value, *inputs: Value) -> Any:
-        inside = current_trace().lanes
-        with only_lanes(mask if inside is None else mask & inside):
+        inside = current_trace().checked_elements
+        with checking_only(mask if inside is None else mask & inside):
             return rule(*inputs)
 
     return masked

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array, Storage, device_view, from_numpy, whole_form
-from numhlo.api.dlpack import CPU, CUDA, ROCM
-from numhlo.api.transfer import wait
+from numhlo.api.array import wait
+from numhlo.arrays.array import Array, Storage, device_view, from_numpy, whole_form
+from numhlo.arrays.dlpack import CPU, CUDA, ROCM
 from numhlo.ir import Type, dtypes
 from numhlo.runtime.devices import devices_of, putter, resolve_device
-from numhlo.runtime.dlpack_capsules import Span
+from numhlo.runtime.dlpack_capsules import Extent
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.windows import Window
 
@@ -50,7 +50,7 @@ def to_torch(tree: Any) -> Any:
     import torch
 
     def lend(array: Array) -> Any:
-        return torch.from_dlpack(_Lent(array if array._form.writeable else array.copy()))  # a tensor is always writable
+        return torch.from_dlpack(_Lent(array if array.form.writeable else array.copy()))  # a tensor is always writable
 
     return trees.map_leaves(lambda leaf: lend(leaf) if isinstance(leaf, Array) else leaf, tree)
 
@@ -64,7 +64,7 @@ class _Lent:
 
     def __init__(self, array: Array) -> None:
         array = array if array.device.mesh is None else array.to_device("cpu")
-        self.array = array.copy() if array._form.path or array.device.platform != "cpu" else array
+        self.array = array.copy() if array.form.path or array.device.platform != "cpu" else array
         self.__dlpack_device__ = self.array.__dlpack_device__
 
     def __dlpack__(self, stream: Any = None, **_: Any) -> Any:
@@ -97,7 +97,7 @@ def _from_gpu(source: Any, index: int) -> Array:
     device = next((each for each in devices_of("gpu") if each.handle.local_hardware_id == index), None)
     if device is None:
         raise BufferError(f"This array is on GPU {index}, but this process has only {devices_of('gpu')}.")
-    span = Span(source, stream_of(device.handle))
+    span = Extent(source, stream_of(device.handle))
     if 0 in span.shape:
         return from_numpy(np.empty(span.shape, span.dtype), device)
     buffer = adopt_buffer(span.vector(), device.handle)

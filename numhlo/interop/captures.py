@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array
+from numhlo.arrays.array import Array
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _ABSENT = object()

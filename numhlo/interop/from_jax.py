@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.templates import children
+from numhlo.api.transforming.templates import children
 from numhlo.errors import TraceError
 from numhlo.interop.captures import Captures
 from numhlo.ir import Type, Value, dtypes, foreign, ops
 from numhlo.ir.foreign import Flags, Foreign, are_inexact, chosen
 from numhlo.runtime.jaxlib_adapter import jax_bridge
 from numhlo.runtime.jaxlib_adapter.jax_bridge import jax
-from numhlo.staging import calls, native
-from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
-from numhlo.staging.merging import narrow
-from numhlo.staging.objects import Choice, Mutable, Record, raised
+from numhlo.staging.control.merging import narrow
+from numhlo.staging.language import calls
+from numhlo.staging.models import direct
+from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.values.objects import Choice, Mutable, Record, raised
+from numhlo.tracer.guards import EQUALS
 from numhlo.tracer.state import refusal
+from numhlo.tracer.terms import applied
 from numhlo.tracer.values import TracedScalar, Tracer, as_operand, concrete, new_result
 
 
@@ -104,8 +107,7 @@ def trace_jax_call(function: Callable[..., Any], name: str, /, *args: Any, **kwa
     except (TypeError, ValueError, LookupError, AssertionError) as error:
         raise raised(type(error), *error.args) from None
     finally:
-        guards = current_staging().guards
-        guards.require(f"{guards.constant(Captures(function).are_unchanged)}()")
+        current_staging().guards.require(applied(Captures(function).are_unchanged), EQUALS, True)
 
 
 def _call(function: Callable[..., Any], name: str, arguments: Any, static_integers: bool) -> Any:
@@ -172,6 +174,6 @@ def _adopted(tree: Any) -> Any:
     if trees.is_ordinary_class(type(tree)):
         attributes = trees.attributes(tree)
         return ObjectValue.put_together((type(tree), tuple(attributes)), list(map(_adopted, attributes.values())))
-    if not native.is_constant(tree):
+    if not direct.is_constant(tree):
         raise refusal(f"A JAX function returns a `{type(tree).__name__}`, which compiled code cannot hold.")
     return tree

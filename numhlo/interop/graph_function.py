@@ -12,12 +12,12 @@ from numhlo.ir import Builder, Node, Region, Type, Value, dtypes, ops
 from numhlo.ir.copying import Copier
 from numhlo.ir.foreign import Flags, Foreign, are_inexact, chosen, with_batch
 from numhlo.lowering import Target, lower
+from numhlo.runtime import faults
 from numhlo.runtime.jaxlib_adapter import modules
-from numhlo.runtime.versions import jaxlib_is_before
 from numhlo.transforms.batching import Batcher
 from numhlo.transforms.editing import Bookmark, new_variable
 from numhlo.transforms.forward import push_forward
-from numhlo.transforms.reverse import pull_back
+from numhlo.transforms.reverse.sweep import pull_back
 
 Emit = Callable[..., Sequence[Value]]
 
@@ -45,7 +45,14 @@ class GraphFunction(Foreign):
         graph = passes.tune(graph, platform) if platform else graph
         # Under JAX's options, older versions may drop a parameter of a single kernel, and then abort.
         # Their modules for the CPU would also change how JAX's thread treats denormal numbers.
-        return modules.bytecode(lower(graph, Target(None if jaxlib_is_before(0, 12, 2) else platform, self._precision)))
+        return modules.bytecode(
+            lower(
+                graph,
+                Target(
+                    None if faults.ABORTS_ON_ONE_KERNEL_CALLS or faults.FLUSHES_DENORMALS else platform, self._precision
+                ),
+            )
+        )
 
     def _derived(self, word: str, inputs: Sequence[Type], results: Sequence[Type], emit: Emit) -> GraphFunction:
         made = GraphFunction(f"{word}({self.name})", inputs, results, emit, self._precision)

@@ -6,29 +6,34 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from numhlo.api import results
-from numhlo.api.cache import VARIANT_LIMIT, detached
+from numhlo import thresholds
+from numhlo.api.cache import detached
 from numhlo.api.compiled import Compiled
 from numhlo.api.exporting.capture import require_self_contained
-from numhlo.api.program import MISS, Launcher, Options, ProgramError, make_launcher
-from numhlo.api.templates import map_tree, settled
-from numhlo.api.tracing import StorageInput, trace_call
+from numhlo.api.transforming.templates import map_tree, with_one_type
 from numhlo.errors import NumhloError
 from numhlo.interop.graph_function import GraphFunction
 from numhlo.ir import Type, Value, dtypes, ops
 from numhlo.ir.copying import Copier
+from numhlo.program.backends.interface import Options
+from numhlo.program.launcher import ProgramError
+from numhlo.program.plan import Planner, arrays_in
+from numhlo.program.results import ResultWriter
+from numhlo.program.script import MISS, Launch, Script
+from numhlo.program.tracing import StorageInput, trace_call
 from numhlo.runtime.jaxlib_adapter import jax_bridge
 from numhlo.runtime.jaxlib_adapter.jax_bridge import jax
 from numhlo.staging.context import Staging, current_staging
-from numhlo.staging.outside import Outside
+from numhlo.staging.values.outside import Outside
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
-from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.tracer.guards import EQUALS, IS, PYTHON_DTYPES
 from numhlo.tracer.state import OUTSIDE, ErrorSite, Experience, refusal
+from numhlo.tracer.terms import Term, applied
 from numhlo.tracer.values import TracedArray, TracedScalar, new_array
 from numhlo.transforms.editing import inserting
 
@@ -40,11 +45,11 @@ _of_compiled: weakref.WeakKeyDictionary[Any, JaxCallable] = weakref.WeakKeyDicti
 
 class JaxCallable:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._options = function._options if isinstance(function, Compiled) else Options()
-        self._function = function._function if isinstance(function, Compiled) else function
+        self._options = function.options if isinstance(function, Compiled) else Options()
+        self._function = function.function if isinstance(function, Compiled) else function
         functools.update_wrapper(self, self._function, updated=())
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._launchers: list[Launcher] = []
+        self._launchers: list[Launch] = []
         self._experience = Experience()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -54,22 +59,22 @@ class JaxCallable:
         traced = trace_call(self._function, args, kwargs, self._experience, self._options.checks, self._trace)
         if traced.refusal:
             raise detached(traced.refusal)
-        self._launchers = [traced.result, *self._launchers][:VARIANT_LIMIT]
+        self._launchers = [traced.result, *self._launchers][: thresholds.PROGRAMS_KEPT]
         if (result := traced.result(self._function, args, kwargs)) is MISS:
             raise NumhloError(f"The inputs of `{self._name}` changed while it was being compiled.")
         return result
 
-    def _trace(self, run: Callable[[], Any]) -> Launcher:
+    def _trace(self, run: Callable[[], Any]) -> Launch:
         staging = current_staging()
         staging.outside, staging.derivative_order = _WithJaxArrays(staging, staging.outside.spans), RULE_DEPTH
         staging.open_rules = rules = _OpenRules()
-        guards = staging.guards
-        guards.require(f"{guards.constant(_has_x64)}() is {_has_x64()}")
+        guards, script = staging.guards, Script(staging.guards)
+        guards.require(applied(_has_x64), IS, _has_x64())
         result = run()
         require_self_contained(staging, result, "called from JAX")
         _require_no_writes(staging, result)
-        after = results.Builder(staging, None)
-        ending = after.code(map_tree(_as_new_array, result))
+        after = ResultWriter(script, None)
+        ending = after.code(Planner(staging, []).plan(map_tree(_as_new_array, result)))
         may_fail = staging.may_have_failed()
         outputs = [output.value for output in after.outputs]
         if may_fail:
@@ -83,11 +88,11 @@ class JaxCallable:
         operand_types, result_types = list(map(_as_operand_type, types)), [x.type for x in graph.results]
         function = GraphFunction(self._name, operand_types, result_types, emit, self._options.precision)
         function.order_limit = RULE_DEPTH if rules.is_cut_short else math.inf
-        launch = guards.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
-        sources = {cell.initial: _source_of(cell) for cell in staging.outside.cells}
-        sources |= {param: guards.name(host) for param, host in guards.scalar_inputs.items()}
+        launch = script.constant(functools.partial(_launch, function, types, staging.sites if may_fail else None))
+        sources = {cell.initial: _source_of(script, cell) for cell in staging.outside.cells}
+        sources |= {param: script.variable(host.term) for param, host in guards.scalar_inputs.items()}
         names, operands = ", ".join(x.name for x in after.outputs), ", ".join(sources[x] for x in graph.params)
-        return make_launcher(guards, [f"[{names}] = {launch}([{operands}])", *after.lines, f"return {ending}"])
+        return script.launcher([f"[{names}] = {launch}([{operands}])", *after.lines, f"return {ending}"]).launch
 
 
 def call_compiled(compiled: Compiled[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -107,20 +112,19 @@ class _OpenRules(list[Any]):
         self.is_cut_short |= self.count(key) >= RULE_DEPTH
 
 
-class _JaxInput:
-    def __init__(self, name: str) -> None:
-        self.name = name
+class _JaxInput(NamedTuple):
+    term: Term
 
 
 class _WithJaxArrays(Outside):
-    def _mutable(self, name: str, example: Any) -> Any:
+    def _mutable(self, term: Term, example: Any) -> Any:
         if not isinstance(example, jax.Array):
-            return super()._mutable(name, example)
+            return super()._mutable(term, example)
         form = shape, dtype, is_weak = _form_of(example)
-        self.guards.require(f"{self.guards.constant(_form_of)}({name}) == {self.guards.constant(form)}")
+        self.guards.require(applied(_form_of, term), EQUALS, form)
         if not isinstance(dtype, np.dtype) or not dtypes.is_supported(dtype):
-            return self._unsupported(name, f"an array of dtype {dtype}")
-        cell = self.new_cell(Type(shape, dtype), self.guards.labels[name], _JaxInput(name))
+            return self._unsupported(term, f"an array of dtype {dtype}")
+        cell = self.new_cell(Type(shape, dtype), self.label(term), _JaxInput(term))
         if not shape:  # immutable, like a NumPy scalar; and a weak one is what JAX has made of a Python number
             python = _WEAK_TYPES.get(dtype.kind) if is_weak else None
             with inserting(self.trace.graph):  # it may be first read inside a branch
@@ -134,27 +138,27 @@ def _form_of(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype, array.weak_type
 
 
-def _source_of(cell: Cell) -> str:
-    return f"{cell.origin.name}.read()" if isinstance(cell.origin, StorageInput) else cell.origin.name
+def _source_of(script: Script, cell: Cell) -> str:
+    return script.variable(cell.origin.term) + ".read()" * isinstance(cell.origin, StorageInput)
 
 
 def _require_no_writes(staging: Staging, result: Any) -> None:
     """JAX may run the call later, many times or never, so only its result can carry anything out."""
     outside = staging.outside
-    returned = {cell for array in results._arrays_in([result], set()) for cell in array.cell.sources}
+    returned = {cell for array in arrays_in([result]) for cell in array.cell.sources}
     labels = [
         cell.initial.name
         for cell in outside.cells
         if cell.was_written() and not (isinstance(cell.origin, _JaxInput) and cell in returned)
     ]
-    labels += [staging.guards.labels[each.name or ""] for each in outside.mutables if results.is_written(each)]
-    labels += [staging.guards.labels[name] for name, slot in outside.closure_cells.items() if results._is_changed(slot)]
+    labels += [outside.label(each.term) for each in outside.mutables if each.is_written()]
+    labels += [outside.label(term) for term, slot in outside.closure_cells.items() if slot.is_written()]
     if labels:
         raise refusal(f"The function writes to `{labels[0]}`, which JAX cannot follow.", "Return the new value.")
 
 
 def _as_new_array(leaf: Any) -> Any:
-    leaf = settled(leaf)
+    leaf = with_one_type(leaf)
     is_computed = isinstance(leaf, TracedArray) or (isinstance(leaf, TracedScalar) and leaf.host is None)
     return new_array(leaf.value) if is_computed else leaf
 
@@ -212,4 +216,4 @@ def _launch(function: GraphFunction, types: Sequence[Type], sites: Sequence[Erro
 def _raise_if_failed(sites: Sequence[ErrorSite], code: Any, detail: Any) -> None:
     if code:
         site = sites[int(code) - 1]
-        raise ProgramError(site, int(detail), None, None, False).exception.with_traceback(site.location.traceback())
+        raise ProgramError(site, int(detail)).exception.with_traceback(site.location.traceback())

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from numhlo import trees
-from numhlo.api.array import Array
 from numhlo.api.compiled import Compiled, compile
-from numhlo.api.derivatives import vjp
-from numhlo.api.templates import is_differentiable, map_tree
+from numhlo.api.transforming.derivatives import vjp
+from numhlo.api.transforming.templates import is_differentiable, map_tree
+from numhlo.arrays.array import Array
 from numhlo.errors import NumhloError
 from numhlo.interop.arrays import from_dlpack, to_torch
-from numhlo.staging.objects import own_model
+from numhlo.staging.values.objects import own_model
 
 
 class TorchCallable:
@@ -25,7 +25,7 @@ class TorchCallable:
         self._function = function if isinstance(function, Compiled) else compile(function, strict=True)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = _Call(self._function, [*args, *kwargs.values()], tuple(kwargs))
+        call = _TorchCall(self._function, [*args, *kwargs.values()], tuple(kwargs))
         if not call.variables:
             return trees.map_leaves(_as_tensor, call.run())
         outputs = Numhlo.apply(call, *(tensor for _, _, tensor in call.variables))
@@ -37,7 +37,7 @@ class TorchCallable:
     apply = __call__
 
 
-class _Call:
+class _TorchCall:
     """One call, with read-only `Array`s on the memory of its tensors."""
 
     def __init__(self, function: Any, arguments: list[Any], keywords: tuple[str, ...]) -> None:
@@ -103,7 +103,7 @@ class Numhlo(torch.autograd.Function):
     """PyTorch's gradients are the conjugates of ours."""
 
     @staticmethod
-    def forward(context: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
+    def forward(context: Any, call: _TorchCall, *tensors: Any) -> tuple[Any, ...]:
         context.pullback = call.linearise()
         return tuple(map(_as_tensor, call.outputs))
 

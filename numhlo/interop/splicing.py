@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from numhlo.api.compiled import Compiled
-from numhlo.api.program import Options
 from numhlo.ir import Type
 from numhlo.ir.copying import Copier
 from numhlo.lowering.reading import read_module
+from numhlo.program.backends.interface import Options
 from numhlo.staging.context import current_staging
-from numhlo.staging.objects import natively, own_model, raised, type_of
-from numhlo.staging.outside import Outside
+from numhlo.staging.values.objects import own_model, raised, run_now, type_of
+from numhlo.staging.values.outside import Outside
 from numhlo.tracer.values import NUMBERS, Tracer, as_array, new_result, result_type, weak_type
 
 
@@ -71,7 +71,7 @@ def _fitted(value: Any, type: Type, position: int) -> Any:
     if not isinstance(value, (Tracer, *NUMBERS)):
         raise raised(TypeError, f"argument {position} of the module must be {type}, not {type_of(value).__name__}")
     adapts = weak_type(value) and result_type(value, np.zeros((), type.dtype)) == type.dtype
-    found = natively(as_array, value, type.dtype if adapts else None).value
+    found = run_now(as_array, value, type.dtype if adapts else None).value
     if found.type != type:
         raise raised(TypeError, f"argument {position} of the module must be {type}, not {found.type}")
     return found

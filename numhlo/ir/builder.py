@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.errors import UNKNOWN_LOCATION
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import infer_bounds, merged_bounds
 from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
+from numhlo.ir.intervals import infer_bounds, merged_bounds
 
-FOLD_LIMIT = 1024  # elements
 FOLDING, SHARING = "constant_folding", "common_subexpressions"
 _KEPT_WHEN_CONSTANT = (p.broadcast, p.iota)  # cheaper to compute than to load
 _COMMUTATIVE = frozenset((p.add, p.mul, p.and_, p.or_, p.xor, p.eq, p.ne))
@@ -115,7 +115,7 @@ class Builder:
 
     def constant(self, array: np.ndarray) -> Value:
         """Constants go to the outermost region, so that every region sees them."""
-        small = array.size <= FOLD_LIMIT
+        small = array.size <= thresholds.FOLDED_ELEMENTS
         key = (array.dtype, array.shape, array.tobytes() if small else id(array))
         node = self.graph.interned.get(key)
         if node is None:
@@ -123,7 +123,7 @@ class Builder:
             node.outputs = (Value(Type(array.shape, array.dtype), self.graph, node),)
             node.output.known = array if small else None
             if array.dtype.kind in "iu" and array.size:
-                node.output.bounds = int(array.min()), int(array.max())
+                node.output.interval = int(array.min()), int(array.max())
             self.graph.nodes.append(node)
         return node.output
 
@@ -156,10 +156,10 @@ class Builder:
         if len(types) == 1 and not regions:
             node.output.known = known
             if types[0].dtype.kind in "iu":
-                node.output.bounds = infer_bounds(node)
+                node.output.interval = infer_bounds(node)
         elif regions:
             for position, output in enumerate(node.outputs):
-                output.bounds = merged_bounds(node, position) if output.dtype.kind in "iu" else None
+                output.interval = merged_bounds(node, position) if output.dtype.kind in "iu" else None
         region.nodes.append(node)
         self.emitted += 1
         if key:
@@ -199,7 +199,7 @@ def _fold(op: Primitive, inputs: Sequence[Value], params: dict[str, Any], type: 
     for value in inputs:
         if value.known is None:
             return None
-    if op.fold is None or type.size > FOLD_LIMIT:
+    if op.fold is None or type.size > thresholds.FOLDED_ELEMENTS:
         return None
     with np.errstate(all="ignore"):
         return np.asarray(op.fold(*(value.known for value in inputs), **params), type.dtype)

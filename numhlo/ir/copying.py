@@ -22,14 +22,14 @@ class Copier:
     def graph(self, graph: Region, builder: Builder | None = None) -> Region:
         with builder or Builder() as builder:
             for param in graph.params:
-                builder.graph.add_param(param.type, param.name).bounds = param.bounds
+                builder.graph.add_param(param.type, param.name).interval = param.interval
             builder.graph.results = self.inline(graph, builder.graph.params)
         return builder.graph
 
     def region(self, region: Region) -> Region:
         with current_builder().inside(Region()) as copy:
             for param in region.params:
-                copy.add_param(param.type, param.name).bounds = param.bounds
+                copy.add_param(param.type, param.name).interval = param.interval
             copy.results = self.inline(region, copy.params)
         return copy
 
@@ -52,3 +52,8 @@ class Copier:
         builder = current_builder()
         builder.location = node.location
         return builder.emit(node.op, inputs, regions, **node.params)
+
+
+def apply_again(node: Node, inputs: Sequence[Value], **changed: object) -> tuple[Value, ...]:
+    """The node's primitive on other inputs, with some parameters changed."""
+    return current_builder().emit(node.op, inputs, **(node.params | changed))

@@ -16,7 +16,7 @@ def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...]
 
 
 # `function` maps ndarrays to a tuple of them. The error code passes through it, which also keeps callbacks in order.
-callback = Primitive("callback", _callback, effectful=True)
+callback = Primitive("callback", _callback, effectful=True, calls_python=True)
 # A product by BLAS. A factor may be an address. The plan has each one's rows and columns, and whether to transpose it.
 host_matmul = Primitive("host_matmul", lambda left, right, plan, *, result: result, late=True)
 # A mask's true positions, unchanged. The second operand tells later passes how many there are before the padding.

@@ -34,7 +34,7 @@ def fingerprint(graph: Region, *context: Any) -> Fingerprint | None:
 
     def define(value: Value) -> Any:
         numbers[value] = len(numbers)
-        return shared.setdefault(value.type, len(shared)), value.bounds, value.known is None
+        return shared.setdefault(value.type, len(shared)), value.interval, value.known is None
 
     def describe_node(node: Node) -> None:
         params = node.params

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from numhlo.errors import Location
 from numhlo.ir.dtypes import SHORT_NAMES
 
 Shape = tuple[int, ...]
+R = TypeVar("R", bound=Callable[..., object])
 
 
 class IRError(Exception):
@@ -47,7 +48,8 @@ class Primitive:
     infer: Callable[..., Type | list[Type]]
     fold: Callable[..., Any] | None = None  # the same operation on ndarrays, for constant inputs
     elementwise: bool = False
-    effectful: bool = False  # never removed, merged or repeated
+    effectful: bool = False  # It stays in order, and is never removed, merged or repeated.
+    calls_python: bool = False
     late: bool = False  # made only for one device, after every transform, so it needs no rule but its lowering
     runs_regions: bool = True  # if not, they are only there for derivatives to use
 
@@ -57,6 +59,19 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def registrar(table: dict[Primitive, Any]) -> Callable[..., Callable[[R], R]]:
+    """Makes the decorator that enters a rule in a table, for the primitives that it is given."""
+
+    def for_primitives(*primitives: Primitive) -> Callable[[R], R]:
+        def register(rule: R) -> R:
+            table.update(dict.fromkeys(primitives, rule))
+            return rule
+
+        return register
+
+    return for_primitives
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
@@ -74,7 +89,7 @@ class Value:
     Operators emit primitives with no promotion; `==` stays identity, so that values can be dictionary keys.
     """
 
-    __slots__ = ("bounds", "dtype", "known", "name", "node", "region", "shape", "type")
+    __slots__ = ("dtype", "interval", "known", "name", "node", "region", "shape", "type")
     __array_ufunc__ = None
 
     def __init__(self, type: Type, region: Region, node: Node | None = None, name: str = "") -> None:
@@ -84,7 +99,7 @@ class Value:
         self.node = node
         self.name = name
         self.known: np.ndarray | None = None  # the contents, if small and constant
-        self.bounds: tuple[int, int] | None = None  # inclusive limits on every element of an integer value
+        self.interval: tuple[int, int] | None = None  # inclusive limits on every element of an integer value
 
     @property
     def ndim(self) -> int:

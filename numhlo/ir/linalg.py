@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import dtypes, matrices, ops
 from numhlo.ir.builder import current_builder
 from numhlo.ir.dtypes import BOOL, INT32, INT64
@@ -15,7 +16,6 @@ from numhlo.ir.graph import Primitive, Shape, Type, Value
 from numhlo.ir.primitives import require
 
 LAPACK_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64, dtypes.COMPLEX128)
-UNROLLED_SWAPS = 4
 # Up to this size LAPACK finds symmetric eigenvalues by an iteration that is bounded, whatever the input holds.
 PLAIN_ITERATION_LIMIT = 25
 
@@ -160,7 +160,7 @@ def permutation(pivots: Value, size: int) -> Value:
         other = matrices.per_matrix(other, order)
         return [ops.select(ops.eq(order, row), other, ops.select(ops.eq(order, other), row, order))]
 
-    if count > UNROLLED_SWAPS:
+    if count > thresholds.UNROLLED_SWAPS:
         return ops.repeat(count, [order], undo_swap)[0]
     for trip in range(count):
         (order,) = undo_swap(ops.as_index(trip), order)

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import Primitive, Shape, Type, Value
-
-UNFOLDED_ELEMENTS = 1 << 22  # NumPy unfolds about this many window elements at a time
 
 
 class Sliding(NamedTuple):
@@ -169,7 +168,7 @@ def _output_in_numpy(x: np.ndarray, w: np.ndarray, sliding: Sliding, groups: int
     windows = windows[(*next(whole.taps()), *(slice(None, None, gap) for gap in sliding.dilation))]
     windows = windows.reshape(*output.shape[:-1], groups, w.shape[-2], *sliding.window)
     windows = np.moveaxis(windows, (rank + 1, rank + 2), (0, -1))
-    weights, step = _by_group(w, groups), max(UNFOLDED_ELEMENTS * len(x) // windows.size, 1)
+    weights, step = _by_group(w, groups), max(thresholds.UNFOLDED_IN_NUMPY * len(x) // windows.size, 1)
     for start in range(0, len(x), step):
         rows = windows[:, start : start + step].reshape(groups, -1, weights.shape[1])
         np.matmul(rows, weights, out=_by_group(output[start : start + step], groups))

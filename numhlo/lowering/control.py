@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from numhlo import thresholds
 from numhlo.ir import Node
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import LOOP_WORK, fits_one_kernel, separate_call, with_literals
+from numhlo.lowering.kernels import fits_one_kernel, separate_call, with_literals
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
@@ -19,7 +20,11 @@ def _cond(lowerer: Lowerer, node: Node, predicate: Any) -> Any:
 
 @lowers(p.while_)
 def _while(lowerer: Lowerer, node: Node, *initial: Any) -> Any:
-    if lowerer.target.platform == "cpu" and not lowerer.in_kernel and fits_one_kernel(node.regions, LOOP_WORK):
+    if (
+        lowerer.target.platform == "cpu"
+        and not lowerer.in_kernel
+        and fits_one_kernel(node.regions, thresholds.LOOP_WORK)
+    ):
         return separate_call(
             lowerer, node.operands(), node.outputs, lambda: _while(lowerer, node, *map(lowerer.get, node.inputs))
         )

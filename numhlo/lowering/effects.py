@@ -10,7 +10,7 @@ from numhlo.ir import Node
 from numhlo.ir.effects import callback, host_matmul
 from numhlo.lowering import shardy
 from numhlo.lowering.module import Lowerer, lowers
-from numhlo.runtime import blas
+from numhlo.runtime.custom_calls import blas
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
 from numhlo.runtime.meshes import once_per_process
 

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from numhlo import thresholds
 from numhlo.ir import Node, Type, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import hidden_one
 from numhlo.lowering.kernels import separate_call
 from numhlo.lowering.module import Lowerer, lowers
+from numhlo.runtime import faults
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
-from numhlo.runtime.versions import jaxlib_is_before
 
-LARGE_BROADCAST = 1 << 15  # elements, from which even a scalar is worth a kernel of its own
 LONGEST_SEARCH = 256  # values
-SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
 
 
 def _before_reshaping(value: Value) -> Value:
@@ -28,7 +27,7 @@ def _opaque_copies(lowerer: Lowerer, values: Sequence[Value]) -> Sequence[Any]:
 
 def _barrier(lowerer: Lowerer, *lowered: Any) -> Sequence[Any]:
     results = list(stablehlo.OptimizationBarrierOp(list(lowered)).results)
-    if lowerer.target.platform != "cpu" or not jaxlib_is_before(0, 12):
+    if lowerer.target.platform != "cpu" or not faults.DROPS_BARRIERS:
         return results
     # These versions drop barriers before they fuse. They keep a dependency on a token, and fuse nothing across it.
     token = stablehlo.after_all([])
@@ -55,7 +54,7 @@ def before_broadcast(lowerer: Lowerer, node: Node, x: Any) -> Any:
     """Fused into a broadcast, arithmetic is repeated for every copy of an element."""
     source = _before_reshaping(node.inputs[0])
     is_computed = source.node is not None and source.node.op.elementwise
-    is_computed &= bool(source.shape) or node.output.size >= LARGE_BROADCAST
+    is_computed &= bool(source.shape) or node.output.size >= thresholds.LARGE_BROADCAST
     return _barrier(lowerer, x)[0] if lowerer.target.platform == "cpu" and is_computed else x
 
 
@@ -68,7 +67,7 @@ def before_update(lowerer: Lowerer, node: Node, update: Any) -> Any:
         # XLA does not see through the reshape. It would write in place while it still reads, and give wrong results.
         return _opaque_copies(lowerer, [new])[0]
     # Fused into a later update, the reads behind this one would keep the old array alive, and force a copy of it.
-    return _barrier(lowerer, update)[0] if new.size * SMALL_UPDATE <= target.size else update
+    return _barrier(lowerer, update)[0] if new.size * thresholds.SMALL_UPDATE <= target.size else update
 
 
 def _reads(value: Value, memory: Value) -> bool:

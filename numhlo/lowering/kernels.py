@@ -12,8 +12,8 @@ from numhlo.ir import Node, Region, Type, Value, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL, INT64
 from numhlo.ir.effects import counted, hidden_one
+from numhlo.runtime import faults
 from numhlo.runtime.jaxlib_adapter import func, mlir, stablehlo
-from numhlo.runtime.versions import jaxlib_is_before
 
 if TYPE_CHECKING:
     from numhlo.lowering.module import Lowerer
@@ -23,14 +23,11 @@ _KERNEL_PRIMITIVES = {
     *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier, counted, hidden_one),
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
-LOOP_WORK = 1 << 15
-PROGRAM_WORK = 1 << 12
-PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
 
 def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
     nodes = [node for region in regions for node in region.walk() if node.op is not p.constant]
-    if jaxlib_is_before(0, 12) and any(node.op is p.cond for node in nodes):
+    if faults.ABORTS_ON_ONE_KERNEL_CALLS and any(node.op is p.cond for node in nodes):
         return False  # a branch may leave its parameter unused, which `separate_call` cannot prevent
     return all((node.op.elementwise or node.op in _KERNEL_PRIMITIVES) and _work(node) <= work_limit for node in nodes)
 
@@ -52,7 +49,7 @@ def separate_call(
     name = f"kernel_{lowerer.functions}"
     outer, lowerer.in_kernel = lowerer.in_kernel, True
     # Older versions abort the process if a parameter ends up unused, so each one also feeds a result of its own.
-    probed = [value for value in operands if value.size and jaxlib_is_before(0, 12)]
+    probed = [value for value in operands if value.size and faults.ABORTS_ON_ONE_KERNEL_CALLS]
     results = [*results, *(Value(Type((1,) * value.ndim, BOOL), value.region) for value in probed)]
     lowerer.function(name, operands, lambda: [*body(), *(_probe(lowerer, value) for value in probed)], results)
     lowerer.in_kernel = outer

@@ -56,7 +56,7 @@ def _option(value: bool | int | str) -> Any:
 def _routine(
     lowerer: Lowerer, node: Node, routine: str, inputs: Sequence[Any], results: Sequence[Type], **options: Any
 ) -> list[Any]:
-    """Call a routine. If its first result has the type of the operand that it works in, they share a buffer."""
+    """Repeat a routine. If its first result has the type of the operand that it works in, they share a buffer."""
     stack, overwritten = node.inputs[0].ndim - 2, int(routine == "trsm")
     aliases = []
     if lowerer.type(results[0]) == inputs[overwritten].type:

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from numhlo import collector
+from numhlo import collector, thresholds
 from numhlo.errors import Location
 from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import hidden_one
 from numhlo.ir.sharding import Partitioning
 from numhlo.lowering import kernels, repeats, shardy
-from numhlo.runtime import denormals
+from numhlo.runtime import faults
+from numhlo.runtime.custom_calls import denormals
 from numhlo.runtime.jaxlib_adapter import func, mlir, new_mlir_context, stablehlo
 
 # A rule takes the lowerer, the node and its inputs as MLIR values. It returns an MLIR value or a list of them.
@@ -102,10 +103,10 @@ def _keep_denormals(lowerer: Lowerer) -> None:
 
 def _body(lowerer: Lowerer, graph: Region) -> Any:
     computes_floats = any(dtypes.is_inexact(x.dtype) for node in graph.walk() for x in node.inputs)
-    if computes_floats and lowerer.target.library == "cpu" and denormals.are_flushed():
+    if computes_floats and lowerer.target.library == "cpu" and faults.FLUSHES_DENORMALS:
         _keep_denormals(lowerer)
-    is_long = sum(1 for _ in graph.walk()) >= kernels.PROGRAM_NODES
-    is_small = lowerer.target.platform == "cpu" and kernels.fits_one_kernel([graph], kernels.PROGRAM_WORK)
+    is_long = sum(1 for _ in graph.walk()) >= thresholds.PROGRAM_NODES
+    is_small = lowerer.target.platform == "cpu" and kernels.fits_one_kernel([graph], thresholds.PROGRAM_WORK)
     if is_long and is_small and not repeats.has_calls_apart(graph):
         return _as_one_kernel(lowerer, graph)
     return lowerer.inline(graph)

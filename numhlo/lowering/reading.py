@@ -73,7 +73,7 @@ def read_module(code: bytes | str, only_lapack: bool = False) -> Region:
         for target in sorted(modules.custom_call_targets(module)):
             if "callback" in target or (only_lapack and not modules.prepare_lapack(target)):
                 raise ValueError(f"it calls {target!r}, which is not part of it")
-        reader = _Reader(module)
+        reader = _ModuleReader(module)
         block = reader.entry_point().regions[0].blocks[0]
         params = [builder.graph.add_param(reader.type_of(x), f"input {i}") for i, x in enumerate(block.arguments)]
         builder.graph.results = reader.block(block, params)
@@ -106,7 +106,7 @@ def _is_of_kind(location: Any, cls: str, test: str) -> bool:
     return isinstance(location, getattr(mlir, cls)) if hasattr(mlir, cls) else getattr(location, test)()
 
 
-class _Reader:
+class _ModuleReader:
     def __init__(self, module: Any) -> None:
         self.members = {
             x.attributes["sym_name"].value: x.operation for x in module.body.operations if "sym_name" in x.attributes
@@ -225,24 +225,24 @@ def _combiner(operation: Any, dtype: np.dtype) -> str | None:
 
 
 @_reads(*_ELEMENTWISE)
-def _elementwise(reader: _Reader, operation: Any, *inputs: Value) -> Value:
+def _elementwise(reader: _ModuleReader, operation: Any, *inputs: Value) -> Value:
     return ops.elementwise(_ELEMENTWISE[_name(operation)], *inputs)
 
 
 @_reads("func.call")
-def _call(reader: _Reader, operation: Any, *inputs: Value) -> Any:
+def _call(reader: _ModuleReader, operation: Any, *inputs: Value) -> Any:
     return reader.function(operation.attributes["callee"].value, inputs)
 
 
 @_reads("composite")
-def _composite(reader: _Reader, operation: Any, *inputs: Value) -> Any:
+def _composite(reader: _ModuleReader, operation: Any, *inputs: Value) -> Any:
     if (name := operation.attributes["name"].value) in _ELEMENTWISE and name.startswith("chlo."):
         return ops.elementwise(_ELEMENTWISE[name], *inputs)
     return reader.function(operation.attributes["decomposition"].value, inputs)
 
 
 @_reads("constant")
-def _constant(reader: _Reader, operation: Any) -> Value | None:
+def _constant(reader: _ModuleReader, operation: Any) -> Value | None:
     type = reader.type_of(operation.result)
     if type.dtype.kind == "c":  # the bindings give no access to complex numbers, but for their text
         parts = re.search(r"dense<\(([-+.\de]+), ?([-+.\de]+)\)>", _text(operation), re.IGNORECASE)
@@ -261,13 +261,13 @@ def _constant(reader: _Reader, operation: Any) -> Value | None:
 
 
 @_reads("shift_right_arithmetic", "shift_right_logical")
-def _shift_right(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | None:
+def _shift_right(reader: _ModuleReader, operation: Any, a: Value, b: Value) -> Value | None:
     is_natural = (a.dtype.kind == "i") == operation.name.endswith("arithmetic")
     return ops.elementwise(p.shr, a, b) if is_natural else None
 
 
 @_reads("compare")
-def _compare(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | None:
+def _compare(reader: _ModuleReader, operation: Any, a: Value, b: Value) -> Value | None:
     natural = {"i": "SIGNED", "u": "UNSIGNED", "b": "UNSIGNED"}.get(a.dtype.kind, "FLOAT")
     if _choice(operation, "compare_type") not in ("", "NOTYPE", natural):
         return None
@@ -275,7 +275,7 @@ def _compare(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | Non
 
 
 @_reads("broadcast_in_dim")
-def _broadcast(reader: _Reader, operation: Any, x: Value) -> Value:
+def _broadcast(reader: _ModuleReader, operation: Any, x: Value) -> Value:
     shape, axes = reader.type_of(operation.result).shape, _integers(operation, "broadcast_dimensions")
     order = sorted(range(x.ndim), key=axes.__getitem__)
     kept = [axes[axis] for axis in order if x.shape[axis] == shape[axes[axis]]]
@@ -283,13 +283,13 @@ def _broadcast(reader: _Reader, operation: Any, x: Value) -> Value:
 
 
 @_reads("iota")
-def _iota(reader: _Reader, operation: Any) -> Value:
+def _iota(reader: _ModuleReader, operation: Any) -> Value:
     type = reader.type_of(operation.result)
     return ops.convert(ops.iota(type.shape, operation.attributes["iota_dimension"].value), type.dtype)
 
 
 @_reads("pad")
-def _pad(reader: _Reader, operation: Any, x: Value, fill: Value) -> Value:
+def _pad(reader: _ModuleReader, operation: Any, x: Value, fill: Value) -> Value:
     low, high, interior = (
         _integers(operation, key) for key in ("edge_padding_low", "edge_padding_high", "interior_padding")
     )
@@ -312,7 +312,7 @@ def _indices(vectors: Value, numbers: Any, indexed: list[int], *same: list[int])
 
 
 @_reads("gather")
-def _gather(reader: _Reader, operation: Any, x: Value, vectors: Value) -> Value | None:
+def _gather(reader: _ModuleReader, operation: Any, x: Value, vectors: Value) -> Value | None:
     numbers = stablehlo.GatherDimensionNumbers(operation.attributes["dimension_numbers"])
     indices = _indices(vectors, numbers, numbers.start_index_map, numbers.collapsed_slice_dims)
     trailing = list(range(vectors.ndim - 1, operation.result.type.rank))
@@ -320,7 +320,7 @@ def _gather(reader: _Reader, operation: Any, x: Value, vectors: Value) -> Value 
 
 
 @_reads("scatter")
-def _scatter(reader: _Reader, operation: Any, *inputs: Value) -> Value | None:
+def _scatter(reader: _ModuleReader, operation: Any, *inputs: Value) -> Value | None:
     if (combine := _combiner(operation, inputs[0].dtype)) is None:
         return None
     x, vectors, updates = inputs
@@ -331,7 +331,7 @@ def _scatter(reader: _Reader, operation: Any, *inputs: Value) -> Value | None:
 
 
 @_reads("reduce")
-def _reduce(reader: _Reader, operation: Any, *inputs: Value) -> Value | None:
+def _reduce(reader: _ModuleReader, operation: Any, *inputs: Value) -> Value | None:
     combine = _combiner(operation, inputs[0].dtype)
     if combine in (None, "set") or ops.uniform(inputs[1]) != dtypes.identity(combine, inputs[0].dtype):
         return None
@@ -339,7 +339,7 @@ def _reduce(reader: _Reader, operation: Any, *inputs: Value) -> Value | None:
 
 
 @_reads("dot_general")
-def _dot(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | None:
+def _dot(reader: _ModuleReader, operation: Any, a: Value, b: Value) -> Value | None:
     numbers = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
     contract = tuple(numbers.lhs_contracting_dimensions), tuple(numbers.rhs_contracting_dimensions)
     batch = tuple(numbers.lhs_batching_dimensions), tuple(numbers.rhs_batching_dimensions)
@@ -347,7 +347,7 @@ def _dot(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | None:
 
 
 @_reads("cholesky")
-def _cholesky(reader: _Reader, operation: Any, a: Value) -> Value | None:
+def _cholesky(reader: _ModuleReader, operation: Any, a: Value) -> Value | None:
     if "lower" not in operation.attributes or not operation.attributes["lower"].value:
         return None
     factor, failed = current_builder().emit(linalg.CHOLESKY, [a])
@@ -355,7 +355,7 @@ def _cholesky(reader: _Reader, operation: Any, a: Value) -> Value | None:
 
 
 @_reads("triangular_solve")
-def _triangular_solve(reader: _Reader, operation: Any, a: Value, b: Value) -> Value | None:
+def _triangular_solve(reader: _ModuleReader, operation: Any, a: Value, b: Value) -> Value | None:
     left, lower, unit = (operation.attributes[key].value for key in ("left_side", "lower", "unit_diagonal"))
     how = _choice(operation, "transpose_a")
     if not left or how == "ADJOINT":
@@ -363,18 +363,18 @@ def _triangular_solve(reader: _Reader, operation: Any, a: Value, b: Value) -> Va
     return ops.emit(linalg.TRIANGULAR_SOLVE, a, b, lower=lower, transpose=how == "TRANSPOSE", unit=unit)
 
 
-def _regions(reader: _Reader, operation: Any) -> list[Callable[..., Sequence[Value]]]:
+def _regions(reader: _ModuleReader, operation: Any) -> list[Callable[..., Sequence[Value]]]:
     return [lambda *arguments, block=region.blocks[0]: reader.block(block, arguments) for region in operation.regions]
 
 
 @_reads("while")
-def _while(reader: _Reader, operation: Any, *initial: Value) -> Sequence[Value]:
+def _while(reader: _ModuleReader, operation: Any, *initial: Value) -> Sequence[Value]:
     test, body = _regions(reader, operation)
     return ops.while_(initial, lambda *carried: test(*carried)[0], body)
 
 
 @_reads("case")
-def _case(reader: _Reader, operation: Any, index: Value) -> Sequence[Value]:
+def _case(reader: _ModuleReader, operation: Any, index: Value) -> Sequence[Value]:
     *branches, chain = _regions(reader, operation)  # the last one takes every other index
     for position, branch in enumerate(branches):
         chain = functools.partial(ops.cond, ops.eq(index, position), branch, chain)

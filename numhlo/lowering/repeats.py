@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import PROGRAM_WORK
 from numhlo.runtime.jaxlib_adapter import func, mlir
 
 if TYPE_CHECKING:
@@ -23,15 +23,15 @@ KEPT_APART = 16  # occurrences
 
 
 @dataclass
-class _Function:
+class _Outlined:
     calls: int
     results: set[tuple[int, int]] = field(default_factory=set)  # each a node's place in the run, and its output's
     name: str = ""
 
 
 @dataclass
-class Call:
-    function: _Function
+class Repeat:
+    function: _Outlined
     nodes: Sequence[Node]
     arguments: list[Value]
     literals: list[Node]  # from outside the run; the function makes its own
@@ -62,7 +62,7 @@ class Call:
         A run with a reduction is several fusions anyway. One with a write would lose its array's place to a copy.
         """
         ops = {node.op for node in self.nodes}
-        is_small = all(value.size <= PROGRAM_WORK for node in self.nodes for value in node.inputs)
+        is_small = all(value.size <= thresholds.PROGRAM_WORK for node in self.nodes for value in node.inputs)
         is_suited = is_small and p.reduce in ops and ops.isdisjoint((p.update_slice, p.scatter, p.while_, p.cond))
         return self.function.calls >= KEPT_APART and is_suited
 
@@ -97,7 +97,7 @@ def _wiring(nodes: Sequence[Node]) -> tuple[Hashable, list[Value], list[Node]]:
             numbers[value] = len(numbers)
             arguments.append(value)
             # Lowering looks at what is known of an operand.
-            links.append((value.type, value.bounds, None if value.known is None else value))
+            links.append((value.type, value.interval, None if value.known is None else value))
         links.append(numbers[value])
 
     def visit(run: Sequence[Node]) -> None:
@@ -138,7 +138,7 @@ def _runs(kinds: Sequence[int]) -> Iterator[list[range]]:
         yield found
 
 
-def steps_of(region: Region) -> Sequence[Node | Call]:
+def steps_of(region: Region) -> Sequence[Node | Repeat]:
     """The region's nodes in an order in which they can be lowered, with calls in place of those that repeat."""
     nodes = [node for node in region.nodes if not _is_literal(node)]
     if len({node.location for node in nodes}) * FEWEST > len(nodes) or len(nodes) < SHORTEST * FEWEST:
@@ -147,25 +147,25 @@ def steps_of(region: Region) -> Sequence[Node | Call]:
     kinds = tuple(numbers.setdefault(_kind(node), len(numbers)) for node in nodes)
     last_use = {value: place for place, node in enumerate(nodes) for value in node.operands()}
     last_use |= dict.fromkeys(region.results, len(nodes))
-    steps: list[Node | Call | None] = list(nodes)
+    steps: list[Node | Repeat | None] = list(nodes)
     for runs in _runs(kinds):
         alike: dict[Hashable, list[tuple[range, list[Value], list[Node]]]] = {}
         for run in runs:
             links, arguments, literals = _wiring(nodes[run.start : run.stop])
             alike.setdefault(links, []).append((run, arguments, literals))
         for occurrences in (each for each in alike.values() if len(each) >= FEWEST):
-            function = _Function(len(occurrences))
+            function = _Outlined(len(occurrences))
             for run, arguments, literals in occurrences:
-                call = Call(function, nodes[run.start : run.stop], arguments, literals)
+                call = Repeat(function, nodes[run.start : run.stop], arguments, literals)
                 steps[run.start : run.stop] = [call, *[None] * (len(run) - 1)]
                 for place, node in enumerate(call.nodes):
                     used = (k for k, output in enumerate(node.outputs) if last_use.get(output, 0) >= run.stop)
                     function.results.update((place, position) for position in used)
-    if not any(isinstance(step, Call) for step in steps):
+    if not any(isinstance(step, Repeat) for step in steps):
         return region.nodes
     return [*filter(_is_literal, region.nodes), *filter(None, steps)]
 
 
 def has_calls_apart(graph: Region) -> bool:
     """Such a program is not made one kernel, in which XLA would compile every call anew."""
-    return any(isinstance(step, Call) and step.is_compiled_apart() for step in steps_of(graph))
+    return any(isinstance(step, Repeat) and step.is_compiled_apart() for step in steps_of(graph))

@@ -62,3 +62,4 @@ __all__ = [
     "train_mode",
     "unfreeze",
 ]
+IS_PLAIN_NUMPY = True

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import numhlo
-from numhlo.nn.saved_contents import Contents, is_within
+from numhlo.nn.saved_contents import SavedContents, is_within
 from numhlo.nn.saved_values import Misfit
 from numhlo.runtime.files import replacing
 
@@ -55,7 +55,7 @@ def save_checkpoint(path: str | os.PathLike[str], tree: Any) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    contents = Contents(tree)
+    contents = SavedContents(tree)
     if not contents.arrays:
         raise ValueError(f"This {type(tree).__name__} holds no array to save")
     for name, array in contents.arrays.items():
@@ -86,7 +86,7 @@ def load_checkpoint(path: str | os.PathLike[str], tree: Any, part: str = "") -> 
     With a `part`, such as "state.model", `tree` stands for that part of what was saved. Everything is checked first,
     so after a `CheckpointError` nothing has changed. If `tree` is a tuple, only the result has its new values.
     """
-    contents = Contents({part: tree} if part else tree)
+    contents = SavedContents({part: tree} if part else tree)
     if on_device := {name: x for name, x in contents.arrays.items() if isinstance(x, numhlo.Array)}:
         numhlo.wait(on_device)  # which raises for one that was donated
     try:
@@ -112,7 +112,7 @@ def _overwrite(target: Any, stored: np.ndarray) -> None:
     target[...] = stored.view(target.dtype.name)[..., 0] if target.dtype.kind == "c" else stored
 
 
-def _read(path: Path, contents: Contents, part: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def _read(path: Path, contents: SavedContents, part: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
     path.open("rb").close()  # for the usual errors about a missing file or a folder
@@ -157,7 +157,7 @@ def _manifest(metadata: dict[str, str]) -> dict[str, Any]:
     return json.loads(metadata["manifest"])
 
 
-def _require_match(manifest: dict[str, Any], contents: Contents, part: str) -> None:
+def _require_match(manifest: dict[str, Any], contents: SavedContents, part: str) -> None:
     saved = {name: kind for name, (kind, _) in manifest["arrays"].items()}
     saved |= {name: f"a {state['bit_generator']} generator" for name, state in manifest["generators"].items()}
     wanted = {name: _kind_of(array) for name, array in contents.arrays.items()}

@@ -90,7 +90,7 @@ def _spatial_axes(layer: Layer, x: Any) -> int:
     return x.ndim - 2
 
 
-class _Pool(Layer):
+class _Pooling(Layer):
     def __init__(self, window: Sizes, stride: Sizes | None = None, padding: Padding = 0) -> None:
         self.window = _sizes("window", window)
         self.stride = self.window if stride is None else _sizes("stride", stride)
@@ -111,14 +111,14 @@ class _Pool(Layer):
         return [self.window, option("stride", self.stride, self.window), option("padding", self.padding, 0)]
 
 
-class MaxPool(_Pool):
+class MaxPool(_Pooling):
     """The largest element of each window. By default the stride is the window."""
 
     def __call__(self, x: Any) -> Any:
         return self._reduce(x, "max")
 
 
-class AvgPool(_Pool):
+class AvgPool(_Pooling):
     """The mean of each window, where padding does not count. By default the stride is the window."""
 
     def __call__(self, x: Any) -> Any:

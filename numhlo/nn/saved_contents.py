@@ -31,7 +31,7 @@ class Spot(NamedTuple):
     key: Any
 
 
-class Contents:
+class SavedContents:
     """What a tree has to save, by name. `values` are the largest parts that hold no array, object or code."""
 
     def __init__(self, tree: Any) -> None:
@@ -70,7 +70,7 @@ class Contents:
             if name in self.values or name in self._settings or name in self.generators:
                 continue
             if isinstance(node, Compiled):
-                if any(id(place.value) not in held for place in numhlo.places(node._function)[:1]):
+                if any(id(place.value) not in held for place in numhlo.places(node.function)[:1]):
                     raise TypeError(f"`{name}` is a compiled object. Put the object itself in the tree too.")
             elif isinstance(node, (list, tuple, dict)) and saved_values.has_attributes(node):
                 raise TypeError(f"`{name}` has attributes beside its items, which a checkpoint cannot hold")

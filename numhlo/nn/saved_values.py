@@ -53,7 +53,7 @@ class Misfit(Exception):
 
 
 def is_scalar(value: Any) -> bool:
-    return isinstance(value, np.generic) or (isinstance(value, numhlo.Array) and value._form.is_scalar)
+    return isinstance(value, np.generic) or (isinstance(value, numhlo.Array) and value.form.is_scalar)
 
 
 def is_number(value: Any) -> bool:

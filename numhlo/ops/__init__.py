@@ -5,3 +5,4 @@ from numhlo.ops.convolution import conv, conv_transpose
 from numhlo.ops.pooling import reduce_window
 
 __all__ = ["conv", "conv_transpose", "random_bits", "reduce_window"]
+IS_PLAIN_NUMPY = True

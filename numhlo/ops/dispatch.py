@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from numhlo.api.array import Array
+from numhlo.arrays.array import Array
 from numhlo.ir import dtypes
 from numhlo.tracer.table import implements
 from numhlo.tracer.values import Tracer, as_array, has_tracers

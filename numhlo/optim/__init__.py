@@ -22,3 +22,4 @@ __all__ = [
     "Warmup",
     "WeightDecay",
 ]
+IS_PLAIN_NUMPY = True

@@ -6,23 +6,11 @@ from collections.abc import Callable, Sequence
 
 from numhlo import collector
 from numhlo.ir import Region
-from numhlo.passes import (
-    branches,
-    checks,
-    cleanup,
-    dots,
-    gathers,
-    loops,
-    raising,
-    scalars,
-    shapes,
-    slices,
-    tuning,
-    updates,
-)
+from numhlo.passes import raising, scalars, tuning, updates
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
 from numhlo.passes.rewriting import Rule
+from numhlo.passes.rules import branches, checks, cleanup, dots, gathers, loops, shapes, slices
 from numhlo.passes.stages import EVERYTHING, WHILE_BUILDING, Observer, Stage, disabled, enabled, run, switched_off
 
 __all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]

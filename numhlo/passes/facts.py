@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from numhlo.ir import Primitive, Value
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import LinearForm, bounds, linear_form
+from numhlo.ir.intervals import LinearForm, interval_of, linear_form
 
 STEPS = 2  # facts that one proof may combine
 RECENT = 12  # facts that it may choose from
@@ -21,7 +21,7 @@ def _ordered(low: Value, high: Value, gap: int) -> Iterator[LinearForm]:
     yield _excess(low, high, gap)
     if node := high.made_by(p.max_):  # a count of trips is often `max(stop - start, 0)`
         for floor, other in (node.inputs, node.inputs[::-1]):
-            if bounds(floor)[1] < bounds(low)[0] + gap:
+            if interval_of(floor)[1] < interval_of(low)[0] + gap:
                 yield _excess(low, other, gap)
     elif node := high.made_by(p.min_):
         yield from (_excess(low, limit, gap) for limit in node.inputs)
@@ -39,11 +39,11 @@ def facts_of(op: Primitive, operands: Sequence[Value], truth: bool) -> list[Line
 
 def follows(low: Value | int, high: Value | int, gap: int, facts: Sequence[LinearForm]) -> bool:
     """Whether `low + gap <= high` for certain."""
-    return bounds(low)[1] + gap <= bounds(high)[0] or _holds(_excess(low, high, gap), facts[-RECENT:], STEPS)
+    return interval_of(low)[1] + gap <= interval_of(high)[0] or _holds(_excess(low, high, gap), facts[-RECENT:], STEPS)
 
 
 def _holds(form: LinearForm, facts: Sequence[LinearForm], steps: int) -> bool:
-    least = sum(scale if value is None else scale * bounds(value)[scale < 0] for value, scale in form.items())
+    least = sum(scale if value is None else scale * interval_of(value)[scale < 0] for value, scale in form.items())
     if least >= 0 or not steps:
         return least >= 0
     for fact in facts:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from numhlo import thresholds
 from numhlo.ir import Builder, Node, Primitive, Region, Value, current_builder, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes.dead_code import prune
 
-BUDGET = 256 << 20  # bytes that may be kept for the length of one loop
-MOST_TRIPS = 1 << 16  # of a loop that is moved, as it then runs even where the one around it has no trips
 _VIEWS = {p.broadcast, p.iota, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.bounded}
 _CHEAP = {
     *(p.add, p.sub, p.mul, p.neg, p.abs_, p.max_, p.min_, p.select, p.convert, p.bitcast, p.real, p.imag, p.complex_),
@@ -20,18 +19,18 @@ _CHEAP = {
 _FUSING = {*_VIEWS, p.reduce, p.update_slice, p.pad, p.concatenate, p.gather, p.cond, p.while_, marks.barrier}
 
 
-class _Place(NamedTuple):
+class _Destination(NamedTuple):
     """Just before `loop`, which has `depth` regions around it."""
 
     depth: int
     loop: Node
 
 
-class _Plan:
+class _Hoisting:
     """Finds the nodes that are worth storing, and how far out each can go. What they need goes with them."""
 
     def __init__(self, graph: Region) -> None:
-        self.places: dict[Node, _Place] = {}
+        self.places: dict[Node, _Destination] = {}
         self.endless: dict[Node, Region] = {}  # invariant nodes that may not end, each with the region that holds it
         self._order: list[tuple[Node, int]] = []
         self._depths: dict[Value, int] = {}  # the fewest regions around a place where the value could be computed
@@ -94,9 +93,9 @@ class _Plan:
         loop = around[depth]
         spent = self._spent.get(loop, 0) + takes_memory * sum(output.type.nbytes for output in node.outputs)
         home = node.outputs[0].region
-        if spent > BUDGET or not any(home in each.regions for each in around[depth:]):
+        if spent > thresholds.HOISTED_BYTES or not any(home in each.regions for each in around[depth:]):
             return False
-        self._spent[loop], self.places[node] = spent, _Place(depth, loop)
+        self._spent[loop], self.places[node] = spent, _Destination(depth, loop)
         self._loads.pop(node.outputs[0], None)
         return True
 
@@ -104,7 +103,7 @@ class _Plan:
 def _ends(node: Node) -> bool:
     inner = (each for region in node.regions for each in region.walk())
     trips = (each.params["max_trips"] for each in (node, *inner) if each.op is p.while_)
-    return all(most is not None and most <= MOST_TRIPS for most in trips)
+    return all(most is not None and most <= thresholds.HOISTED_TRIPS for most in trips)
 
 
 class _Hoister(Copier):
@@ -125,7 +124,7 @@ class _Hoister(Copier):
 def hoist_invariants(graph: Region) -> Region:
     if not any(node.op is p.while_ for node in graph.walk()):
         return graph
-    moves = _Plan(graph).moves()
+    moves = _Hoisting(graph).moves()
     return _Hoister(moves).graph(graph) if moves else graph
 
 
@@ -147,7 +146,7 @@ def keep_endless_loops_inside(graph: Region) -> Region:
     """XLA moves an invariant loop out of one that may have no trips, and then hangs where Python never went."""
     if not any(node.op is p.while_ and not _ends(node) for node in graph.walk()):
         return graph
-    endless = _Plan(graph).endless
+    endless = _Hoisting(graph).endless
     return _Tier(endless).graph(graph) if endless else graph
 
 

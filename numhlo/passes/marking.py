@@ -6,7 +6,7 @@ from numhlo.ir import Node, Primitive, Region, Value, ops
 from numhlo.ir.copying import Copier
 
 
-class _Marker(Copier):
+class _Marking(Copier):
     def __init__(self, values: set[Value], mark: Primitive) -> None:
         super().__init__()
         self.values, self.mark = values, mark
@@ -17,4 +17,4 @@ class _Marker(Copier):
 
 
 def marked(graph: Region, values: set[Value], mark: Primitive) -> Region:
-    return _Marker(values, mark).graph(graph) if values else graph
+    return _Marking(values, mark).graph(graph) if values else graph

@@ -15,7 +15,7 @@ from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.stages import Observer, Stage, run
 
 
-def settle_constraints(graph: Region, mesh: Any) -> Region:
+def check_constraints(graph: Region, mesh: Any) -> Region:
     """On one device, constraints mean nothing and go. On a mesh, they must name its axes."""
     found = [node for node in graph.walk() if node.op is constraint]
     if mesh is None:

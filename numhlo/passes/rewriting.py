@@ -9,10 +9,10 @@ from typing import Any
 
 from numhlo.ir import Builder, Node, Primitive, Region, Value, current_builder
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import LinearForm
 from numhlo.ir.builder import implied
 from numhlo.ir.copying import Copier
 from numhlo.ir.graph import PRIMITIVES
+from numhlo.ir.intervals import LinearForm
 from numhlo.passes.dead_code import prune
 from numhlo.passes.facts import facts_of, follows
 
@@ -184,7 +184,7 @@ class Rewriting(Copier):
             with self.builder.inside(Region()) as copy:
                 for param in region.params if kept is None else [region.params[position] for position in kept]:
                     self.mapping[param] = copy.add_param(param.type, param.name)
-                    self.mapping[param].bounds = param.bounds
+                    self.mapping[param].interval = param.interval
                 if node.op is p.cond:
                     self.builder.assume(inputs[0], index == 0)
                 elif node.op is p.while_ and index:

@@ -7,11 +7,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import ELEMENTWISE, Rule, copy_of, original, rewrite, rule
-
-MANY = 16
 
 
 def _unwrapped(x: Value) -> Value:
@@ -46,7 +45,11 @@ def _groups(graph: Region) -> dict[Node, tuple[list[Node], int]]:
             kinds[node.output] = numbers.setdefault(key, len(numbers))
     found: dict[Node, tuple[list[Node], int]] = {}
     for group in groups.values():
-        columns = list(zip(*(node.inputs for node in group), strict=True)) if len(group) >= MANY else ()
+        columns = (
+            list(zip(*(node.inputs for node in group), strict=True))
+            if len(group) >= thresholds.VECTORISED_SCALARS
+            else ()
+        )
         if columns and all(x.node in found or x not in kinds or len({x, *rest}) == 1 for x, *rest in columns):
             found.update({node: (group, place) for place, node in enumerate(group)})
     return found
@@ -77,14 +80,16 @@ def vectorise_scalars(graph: Region, rules: Sequence[Rule]) -> Region:
             vectors[group[0]] = ops.simplified(node.op, *map(stacked, columns, node.inputs), **node.params)
         return ops.reshape(ops.slice_(vectors[group[0]], [place], [place + 1]), ())
 
-    has_long_lists = any(node.op is p.concatenate and len(node.inputs) >= MANY for node in graph.walk())
+    has_long_lists = any(
+        node.op is p.concatenate and len(node.inputs) >= thresholds.VECTORISED_SCALARS for node in graph.walk()
+    )
     return rewrite(graph, [as_element, _gather_elements, *rules]) if groups or has_long_lists else graph
 
 
 @rule(p.concatenate)
 def _gather_elements(node: Node) -> Value | None:
     """A vector of elements from a few arrays is gathered from them."""
-    if node.output.ndim != 1 or len(node.inputs) < MANY:
+    if node.output.ndim != 1 or len(node.inputs) < thresholds.VECTORISED_SCALARS:
         return None
     sources: dict[Hashable, list[tuple[int, Value]]] = {}
     start = 0
@@ -93,7 +98,7 @@ def _gather_elements(node: Node) -> Value | None:
         key = ("elements", element[0]) if element else None if part.known is not None else start
         sources.setdefault(key, []).append((start, part))
         start += part.size
-    if 2 * len(sources) > len(node.inputs) or node.output.size > MANY * len(node.inputs):
+    if 2 * len(sources) > len(node.inputs) or node.output.size > thresholds.VECTORISED_SCALARS * len(node.inputs):
         return None
     pieces, places = [], list[int]()
     for members in sources.values():

@@ -1,7 +1,6 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes import convolutions, dots, scatters, transposes
-from numhlo.passes.cpu import byte_arithmetic, layouts, matrix_forms, nan_extrema, products, true_lengths
+from numhlo.passes.cpu import axis_order, matrix_forms, products, true_lengths
 from numhlo.passes.cpu.compaction import compact_in_one_pass
 from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
 from numhlo.passes.cpu.reductions import fold_reductions
@@ -9,10 +8,11 @@ from numhlo.passes.cpu.shared_values import store_shared_values
 from numhlo.passes.cpu.stores import update_in_place
 from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.cpu.vector_products import matrix_by_vector
-from numhlo.passes.exact import casts, complex_numbers, denormals, sums
-from numhlo.passes.exact.products import round_products, round_products_for_extrema
+from numhlo.passes.rules import convolutions, dots, transposes
 from numhlo.passes.stages import Stage
-from numhlo.runtime.versions import jaxlib_is_before
+from numhlo.passes.workarounds import byte_arithmetic, casts, complex_numbers, denormals, nan_extrema, scatters, sums
+from numhlo.passes.workarounds.products import round_products, round_products_for_extrema
+from numhlo.runtime import faults
 
 CPU_RULES = [
     convolutions.cheaper_convolutions,
@@ -21,7 +21,7 @@ CPU_RULES = [
     dots.fold_transpose_into_dot,
     products.small_dot_to_multiply_adds,
     matrix_forms.dot_of_matrices,
-    layouts.long_axis_last,
+    axis_order.long_axis_last,
     transposes.transpose_after_reducing,
     sweep_along_rows,
 ]
@@ -33,7 +33,7 @@ def cpu_workarounds() -> list[Stage]:
         Stage("byte_arithmetic", [byte_arithmetic.through_int16], required=True),
         Stage("denormals", [denormals.rescale_denormals], required=True),
     ]
-    if jaxlib_is_before(0, 12):
+    if faults.LOSES_NAN_IN_EXTREMA:
         keep_nan = [nan_extrema.in_elementwise, nan_extrema.in_reduction, nan_extrema.in_window]
         stages.append(Stage("nan_extrema", keep_nan, required=True))
     return stages
@@ -54,7 +54,7 @@ def device_stages(platform: str, fast_math: bool = False) -> list[Stage]:
         Stage("long_products", [sums.long_products_in_blocks], required=True),
         Stage("complex_parts", [split_complex_arithmetic]),
         Stage("cpu_rules", CPU_RULES),
-        *[Stage("vector_products", [matrix_by_vector])] * (not jaxlib_is_before(0, 12, 2)),
+        *[Stage("vector_products", [matrix_by_vector])] * bool(faults.SLOW_MATRIX_BY_VECTOR),
         Stage("shared_values", store_shared_values),
     ]
     return [*stages, *cpu_workarounds(), last, Stage("update_in_place", update_in_place)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import Rule, original, rewrite, rule
-from numhlo.passes.slices import READS, Box
-
-JOINED_ELEMENTS = 256  # larger neighbours are written one by one, which is quicker than choosing per element
+from numhlo.passes.rules.slices import READS, Box
 
 
 def _chains(graph: Region) -> list[list[tuple[Node, list[Node | None]]]]:
@@ -79,7 +78,7 @@ def _neighbours(chain: Sequence[tuple[Node, list[Node | None]]]) -> list[tuple[i
     axis, run, size = -1, list[Node](), 0
     for write, users in chain:
         size += write.inputs[1].size
-        joins = run and not users and size <= JOINED_ELEMENTS
+        joins = run and not users and size <= thresholds.JOINED_ELEMENTS
         if joins and (found := _touching(write, run[0])) is not None and axis in (-1, found):
             axis, run = found, [write, *run]
         elif joins and (found := _touching(run[-1], write)) is not None and axis in (-1, found):

@@ -3,3 +3,4 @@
 from numhlo.random.generator import Generator, default_rng
 
 __all__ = ["Generator", "default_rng"]
+IS_PLAIN_NUMPY = True

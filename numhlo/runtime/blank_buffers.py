@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.runtime import custom_calls, forks, huge_pages
+from numhlo.runtime import forks, huge_pages
+from numhlo.runtime.custom_calls import in_python
 from numhlo.runtime.devices import Device, putter
 
 _TARGET = "numhlo_blank"
@@ -24,7 +25,7 @@ def blank(device: Device, shape: tuple[int, ...], dtype: np.dtype) -> Any:
     return buffer
 
 
-def _leave_untouched(operands: list[custom_calls.Buffer], result: custom_calls.Buffer) -> None:
+def _leave_untouched(operands: list[in_python.Buffer], result: in_python.Buffer) -> None:
     """XLA has no operation for that on the CPU."""
 
 
@@ -39,9 +40,9 @@ def _allocator(device: Device, shape: tuple[int, ...], dtype: np.dtype) -> Calla
     from numhlo.runtime.executables import Executable
     from numhlo.runtime.jaxlib_adapter import mlir, new_mlir_context
 
-    custom_calls.register(_TARGET, _leave_untouched)
+    in_python.register(_TARGET, _leave_untouched)
     tensor = f"tensor<{'x'.join([*map(str, shape), _element_type(dtype)])}>"
     call = f"stablehlo.custom_call @{_TARGET}() {{api_version = 4 : i32, backend_config = {{}}}} : () -> {tensor}"
     text = f"func.func @main() -> {tensor} {{ %0 = {call} return %0 : {tensor} }}"
     executable = Executable(mlir.Module.parse(text, new_mlir_context()), [(shape, dtype)], device)
-    return custom_calls.safeguarded(executable.run)
+    return in_python.safeguarded(executable.run)

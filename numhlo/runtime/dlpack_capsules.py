@@ -45,7 +45,7 @@ def _dtype_of(tensor: _Tensor) -> np.dtype:
     return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
 
 
-class Span:
+class Extent:
     """Another library's array, as the elements at `start` and `strides` in an aligned vector of `size` elements."""
 
     def __init__(self, source: Any, stream: int | None) -> None:

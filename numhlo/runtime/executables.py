@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo.errors import NumhloError
-from numhlo.runtime import denormals, disk_cache, forks, jaxlib_adapter, libraries, toolchain
+from numhlo.runtime import disk_cache, faults, forks, jaxlib_adapter, libraries, toolchain
+from numhlo.runtime.custom_calls import denormals
 from numhlo.runtime.devices import Device
 from numhlo.runtime.huge_pages import on_huge_pages
-from numhlo.runtime.jaxlib_adapter import XlaError, one_thread, renewal, statistics, stored
+from numhlo.runtime.jaxlib_adapter import XlaError, one_thread, renewal, stored
 
 
 class Settings(NamedTuple):
@@ -35,7 +36,7 @@ def xla_options(device: Device, settings: Settings = USUAL) -> dict[str, Any]:
         # Without it, the reshape mover never converges, and leaves long chains of transposes.
         options["xla_disable_hlo_passes"] = "algsimp,reshape-mover"
         options["xla_allow_excess_precision"] = False
-    if device.backend == "cpu" and not denormals.are_flushed():
+    if device.backend == "cpu" and not faults.FLUSHES_DENORMALS:
         options["xla_cpu_ftz"] = False
     if device.platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512
@@ -62,7 +63,7 @@ class Executable:
         """`module` is an MLIR module, or the bytes of an executable from the disk cache."""
         handle = _usable_handle(device)
         is_renewed = handle is not device.handle
-        if device.backend == "cpu" and denormals.are_flushed():
+        if device.backend == "cpu" and faults.FLUSHES_DENORMALS:
             _keep_denormals(handle.client, is_renewed)
         if is_renewed and not isinstance(module, bytes):
             from numhlo.runtime.compiler_process import compile_for_cpu
@@ -71,19 +72,21 @@ class Executable:
         if settings.whole_loops and str(device) == "cpu:0" and not isinstance(module, bytes):
             module = one_thread.compile_for_one_thread(module, xla_options(device, settings), len(callbacks))
         if isinstance(module, bytes):
-            self._loaded = stored.deserialize(handle, module, callbacks)
+            self.loaded = stored.deserialize(handle, module, callbacks)
             self.serialize: Callable[[], bytes] = lambda: module  # XLA would leave the machine code out
         else:
-            self._loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, settings), callbacks)
-            self.serialize = functools.partial(stored.serialize, self._loaded)
-        run = jaxlib_adapter.make_runner(self._loaded, handle, result_types)
+            self.loaded = jaxlib_adapter.compile_module(handle, module, xla_options(device, settings), callbacks)
+            self.serialize = functools.partial(stored.serialize, self.loaded)
+        run = jaxlib_adapter.make_runner(self.loaded, handle, result_types)
+        needs = jaxlib_adapter.memory_needs(self.loaded)
+        self.temporary_bytes: int | None = needs and needs.temp_size_in_bytes
         if device.platform == "cpu" and device.mesh is None:
-            run = on_huge_pages(run, statistics.temporary_bytes(self) or 0)
+            run = on_huge_pages(run, self.temporary_bytes or 0)
         reload = functools.partial(_reloaded, self.serialize, result_types, device, callbacks)
         self.run = forks.replaced_in_child(renewal.adopting(run, handle) if is_renewed else run, reload)
 
     def optimized_text(self) -> str:
-        return jaxlib_adapter.optimized_text(self._loaded)
+        return jaxlib_adapter.optimized_text(self.loaded)
 
 
 def _keep_denormals(client: Any, is_renewed: bool) -> None:
@@ -94,6 +97,7 @@ def _keep_denormals(client: Any, is_renewed: bool) -> None:
             return
         denormals.register()
         handle = client.local_devices()[0]
+        contents: bytes | None
         if is_renewed:
             contents = next(filter(None, _prepared.values()), None) or compile_for_cpu(denormals.POOL_PROGRAM, {}, 0)
             loaded = stored.deserialize(handle, contents, ())
@@ -159,4 +163,6 @@ def _key(digest: bytes, device: Device, settings: Settings) -> bytes | None:
     hardware = device.cache_key
     if disk_cache.folder() is None or hardware is None or (tools := toolchain.describe()) is None:
         return None
-    return hashlib.sha256(digest + ascii((tools, hardware, xla_options(device, settings))).encode()).digest()
+    # A forked child cannot compile for one thread, so its executable must not serve other processes.
+    recipe = tools, hardware, xla_options(device, settings), settings.whole_loops and not forks.Inherited.xla
+    return hashlib.sha256(digest + ascii(recipe).encode()).digest()

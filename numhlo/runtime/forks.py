@@ -47,7 +47,7 @@ def _deferred(make: Callable[[], Any]) -> Callable[..., Any]:
 
 
 def _start_afresh() -> None:
-    Inherited.xla, Inherited.devices = "jaxlib._jax" in sys.modules, "numhlo.runtime.jaxlib_adapter" in sys.modules
+    Inherited.xla, Inherited.devices = "jaxlib._jax" in sys.modules, f"{__package__}.jaxlib_adapter" in sys.modules
     for lock in list(_locks):
         lock._at_fork_reinit()
     for holder, replacement in list(_replacements.items()):

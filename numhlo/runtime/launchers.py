@@ -19,14 +19,14 @@ _JOB_NAMES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_b
 _PORTS = range(61000, 65536)  # above those that Linux hands out by itself
 
 
-class Place(NamedTuple):
+class Rank(NamedTuple):
     coordinator: str | None = None
     process_count: int | None = None
     process_index: int | None = None
     local_index: int | None = None  # set where several processes share each machine
 
 
-def detect(variables: Mapping[str, str]) -> Place:
+def detect(variables: Mapping[str, str]) -> Rank:
     def number(name: str) -> int | None:
         if name in variables and not variables[name].strip().isdecimal():
             raise ValueError(f"{name} must be a number, not {variables[name]!r}")
@@ -34,13 +34,13 @@ def detect(variables: Mapping[str, str]) -> Place:
 
     names = next((names for names in _LAUNCHERS if names[0] in variables and names[1] in variables), None)
     if names is None:
-        return Place(_coordinator(variables))
+        return Rank(_coordinator(variables))
     index, count, local_index, local_count = map(number, names)
     is_alone = local_count == 1
     # `srun` starts MPI's processes with no local rank of MPI's own.
     if names[0] == "SLURM_PROCID" or (local_index is None and number("SLURM_PROCID") == index):
         local_index, is_alone = number("SLURM_LOCALID"), number("SLURM_STEP_NUM_NODES") == count
-    return Place(_coordinator(variables), count, index, None if is_alone else local_index)
+    return Rank(_coordinator(variables), count, index, None if is_alone else local_index)
 
 
 def _coordinator(variables: Mapping[str, str]) -> str | None:

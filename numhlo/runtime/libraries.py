@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from numhlo.runtime import blas, denormals
+from numhlo.runtime.custom_calls import blas, denormals
 from numhlo.runtime.jaxlib_adapter import load_lapack, plugins
 
 _BY_PREFIX: dict[str, Callable[[], Any]] = {

@@ -15,14 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.runtime import forks
 from numhlo.runtime.blank_buffers import blank
 from numhlo.runtime.devices import Device, putter
 
 ALIGNMENT = 64
-SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
-POOL_BYTES = 1 << 30  # idle memory kept for reuse
-POOL_KINDS = 256  # shapes and dtypes, so that ever new ones do not fill it with small buffers
 Key = tuple[Any, ...]  # a device, a shape, a dtype, and perhaps LENT
 # Marks buffers that served as `Array`s. Only XLA knows if a snapshot still shows one, so only it may write there.
 LENT = "lent"
@@ -30,7 +28,9 @@ LENT = "lent"
 
 def is_recycled(device: Device, nbytes: int) -> bool:
     """Whether a new `Array` of this size takes its memory from the pool, and gives it back when it dies."""
-    return device.platform == "cpu" and device.mesh is None and SHARED_BYTES <= nbytes <= POOL_BYTES
+    return (
+        device.platform == "cpu" and device.mesh is None and thresholds.SHARED_BYTES <= nbytes <= thresholds.POOL_BYTES
+    )
 
 
 def address(array: np.ndarray) -> int:
@@ -95,7 +95,7 @@ class _Pool:
             self._idle.setdefault(key, []).append(buffer)
             self._idle.move_to_end(key)
             self._bytes += _nbytes(key)
-            while self._bytes > POOL_BYTES or len(self._idle) > POOL_KINDS:
+            while self._bytes > thresholds.POOL_BYTES or len(self._idle) > thresholds.POOL_KINDS:
                 oldest, buffers = self._idle.popitem(last=False)
                 self._bytes -= _nbytes(oldest) * len(buffers)
 
@@ -121,7 +121,7 @@ class Result(ctypes.Array):
         give(self.key, self.owner)
 
 
-@functools.lru_cache(maxsize=POOL_KINDS)
+@functools.lru_cache(maxsize=thresholds.POOL_KINDS)
 def _result_class(nbytes: int) -> Any:
     return type("Result", (Result,), {"_length_": nbytes})
 

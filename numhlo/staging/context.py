@@ -6,9 +6,10 @@ from typing import Any
 
 from numhlo.errors import TraceError
 from numhlo.ir import Value
-from numhlo.staging.objects import publish
-from numhlo.staging.outside import Outside, Span
+from numhlo.staging.values.objects import publish
+from numhlo.staging.values.outside import Outside, Span
 from numhlo.tracer.state import Experience, Slot, Trace, current_trace, now
+from numhlo.tracer.terms import Term
 
 
 class Staging(Trace):
@@ -35,7 +36,7 @@ class Staging(Trace):
         self.handled: list[type[BaseException]] = []  # the classes that the enclosing `try` blocks catch
         self.advanced_in_doubt: list[Any] = []  # iterators that gave an item in such a block, maybe after its error
         self.run_id: Value | None = None  # the parameter by which callbacks find their launch
-        self.shared_objects: dict[str, int] = {}  # the guard variables that callbacks use
+        self.shared_objects: dict[Term, int] = {}  # The caller's objects that callbacks use, each with its position.
 
         self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
 
@@ -46,7 +47,7 @@ class Staging(Trace):
 
     def work(self) -> int:
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
-        return self.emitted + len(self.guards.lines) + self.statements
+        return self.emitted + len(self.guards.steps) + self.statements
 
     def store(self, slot: Slot, value: Any) -> None:
         if slot.visible:

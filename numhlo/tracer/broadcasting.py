@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from numhlo.ir import Value, ops
-from numhlo.ir.bounds import constant_difference
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import constant_difference
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.masks import compress, selection_of
-from numhlo.tracer.state import check, only_lanes
+from numhlo.tracer.state import check, checking_only
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_array, new_array, scalar_value
-from numhlo.tracer.windows import Lengths, lanes
+from numhlo.tracer.windows import Lengths, real_elements
 
 _MISMATCH = "operands could not be broadcast together"
 
@@ -101,7 +101,7 @@ def map_elements(
 
     def compute(inputs: Sequence[TracedArray], bounds: Shape, inside: Value | None) -> Sequence[Value]:
         values = [stretch(as_array(x, dtype), bounds, lengths) for x, dtype in zip(inputs, dtypes, strict=True)]
-        with only_lanes(inside):
+        with checking_only(inside):
             results = function(*values)
         return [results] if isinstance(results, Value) else results
 
@@ -111,7 +111,7 @@ def map_elements(
         mask, whole = found
         results = compute(whole, bounds, ops.broadcast(mask, bounds, (0,)))
         return [compress(mask, result, layout) for result in results]
-    return [new_array(result, lengths, layout) for result in compute(arrays, bounds, lanes(bounds, lengths))]
+    return [new_array(result, lengths, layout) for result in compute(arrays, bounds, real_elements(bounds, lengths))]
 
 
 def shared_selection(arrays: Sequence[TracedArray], rank: int) -> tuple[Value, list[TracedArray]] | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numhlo.ir import Value, ops
 from numhlo.tracer.state import Slot, check, current_trace, now, refusal
-from numhlo.tracer.windows import Lengths, Path, extend, lanes, read_path, write_path
+from numhlo.tracer.windows import Lengths, Path, extend, read_path, real_elements, write_path
 
 if TYPE_CHECKING:
     from numhlo.tracer.values import TracedArray
@@ -50,7 +50,7 @@ class Cell:
             raise refusal(self.frozen, "Write to an explicit `.copy()`, or to the original array.")
         _require_distinct_elements(path)
         trace = current_trace()
-        masks = [when, lanes(update.shape, lengths)]
+        masks = [when, real_elements(update.shape, lengths)]
         if not after_errors and trace.may_have_failed() and trace.error.value is not self.error_at_birth:
             masks.append(trace.ok())
         for mask in masks:
@@ -143,7 +143,7 @@ class ConvertedCell(Cell):
         return read_path(self.convert(self.original.padded), path, lengths)
 
     def write(self, path: Path, lengths: Lengths, update: Value, when: Value | None, after_errors: bool) -> None:
-        original, inside = self.original, lanes(update.shape, lengths)
+        original, inside = self.original, real_elements(update.shape, lengths)
         _require_distinct_elements(path)
         if inside is not None:
             update = ops.select(inside, update, self.read(path, lengths))

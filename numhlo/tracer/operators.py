@@ -1,10 +1,9 @@
 """The operators, methods and NumPy protocols that `Array` and the tracers share."""
 
-import importlib
 import operator
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -27,6 +26,7 @@ class NumpyOperators:
     __array_priority__ = 100
     # Whether an error's traceback ends at the caller. A bare `raise` adds no frame, so each entry point has its own.
     _hides_frames = False
+    _namespace: ClassVar[Callable[[], ModuleType]]
 
     @staticmethod
     def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,7 @@ class NumpyOperators:
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ValueError(f"Version {api_version!r} of the array API standard is not supported.")
-        return importlib.import_module("numhlo.array_api")  # by name, since it lies above this layer
+        return NumpyOperators._namespace()
 
     def __setitem__(self, key: Any, value: Any) -> None:
         try:
@@ -79,6 +79,11 @@ class NumpyOperators:
         def __neg__(self) -> Any: ...
         def __abs__(self) -> Any: ...
         def __invert__(self) -> Any: ...
+
+
+def set_namespace(load: Callable[[], ModuleType]) -> None:
+    """Say where the array API is, which lies above this layer."""
+    NumpyOperators._namespace = load
 
 
 def _forward(function: Any) -> Callable[..., Any]:

@@ -180,8 +180,8 @@ class _Miniatures:
         if isinstance(value, TracedScalar):
             if value.host is not None:
                 return value.host.example
-            settled = value.settled()
-            return value.type(2 * self.integer if value.dtype.kind in "iu" else 1) if settled is value else settled
+            folded = value.folded()
+            return value.type(2 * self.integer if value.dtype.kind in "iu" else 1) if folded is value else folded
         if isinstance(value, slice):  # which elements it takes does not matter
             is_single = isinstance(value.start, int) and isinstance(value.stop, int) and value.stop - value.start == 1
             return slice(1 if is_single else 2) if value.step is None else slice(None, None, self(value.step))

@@ -10,18 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import Value, ops
-from numhlo.ir.bounds import bounds
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import interval_of
 from numhlo.ir.ops import Index
 from numhlo.tracer.concrete import NeedsConcrete, evaluate
 from numhlo.tracer.state import Capacity, ErrorSite, check, current_trace, give_up_if
 from numhlo.tracer.values import TracedArray, Tracer, as_int, concrete
 from numhlo.tracer.windows import Lengths
-
-MODEST_SIZE = 1 << 20  # elements; as many as the largest input has are modest too
-FIRST_CAPACITY = 256
-LARGEST_CAPACITY = 1 << 30
 
 
 def lengths_of(sizes: Sequence[Index]) -> Lengths:
@@ -55,8 +52,8 @@ def extent_of(sizes: Sequence[Index], expected: int = 0) -> tuple[Shape, Lengths
             check(size < 0, ValueError, "negative dimensions are not allowed")
         elif size < 0:
             raise ValueError("negative dimensions are not allowed")
-    limits = [max(bounds(size)[1], 0) for size in sizes]
-    if math.prod(limits) > max([MODEST_SIZE, *(param.size for param in current_trace().graph.params)]):
+    limits = [max(interval_of(size)[1], 0) for size in sizes]
+    if math.prod(limits) > max([thresholds.MODEST_SIZE, *(param.size for param in current_trace().graph.params)]):
         limits = [
             _capacity_for(size, axis, limit, expected) if isinstance(size, Value) else size
             for axis, (size, limit) in enumerate(zip(sizes, limits, strict=True))
@@ -71,8 +68,8 @@ def likely_extent(size: Value, likely: int) -> tuple[Shape, Lengths]:
     capacity = trace.experience.capacities.setdefault((trace.call_stack(), "likely", likely), Capacity(likely))
     if size.known is not None or capacity.size > likely:
         return extent_of([ops.static_index(size)], capacity.size)
-    if bounds(size)[1] > likely:
-        trace.guards.require(f"{trace.guards.constant(capacity)}.size == {likely}")
+    if interval_of(size)[1] > likely:
+        trace.guards.watch(capacity, "size")
         message = f"compiled code expected a length of {likely}, not {{}}"
         site = ErrorSite(ValueError, trace.location, (message,), formatted=True, beyond_program=True, capacity=capacity)
         trace.fail(size > likely, site, size)
@@ -86,12 +83,14 @@ def _capacity_for(size: Value, axis: int, limit: int, expected: int) -> int:
     except NeedsConcrete as needs:
         if not any(source.region is trace.graph and source.shape for source in needs.sources):
             raise  # it follows from counters, so unrolling their loops gives exact sizes
-    first = Capacity(max(expected, FIRST_CAPACITY))
+    first = Capacity(max(expected, thresholds.FIRST_CAPACITY))
     capacity = trace.experience.capacities.setdefault((trace.call_stack(), axis), first)
     if limit <= capacity.size:
         return limit
-    trace.guards.require(f"{trace.guards.constant(capacity)}.size == {capacity.size}")
-    give_up_if(size > LARGEST_CAPACITY, MemoryError, "an array is too large for a size that is computed at run time")
+    trace.guards.watch(capacity, "size")
+    give_up_if(
+        size > thresholds.LARGEST_CAPACITY, MemoryError, "an array is too large for a size that is computed at run time"
+    )
     message = f"a size of {{}} is beyond this program's capacity of {capacity.size}"
     site = ErrorSite(MemoryError, trace.location, (message,), formatted=True, beyond_program=True, capacity=capacity)
     trace.fail(size > capacity.size, site, size)

@@ -8,17 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from numhlo import thresholds
 from numhlo.errors import Location, TraceError
 from numhlo.ir import Builder, IRError, Value, current_builder, ops
 from numhlo.ir.dtypes import INT32
 from numhlo.tracer.guards import Guards
 
 OUTSIDE = 0  # the birth time of everything that existed before the trace
-# Of one trace. Past these it is refused, since it would take minutes, or never end.
-UNROLLED_NODES = 20_000
-CALLS = 30_000
-LOOP_DEPTH = 12  # a loop traces its body at least twice, so each level doubles the work
-ITEMS = 32_768  # read from the caller's lists, tuples and dictionaries
 _clock = itertools.count(1)
 
 
@@ -76,6 +72,10 @@ class Slot:
             value = Pending(value, ok, old.old if type(old) is Pending and old.ok is ok else old)
         trace.store(self, value)
 
+    def is_written(self) -> bool:
+        """Whether the real place must change. It must, unless the slot stands for one of the caller's."""
+        return True
+
     def resolve(self, value: Any) -> Any:
         """What a stored value stands for. Slots that load lazily override this."""
         return value
@@ -112,7 +112,7 @@ class Experience:
     integers: dict[str, int | None] = field(default_factory=dict)  # by path; None once one has changed
     slice_lengths: dict[Any, set[int]] = field(default_factory=dict)
     capacities: dict[Any, Capacity] = field(default_factory=dict)
-    unroll_limit: int = UNROLLED_NODES
+    unroll_limit: int = thresholds.UNROLLED_NODES
 
 
 class Trace(Builder):
@@ -134,7 +134,7 @@ class Trace(Builder):
             self.error_detail = Slot(ops.as_index(0), OUTSIDE)
         self.error_args = Slot(DEAD, OUTSIDE, catchable=True)
         self.error_cause = Slot(DEAD, OUTSIDE, catchable=True)
-        self.lanes: Value | None = None  # while set, the elements that an elementwise check applies to
+        self.checked_elements: Value | None = None  # while set, the elements that an elementwise check applies to
         self.selections: dict[Value, tuple[Value, Value]] = {}  # x[mask] to (mask, x)
 
     def store(self, slot: Slot, value: Any) -> None:
@@ -186,16 +186,17 @@ class Trace(Builder):
 
     def count_call(self) -> None:
         self._calls += 1
-        if self._calls > CALLS:
+        if self._calls > thresholds.TRACED_CALLS:
             raise refusal(
-                f"More than {CALLS} calls are traced, as in a recursion that branches.", "Write it as a loop."
+                f"More than {thresholds.TRACED_CALLS} calls are traced, as in a recursion that branches.",
+                "Write it as a loop.",
             )
 
     def count_items(self, count: int, label: str) -> None:
         self._items += count
-        if self._items > ITEMS:
-            cause = f"With `{label[:60]}`, more than {ITEMS} items are read from lists, tuples and dictionaries."
-            raise refusal(cause, "Pass them as an array.")
+        if self._items > thresholds.ITEMS_READ:
+            cause = f"more than {thresholds.ITEMS_READ} items are read from lists, tuples and dictionaries."
+            raise refusal(f"With `{label[:60]}`, {cause}", "Pass them as an array.")
 
     def call_stack(self) -> tuple[Location, ...]:
         return tuple(location for location in (*self.callers, self.location) if location.line)
@@ -217,8 +218,8 @@ def refusal(cause: str, remedy: str = "") -> TraceError:
 
 def _anywhere(failed: Value) -> Value | None:
     trace = current_trace()
-    if trace.lanes is not None:
-        failed = failed & trace.lanes
+    if trace.checked_elements is not None:
+        failed = failed & trace.checked_elements
     failed = ops.any_(failed)
     return None if trace.truth(failed) is False else failed
 
@@ -238,11 +239,11 @@ def give_up_if(failed: Value, type: type[BaseException], message: str) -> None:
 
 
 @contextmanager
-def only_lanes(mask: Value | None) -> Iterator[None]:
+def checking_only(mask: Value | None) -> Iterator[None]:
     """Elementwise checks in the block ignore the elements outside `mask`."""
     trace = current_trace()
-    outer, trace.lanes = trace.lanes, mask
+    outer, trace.checked_elements = trace.checked_elements, mask
     try:
         yield
     finally:
-        trace.lanes = outer
+        trace.checked_elements = outer

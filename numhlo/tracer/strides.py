@@ -68,8 +68,8 @@ def of_elementwise(shape: Shape, operands: Sequence[tuple[Shape, Shape | None]])
     """The strides of a ufunc's result, which follows the memory order of its operands where they agree."""
     laid_out = [(own, strides) for own, strides in operands if strides is not None and len(own) > 1]
     if any(strides is None and has_order(own) for own, strides in operands):
-        settled = any(own == shape and is_c_contiguous(own, strides) for own, strides in laid_out)  # C order wins
-        return dense(shape) if settled else None
+        is_decided = any(own == shape and is_c_contiguous(own, strides) for own, strides in laid_out)  # C order wins
+        return dense(shape) if is_decided else None
     if all(is_c_contiguous(*operand) for operand in laid_out):
         return dense(shape)
     models = [_model(tuple(min(size, 2) for size in own), strides) for own, strides in laid_out]

@@ -12,16 +12,16 @@ import numpy as np
 
 from numhlo.errors import TraceError
 from numhlo.ir import IRError, Type, Value, current_builder, dtypes, ops
-from numhlo.ir.bounds import contains
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import contains
 from numhlo.tracer import strides as layouts
 from numhlo.tracer import table
 from numhlo.tracer.cells import READ_ONLY, Cell, DetachedCell
 from numhlo.tracer.concrete import evaluate
-from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES, Host
+from numhlo.tracer.guards import AT_LEAST, AT_MOST, INT64_RANGE, PYTHON_DTYPES, Host
 from numhlo.tracer.operators import NumpyOperators
 from numhlo.tracer.state import check, current_trace, now, refusal
-from numhlo.tracer.windows import Lengths, Path, Window, extend, lanes, unit_steps
+from numhlo.tracer.windows import Lengths, Path, Window, extend, real_elements, unit_steps
 
 NUMBERS = (bool, int, float, complex, np.bool_, np.number, dtypes.BFLOAT16.type)
 _CANNOT_RAISE = (operator.add, operator.sub, operator.mul, operator.neg, operator.lt, operator.gt, operator.eq, bool)
@@ -89,7 +89,8 @@ class TracedScalar(Tracer):
             assert self.host is not None
             guards = current_trace().guards
             if self.python is int and not contains(INT64_RANGE, (self.host.example,) * 2):
-                guards.require(f"not {INT64_RANGE[0]} <= {guards.name(self.host)} <= {INT64_RANGE[1]}")
+                term, is_high = guards.bind(self.host.term, self.host.label), self.host.example > 0
+                guards.require(term, *((AT_LEAST, 2**63) if is_high else (AT_MOST, -(2**63) - 1)))
                 raise refusal(f"The integer `{self.host.label}` does not fit in 64 bits.")
             self._value = guards.input(self.host)
         return self._value
@@ -99,7 +100,7 @@ class TracedScalar(Tracer):
         """The class of the scalar that this stands for."""
         return self.python or self.dtype.type
 
-    def settled(self) -> Any:
+    def folded(self) -> Any:
         """The plain scalar if it is a constant, and otherwise this tracer."""
         known = None if self._value is None else self._value.known
         return self if known is None else known.item() if self.python else known[()]
@@ -158,7 +159,7 @@ class TracedArray(Tracer):
 
     def filled(self, fill: Any) -> Value:
         """The contents now, with `fill` past the run-time lengths."""
-        inside = lanes(self.bounds, self.lengths)
+        inside = real_elements(self.bounds, self.lengths)
         return self.padded if inside is None else ops.select(inside, self.padded, fill)
 
     def unpadded(self) -> TracedArray:
@@ -396,7 +397,7 @@ def _without_warnings(function: Callable[..., Any]) -> Callable[..., Any]:
     return np.errstate(all="ignore")(function)
 
 
-def host_result(function: Callable[..., Any], args: Sequence[Any], template: str = "") -> TracedScalar | None:
+def host_result(function: Callable[..., Any], args: Sequence[Any]) -> TracedScalar | None:
     """`function(*args)` as a scalar that Python computes before each launch; None if it cannot."""
     operands = [x.host if isinstance(x, TracedScalar) else x for x in args]
     if any(isinstance(x, Tracer) and getattr(x, "host", None) is None for x in args):
@@ -411,11 +412,10 @@ def host_result(function: Callable[..., Any], args: Sequence[Any], template: str
         return None  # the program checks for it, on the path where it happens
     if type(example) not in PYTHON_DTYPES and not (is_plain_number(example) and dtypes.is_supported(example.dtype)):
         return None
-    call = f"{{}}({', '.join(['{}'] * len(args))})"
-    host = Host(template, operands, example) if template else Host(call, [function, *operands], example)
+    host = Host.of(function, operands, example)
     if any(isinstance(x, np.generic) for x in (example, *values)):  # NumPy warns where Python raises
-        host = Host(call, [_without_warnings(function), *operands], example, host.label)
+        host = Host.of(_without_warnings(function), operands, example)._replace(label=host.label)
     if type(example) in PYTHON_DTYPES and function not in _CANNOT_RAISE:
         # It is computed even if nothing uses it: on a call where it raises, the guards miss.
-        current_trace().guards.name(host)
+        current_trace().guards.bind(host.term, host.label)
     return TracedScalar.from_host(host)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from numhlo.ir import Type, Value, ops
-from numhlo.ir.bounds import bounds
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import interval_of
 from numhlo.ir.ops import Index
 from numhlo.tracer import strides as layouts
 
@@ -17,7 +17,7 @@ from numhlo.tracer import strides as layouts
 Lengths = tuple[Value | None, ...]
 
 
-def lanes(shape: Shape, lengths: Lengths) -> Value | None:
+def real_elements(shape: Shape, lengths: Lengths) -> Value | None:
     """Which elements are not padding; None if all."""
     masks = [ops.iota(shape, axis) < length for axis, length in enumerate(lengths) if length is not None]
     return functools.reduce(ops.and_, masks) if masks else None
@@ -70,7 +70,7 @@ class Window:
         if 0 in self.shape or not value.size:
             return ops.full(self.shape, 0, value.dtype)
         value = ops.reshape(value, self.source)
-        box = _Box.of(self, lengths)
+        box = _Cuboid.of(self, lengths)
         return box.read(value) if box else ops.gather(value, self._indices())
 
     def write(self, value: Value, update: Value, lengths: Lengths = ()) -> Value:
@@ -78,9 +78,9 @@ class Window:
         if not update.size or not value.size:
             return value
         source = ops.reshape(value, self.source)
-        if box := _Box.of(self, lengths):
+        if box := _Cuboid.of(self, lengths):
             return ops.reshape(box.write(source, update), value.shape)
-        indices, inside = self._indices(), lanes(self.shape, lengths)
+        indices, inside = self._indices(), real_elements(self.shape, lengths)
         if inside is not None:
             indices[0] = ops.select(inside, indices[0], self.source[0])
         return ops.reshape(ops.scatter(source, update, indices), value.shape)
@@ -93,7 +93,7 @@ class Window:
         return indices
 
 
-class _Box:
+class _Cuboid:
     """A window in which no two axes move along the same source axis. It needs slices only, and no gather."""
 
     def __init__(self, window: Window, moving: dict[int, int], lengths: Lengths) -> None:
@@ -115,12 +115,12 @@ class _Box:
         self.shifts: list[Index] = [0] * len(window.source)
         for axis, own in moving.items():
             room = window.source[axis] - self.spans[axis]
-            if lengths and lengths[own] is not None and bounds(self.corner[axis])[1] > room:
+            if lengths and lengths[own] is not None and interval_of(self.corner[axis])[1] > room:
                 self.shifts[axis] = ops.maximum(ops.as_index(self.corner[axis]) - room, 0)
         self.slack = [span if isinstance(s, Value) else 0 for s, span in zip(self.shifts, self.spans, strict=True)]
 
     @staticmethod
-    def of(window: Window, lengths: Lengths) -> _Box | None:
+    def of(window: Window, lengths: Lengths) -> _Cuboid | None:
         moving: dict[int, int] = {}
         for own, step in enumerate(window.steps):
             axes = [axis for axis, amount in enumerate(step) if amount]
@@ -132,7 +132,7 @@ class _Box:
             if padded and (step[axes[0]] != 1 or window.shape[own] > window.source[axes[0]]):
                 return None
             moving[axes[0]] = own
-        return _Box(window, dict(sorted(moving.items())), lengths)
+        return _Cuboid(window, dict(sorted(moving.items())), lengths)
 
     def read(self, source: Value) -> Value:
         origin = [0] * source.ndim

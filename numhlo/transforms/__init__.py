@@ -1,3 +1,3 @@
 """Graph to graph: derivatives and batching. Importing these modules fills the tables of rules."""
 
-from numhlo.transforms import batch_rules, convolution, foreign, linalg, pooling, sharding, tangents, transposes  # noqa: F401
+from numhlo.transforms.rules import convolution, foreign, linalg, pooling, sharding, tangents, transposes  # noqa: F401

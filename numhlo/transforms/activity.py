@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from numhlo.ir import Node, Value, dtypes, marks
 from numhlo.ir import primitives as p
-from numhlo.transforms.partials import FLAT
+from numhlo.transforms.rules.partials import FLAT
 
 
 def find_varying(nodes: Sequence[Node], inputs: Iterable[Value]) -> set[Value]:

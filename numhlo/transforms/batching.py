@@ -8,15 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from numhlo.ir import Node, Region, Type, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.batching import BATCHING, repeated
-from numhlo.ir.copying import Copier
+from numhlo.ir.batching import BATCHING, all_batched, repeated, spread
+from numhlo.ir.copying import Copier, apply_again
 from numhlo.ir.dtypes import INT32, UINT64
 from numhlo.ir.threefry import example_key, key_per_example, threefry
-from numhlo.transforms.batch_rules import spread
 from numhlo.transforms.dependence import Dependence
 from numhlo.transforms.editing import replacing
-from numhlo.transforms.rules import all_batched, apply_again
-from numhlo.transforms.tapes import entry, new_tape, with_entry
+from numhlo.transforms.reverse.tapes import entry, new_tape, with_entry
 
 
 def first_to_fail(codes: Value) -> Value:
@@ -150,7 +148,7 @@ class Batcher(Copier):
 
         def trip(mask: Value | None, carried: Sequence[Value]) -> list[Value]:
             for value, param in zip(carried, body.params, strict=True):
-                value.bounds = param.bounds
+                value.interval = param.interval
             self._run(body, mask, carried)
             return list(map(self._like, body.results, body.params))
 

@@ -9,9 +9,9 @@ from numhlo.ir.matrices import is_finite
 from numhlo.transforms.activity import find_active
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import add_carried, add_output, has_custom_rules, replacing
-from numhlo.transforms.partials import PARTIALS, factors_of, scaled
-from numhlo.transforms.reverse import Sweep
-from numhlo.transforms.rules import Changes, forward
+from numhlo.transforms.reverse.sweep import Sweep
+from numhlo.transforms.rules.partials import PARTIALS, factors_of, scaled
+from numhlo.transforms.rules.tables import Changes, forward
 from numhlo.transforms.shadows import with_shadows
 from numhlo.transforms.shortcuts import find_shortcut
 from numhlo.transforms.zeros import Zeros

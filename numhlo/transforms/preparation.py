@@ -39,7 +39,7 @@ class _Extractor(Copier):
         else:
             self.arguments.append(value)
             self.mapping[value] = self.extracted.add_param(value.type)
-            self.mapping[value].bounds = value.bounds
+            self.mapping[value].interval = value.interval
 
 
 def _take_over(node: Node, outputs: Sequence[Value], graph: Region, arguments: Sequence[Value]) -> list[Node]:

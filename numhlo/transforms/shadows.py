@@ -12,12 +12,11 @@ import numpy as np
 
 from numhlo.ir import Node, Region, Type, Value, current_builder, dtypes, linalg, marks, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.copying import Copier
+from numhlo.ir.copying import Copier, apply_again
 from numhlo.ir.foreign import foreign
 from numhlo.transforms.activity import find_active
 from numhlo.transforms.editing import add_carried, add_output, inserting, replacing
-from numhlo.transforms.rules import apply_again
-from numhlo.transforms.spectra import SPECTRAL, aligned, separated, unit_of, vectors_of
+from numhlo.transforms.rules.spectra import SPECTRAL, aligned, separated, unit_of, vectors_of
 
 SAME_EIGENVALUE = 1e-4  # of the largest one
 
@@ -36,7 +35,7 @@ def with_shadows(
     builder, location = current_builder(), current_builder().location
     region = next(output.region for output in outputs if output in active)
     nodes = [node for node in nodes if node.op is not p.constant]
-    weaver, start = _Weaver(everything, active), region.nodes.index(nodes[0])
+    weaver, start = _ShadowWeaver(everything, active), region.nodes.index(nodes[0])
     weaver.spread(nodes)
     found = weaver.weave(region, nodes[0], outputs)
     with inserting(region):
@@ -51,7 +50,7 @@ def _wide(dtype: np.dtype) -> np.dtype:
     return dtypes.COMPLEX128 if dtype.kind == "c" else dtypes.FLOAT64
 
 
-class _Weaver:
+class _ShadowWeaver:
     def __init__(self, everything: Sequence[Node], active: set[Value]) -> None:
         self.shadows: dict[Value, Value] = {}
         self.shadowed: set[Value] = set()

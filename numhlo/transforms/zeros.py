@@ -12,7 +12,7 @@ import numpy as np
 from numhlo.ir import Node, Value, ops, windows
 from numhlo.ir import primitives as p
 from numhlo.ir.matrices import is_finite
-from numhlo.transforms.rules import Changes
+from numhlo.transforms.rules.tables import Changes
 
 OVERFLOW_DEPTH = 6  # operations between an exponential and the product that it may feed an infinity to
 

@@ -21,8 +21,8 @@ import pytest
 
 import numhlo
 from numhlo.api import compiled as compiled_module
-from numhlo.api import notices
-from numhlo.api.program import Program
+from numhlo.api.diagnostics import notices
+from numhlo.program.program import Program
 
 X = np.arange(3.0)
 
@@ -194,7 +194,7 @@ def test_pickling(importable):
         assert again(named) is named
     g = numhlo.compile(importable.power, strict=True, checks=False, device=numhlo.devices()[-1])
     assert g(X) == again(g)(X) == 5
-    assert again(g)._options == g._options
+    assert again(g).options == g.options
     scaler = importable.Scaler()
     scaler.factor += 1
     scaler.compiled = numhlo.compile(scaler)  # a cycle
@@ -243,7 +243,7 @@ def test_no_launcher_is_tried_twice_and_the_one_in_use_comes_first():
     g = numhlo.compile(lambda x: x)
     g(X), g(X[:2]), g(X[:2])
     assert [launches(lambda: g(X)) for _ in range(4)] == [2, 2, 1, 1]
-    assert launches(lambda: g._attempt((X[:2],), {})) == 2
+    assert launches(lambda: g.attempt((X[:2],), {})) == 2
 
 
 @pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")

@@ -20,7 +20,7 @@ Pair = collections.namedtuple("Pair", "left right")
 
 
 def pointer(array):
-    return array._storage.buffer.unsafe_buffer_pointer()
+    return array.storage.buffer.unsafe_buffer_pointer()
 
 
 @strict

@@ -22,10 +22,10 @@ def advance(state, counter):
 
 def test_the_result_takes_over_the_buffer():
     state = {"w": ones()}
-    before = state["w"]._storage.buffer.unsafe_buffer_pointer()
+    before = state["w"].storage.buffer.unsafe_buffer_pointer()
     for _ in range(3):
         state = advance(state, ones())
-    assert state["w"]._storage.buffer.unsafe_buffer_pointer() == before and float(state["w"][0]) == 8
+    assert state["w"].storage.buffer.unsafe_buffer_pointer() == before and float(state["w"][0]) == 8
 
 
 def test_later_use_names_the_path_and_the_call():

@@ -177,7 +177,7 @@ def test_integers_and_positions_do_not_compile_per_value(compilations):
 def test_caches_keep_no_array_alive():
     x, operand = to_device(np.ones((7, 11))), np.ones(11)
     x[1:] += x[0] * operand
-    references = [weakref.ref(each) for each in (x, x._storage.buffer, operand)]
+    references = [weakref.ref(each) for each in (x, x.storage.buffer, operand)]
     del x, operand
     gc.collect()
     assert [reference() for reference in references] == [None] * 3

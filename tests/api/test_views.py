@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from numhlo.api.views import overlapping_pairs
+from numhlo.arrays.views import overlapping_pairs
 
 
 def test_the_sweep_finds_the_same_pairs_as_trying_all():

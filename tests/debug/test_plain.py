@@ -38,7 +38,7 @@ def test_a_warm_program_is_bypassed_and_comes_back():
 
 def test_device_arrays_need_no_program_and_are_not_donated(monkeypatch):
     x = numhlo.to_device(np.arange(3.0))
-    monkeypatch.setattr("numhlo.api.program.Program.compile", None)
+    monkeypatch.setattr("numhlo.program.program.Program.compile", None)
 
     @numhlo.compile(donate="x")
     def f(x):

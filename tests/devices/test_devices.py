@@ -12,7 +12,7 @@ from oracle import assert_matches
 
 import numhlo
 from numhlo.interop import arrays
-from numhlo.runtime import devices, failures
+from numhlo.runtime import devices, dlpack_capsules, failures
 from numhlo.runtime.jaxlib_adapter import jax_bridge, plugins
 
 
@@ -89,13 +89,14 @@ class Foreign:
 def test_memory_of_a_gpu_is_not_shared_with_other_libraries(monkeypatch):
     gpu, x, cuda, pinned, metal = stand_in(), np.arange(4.0), 2, 3, 8
     lent = gpu.put(x)
+    monkeypatch.setattr(dlpack_capsules, "_ALIGNMENT", x.itemsize)  # so that the vector that is adopted is all of `x`
     monkeypatch.setattr(arrays, "devices_of", lambda platform: [gpu])
     monkeypatch.setattr(arrays, "resolve_device", lambda name: devices.resolve_device("cpu"))
     monkeypatch.setattr(jax_bridge, "adopt_buffer", lambda source, device: lent)
     ours = numhlo.interop.from_dlpack(Foreign(x, cuda, gpu.handle.local_hardware_id))
-    addresses = {lent.unsafe_buffer_pointer(), ours._storage.live_buffer().unsafe_buffer_pointer()}
+    addresses = {lent.unsafe_buffer_pointer(), ours.storage.live_buffer().unsafe_buffer_pointer()}
     assert ours.device is gpu and ours.tolist() == x.tolist() and len(addresses) == 2
-    assert arrays._Lent(ours).array._storage is not ours._storage
+    assert arrays._Lent(ours).array.storage is not ours.storage
     assert numhlo.interop.from_dlpack(Foreign(x, pinned)).device.platform == "cpu"
     for place, words in [((cuda, 5), "GPU 5"), ((metal, 0), "cannot use")]:
         with pytest.raises(BufferError, match=words):

@@ -11,7 +11,7 @@ import pytest
 from devices import job
 
 from numhlo import distributed, sharding
-from numhlo.runtime.launchers import Place, detect
+from numhlo.runtime.launchers import Rank, detect
 
 PATIENCE = 200  # seconds; only a hang takes this long
 SLURM = ("SLURM_PROCID", "SLURM_NTASKS")
@@ -131,10 +131,10 @@ def test_mpi_processes_that_srun_starts_take_slurms_local_index():
 
 def test_mpi_variables():
     inside_slurm = {"SLURM_PROCID": "0", "SLURM_NTASKS": "1", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
-    assert detect(inside_slurm) == Place(None, 4, 3, None)
+    assert detect(inside_slurm) == Rank(None, 4, 3, None)
     assert detect(inside_slurm | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}).coordinator.startswith("127.0.0.1:")
     assert detect(inside_slurm | {"OMPI_MCA_orte_hnp_uri": "1.0;tcp://head,other:5"}).coordinator.startswith("head:")
-    assert detect({"PMI_RANK": "1", "PMI_SIZE": "2", "NUMHLO_COORDINATOR": "head:9"}) == Place("head:9", 2, 1, None)
+    assert detect({"PMI_RANK": "1", "PMI_SIZE": "2", "NUMHLO_COORDINATOR": "head:9"}) == Rank("head:9", 2, 1, None)
     with pytest.raises(ValueError, match="PMI_RANK"):
         detect({"PMI_RANK": "one", "PMI_SIZE": "2"})
 

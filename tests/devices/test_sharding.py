@@ -51,7 +51,7 @@ def relax(u, tolerance):
 def test_a_stencil_exchanges_only_halos(request, mesh, axes):
     u, compiled = RNG.random((32, 32)), strict(relax)
     sharded = shard(u, request.getfixturevalue(mesh), *axes)
-    view, before = sharded[3], sharded._storage.buffer
+    view, before = sharded[3], sharded.storage.buffer
     assert compiled(sharded, 1e-2) == relax(u, 1e-2)
     assert before.is_deleted(), "it is updated in place"
     assert_close(u, np.asarray(sharded))

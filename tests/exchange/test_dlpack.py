@@ -11,7 +11,7 @@ from chosen_device import stand_in
 
 import numhlo
 from numhlo import interop
-from numhlo.api import dlpack
+from numhlo.arrays import dlpack
 from numhlo.interop import arrays
 from numhlo.runtime import devices
 
@@ -91,7 +91,7 @@ def test_a_consumer_may_name_the_device(place, dtype, monkeypatch):
 def test_a_program_takes_a_copy_of_a_buffer_that_is_lent():
     x, y = numhlo.to_device((block(), block()), stand_in())
     x.__dlpack__(copy=False)
-    lent, other = x._storage.buffer, y._storage.buffer
+    lent, other = x.storage.buffer, y.storage.buffer
     given = dlpack.sparing_lent(list, stand_in(), {0, 2})([lent, lent, other])
     assert given[0] is not lent and given[1] is lent and given[2] is other
     assert_same(block(), given[0])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numhlo
-from numhlo.api import sharing
+from numhlo.arrays import sharing
 from numhlo.ir import IRError, current_builder
 from numhlo.runtime import jaxlib_adapter
 

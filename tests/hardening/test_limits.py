@@ -7,7 +7,7 @@ import pytest
 from oracle import assert_close
 
 import numhlo
-from numhlo.tracer import state
+from numhlo import thresholds
 
 X = np.arange(3.0)
 
@@ -53,10 +53,10 @@ def unrolled(x, _):
     ids=["depth", "calls", "loops", "trips", "list", "shared tuples", "deep tuples"],
 )
 def test_refusals_name_the_limit(function, argument, message, monkeypatch):
-    monkeypatch.setattr(state, "CALLS", 300)
-    monkeypatch.setattr(state, "ITEMS", 300)
+    monkeypatch.setattr(thresholds, "TRACED_CALLS", 300)
+    monkeypatch.setattr(thresholds, "ITEMS_READ", 300)
     compiled = numhlo.compile(function, strict=True)
-    compiled._cache.unroll_limit = 2000 if function is unrolled else state.UNROLLED_NODES
+    compiled.cache.unroll_limit = 2000 if function is unrolled else thresholds.UNROLLED_NODES
     with pytest.raises(numhlo.TraceError, match=message):
         compiled(X, argument)
 

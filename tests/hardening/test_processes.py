@@ -32,7 +32,7 @@ SCRIPT = """
     count = numhlo.to_device(np.zeros(3000))
     if __name__ == "__main__":
         print(work([300]))
-        thread = threading.Thread(target=compiled._cache.lock.acquire)  # as while it compiles
+        thread = threading.Thread(target=compiled.cache.lock.acquire)  # as while it compiles
         thread.start(), thread.join()
         print(in_child("fork", work_and_fork, [300, 4, 300]), in_child("spawn", work, [300]), np.asarray(count)[0])
 """

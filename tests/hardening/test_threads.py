@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numhlo
-from numhlo.api import sharing
+from numhlo.arrays import sharing
 from numhlo.tracer.quiet import without_warnings
 
 THREADS = 8

@@ -5,8 +5,8 @@ import pytest
 
 import numhlo
 from numhlo.ir import Builder, IRError, Type, ops, verify
-from numhlo.ir.bounds import bounds, constant_difference
 from numhlo.ir.dtypes import BOOL, FLOAT64, INT64
+from numhlo.ir.intervals import constant_difference, interval_of
 
 
 def looping_graph():
@@ -86,8 +86,8 @@ def test_bounds_hold(name):
     with Builder() as builder:
         for first, second in itertools.product(intervals, repeat=2):
             a, b = (builder.graph.add_param(Type((), INT64)) for _ in range(2))
-            a.bounds, b.bounds = first, second
-            low, high = bounds(getattr(ops, name)(a, b))
+            a.interval, b.interval = first, second
+            low, high = interval_of(getattr(ops, name)(a, b))
             grids = np.meshgrid(np.arange(first[0], first[1] + 1), np.arange(second[0], second[1] + 1))
             actual = getattr(ops, name)(*map(ops.constant, grids)).known
             assert low <= actual.min() <= actual.max() <= high

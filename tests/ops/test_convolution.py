@@ -13,8 +13,8 @@ import numhlo
 from numhlo import ops
 from numhlo.ir import Builder, Type, windows
 from numhlo.ops.geometry import slide_over
-from numhlo.passes.convolutions import cheaper_convolutions
 from numhlo.passes.rewriting import rewrite
+from numhlo.passes.rules.convolutions import cheaper_convolutions
 
 
 def random_case(seed):
@@ -165,7 +165,7 @@ def test_bad_arguments(w, options, error, message):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_the_cpus_other_forms(seed, monkeypatch):
-    monkeypatch.setattr("numhlo.passes.convolutions.UNROLLED_TAPS", 128 if seed % 5 else 1)
+    monkeypatch.setattr("numhlo.passes.rules.thresholds.UNROLLED_CONVOLUTION_TAPS", 128 if seed % 5 else 1)
     x, w, options = random_case(seed)
     with Builder() as builder:
         operands = [builder.graph.add_param(Type(a.shape, a.dtype)) for a in (x, w)]

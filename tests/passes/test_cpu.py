@@ -11,8 +11,8 @@ from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
-from numhlo.runtime import blas
-from numhlo.runtime.versions import jaxlib_is_before
+from numhlo.runtime import faults
+from numhlo.runtime.custom_calls import blas
 
 RNG = np.random.default_rng(0)
 
@@ -23,7 +23,7 @@ def copies(compiled, args, shape):
 
 
 def tuned(compiled, args):
-    return compiled.lower(*args)._program.tuned_graph()
+    return compiled.lower(*args)._program.backend.tuned_graph()
 
 
 def test_stencils_update_in_place():
@@ -35,7 +35,7 @@ def test_stencils_update_in_place():
 
     args = tuple(RNG.normal(size=(2, 30, 31)))
     compiled = assert_matches(relax, args)
-    assert copies(compiled, args, (30, 31)) <= 4 * jaxlib_is_before(0, 12)  # there, into and out of the loop
+    assert copies(compiled, args, (30, 31)) <= 4 * bool(faults.DROPS_BARRIERS)  # there, into and out of the loop
 
 
 @pytest.mark.parametrize("size", [257, 320, 333])
@@ -167,7 +167,9 @@ def test_a_signal_never_leaves_a_product_unwritten(monkeypatch):
         return multiply(*args, **kwargs)
 
     previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    monkeypatch.setattr("numhlo.runtime.blas.np", types.SimpleNamespace(**vars(np) | {"matmul": interrupted}))
+    monkeypatch.setattr(
+        "numhlo.runtime.custom_calls.blas.np", types.SimpleNamespace(**vars(np) | {"matmul": interrupted})
+    )
     try:
         with pytest.raises(KeyboardInterrupt):
             compiled(device_copy)
@@ -253,6 +255,6 @@ def test_a_scalar_loop_over_large_arrays_is_compiled_for_one_thread(capsys):
 
     args, threads = (np.sort(RNG.random(5000)), np.linspace(0, 1, 5000)), os.environ.get("PJRT_NPROC")
     graph = assert_matches(ranks, args).lower(*args).graph
-    assert is_better_on_one_thread(graph) is not jaxlib_is_before(0, 12, 2)
+    assert is_better_on_one_thread(graph) is bool(faults.SPLITS_SCALAR_LOOPS)
     plain, compiled = capsys.readouterr().out.split()
     assert plain == compiled and os.environ.get("PJRT_NPROC") == threads

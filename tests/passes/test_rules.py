@@ -9,9 +9,9 @@ from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo import passes
-from numhlo.api.tracing import trace_call
 from numhlo.ir import Builder, Type, ops, verify
 from numhlo.ir import primitives as p
+from numhlo.program.tracing import trace_call
 from numhlo.tracer.state import Experience
 
 RNG = np.random.default_rng(0)

@@ -11,8 +11,8 @@ import pytest
 from oracle import assert_matches
 
 import numhlo
+from numhlo import thresholds
 from numhlo.api import fallback
-from numhlo.tracer.state import UNROLLED_NODES
 
 FLOATS = {np.float32, np.float64}
 X, Y = np.array([3.0, -1.0, 2.0, 2.0, 7.0]), np.array([0.5, 4.0, 4.0, -2.0, 1.0])
@@ -166,7 +166,7 @@ def test_a_nest_too_long_to_unroll_is_refused_early(monkeypatch):
     monkeypatch.setattr(numhlo.api.compiled, "trace_call", recorded)
     with pytest.raises(numhlo.TraceError):
         numhlo.compile(f, strict=True)(X)
-    assert stagings[-1].emitted < UNROLLED_NODES / 2
+    assert stagings[-1].emitted < thresholds.UNROLLED_NODES / 2
 
 
 def test_membership_in_a_global_set_of_classes():

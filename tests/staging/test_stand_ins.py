@@ -14,10 +14,10 @@ import tqdm
 from oracle import assert_matches
 
 import numhlo
-from numhlo.staging import branches
+from numhlo import thresholds
 
 CALLS = (np.ones(3),), (np.full(3, 3.0),)
-DISTINCT = tuple(range(branches.BRANCH_DEPTH + 1))
+DISTINCT = tuple(range(thresholds.BRANCH_DEPTH + 1))
 
 
 class Level(enum.IntEnum):

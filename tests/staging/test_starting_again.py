@@ -14,7 +14,8 @@ import pytest
 from oracle import assert_close
 
 import numhlo
-from numhlo.staging import redo, tapes
+from numhlo import thresholds
+from numhlo.staging.effects import redo
 
 pytestmark = pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
 LOG = logging.getLogger("tests.starting_again")
@@ -232,9 +233,9 @@ def test_the_parts_of_a_fallback():
     assert compiled.cache_info().compilations >= 2
 
 
-@pytest.mark.parametrize("memory", [tapes.MEMORY_BYTES, 2000])
+@pytest.mark.parametrize("memory", [thresholds.RECORD_BYTES, 2000])
 def test_host_calls_are_made_once(memory, monkeypatch):
-    monkeypatch.setattr(tapes, "MEMORY_BYTES", memory)
+    monkeypatch.setattr(thresholds, "RECORD_BYTES", memory)
     calls, reused = [], np.zeros(2)
 
     def measure(k, own):

@@ -12,8 +12,7 @@ import pytest
 from oracle import assert_close
 
 import numhlo
-from numhlo import data, nn, optim
-from numhlo.api.convention import wiring
+from numhlo import data, nn, optim, thresholds
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
 Y = np.tanh(X[:, ::-1]).copy()
@@ -31,7 +30,7 @@ def snapshot(tree):
 
 
 def test_a_step_is_one_program_that_updates_every_array_in_place(monkeypatch):
-    monkeypatch.setattr(wiring, "PACKED_BYTES", 0)  # or arrays this small would be copied, which is quicker
+    monkeypatch.setattr(thresholds, "PACKED_BYTES", 0)  # or arrays this small would be copied, which is quicker
     model = small_model()
     state, batch = nn.TrainState(model, optim.Adam()), numhlo.to_device((X, Y))
     handles, before, info = nn.parameters(model), snapshot(model), state.step.cache_info()

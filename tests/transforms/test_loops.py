@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 from oracle import assert_close
 
-from numhlo import grad
+from numhlo import grad, thresholds
 from numhlo.ir import primitives as p
 from numhlo.testing import check_grads
-from numhlo.transforms import tapes
 
 RNG = np.random.default_rng(0)
 VECTOR = RNG.uniform(0.5, 1.5, 12)
@@ -109,7 +108,7 @@ def test_second_order(f):
 
 @pytest.mark.parametrize(("f", "x"), [(long_run, VECTOR), (factorise, MATRIX), (conditional_rows, MATRIX)])
 def test_tiny_budget(f, x, monkeypatch):
-    monkeypatch.setattr(tapes, "BUDGET", 1000)
+    monkeypatch.setattr(thresholds, "TAPE_BYTES", 1000)
     check_grads(lambda x: f(x), (x,), order=1, modes=["rev"])
 
 
@@ -152,7 +151,7 @@ def test_memory_is_bounded():
         return u.sum()
 
     loops = loops_of(grad(diffuse), np.ones((100, 100)))
-    assert max(sum(value.type.nbytes for value in loop.outputs) for loop in loops) < tapes.BUDGET / 4
+    assert max(sum(value.type.nbytes for value in loop.outputs) for loop in loops) < thresholds.TAPE_BYTES / 4
 
 
 def test_linear_loop_needs_no_tape():

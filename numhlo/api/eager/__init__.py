@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numhlo.api.array import Array
 from numhlo.api.eager import attributes, host, indexing, programs, views
+from numhlo.arrays.array import Array
 
 # The functions that need no program, or that prepare their arguments for one.
 _ROUTES: dict[Any, Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = {

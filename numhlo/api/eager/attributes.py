@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array
 from numhlo.api.eager import programs
-from numhlo.api.views import view_of
+from numhlo.arrays.array import Array
+from numhlo.arrays.views import view_of
 from numhlo.functions.flat import read_flat, write_flat
 from numhlo.tracer import strides as layouts
 
@@ -23,10 +23,10 @@ class Flags:
         self._array = array
 
     def _is_laid_out(self, test: Callable[..., bool]) -> bool:
-        form = self._array._form
+        form = self._array.form
         return form.layout is not None and test(form.shape, form.layout)
 
-    writeable = property(lambda self: self._array._form.writeable, lambda self, value: self._array.setflags(value))
+    writeable = property(lambda self: self._array.form.writeable, lambda self, value: self._array.setflags(value))
     c_contiguous = contiguous = property(lambda self: self._is_laid_out(layouts.is_c_contiguous))
     f_contiguous = fortran = property(lambda self: self._is_laid_out(layouts.is_f_contiguous))
 
@@ -67,14 +67,14 @@ class Flat:
 
 def _strides(array: Array) -> tuple[int, ...]:
     """Those of its snapshot."""
-    return view_of(np.empty(*array._form.stored), array._path()).strides
+    return view_of(np.empty(*array.form.stored), array.path()).strides
 
 
 def _set_shape(array: Array, shape: Any) -> None:
     view = array.reshape(shape)
-    if view._storage is not array._storage:
+    if view.storage is not array.storage:
         raise AttributeError("This array cannot take that shape in place; use `reshape`.")
-    array._form, array._starts = view._form, view._starts
+    array.form, array.starts = view.form, view.starts
 
 
 def _assigned(name: str) -> Callable[[Array, Any], None]:

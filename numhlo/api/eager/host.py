@@ -1,6 +1,7 @@
 """What runs in NumPy on the host: questions about shapes, output, and functions that have no program."""
 
 import sys
+import traceback
 import types
 import warnings
 from collections import UserList, deque
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from numhlo.api import switches
-from numhlo.api.array import Array, Form, Storage, device_view, from_numpy, with_access
-from numhlo.api.views import view_of
+from numhlo.api.compiled import Compiled
+from numhlo.arrays.array import Array, Form, Storage, device_view, from_numpy, with_access
+from numhlo.arrays.views import view_of
 from numhlo.errors import FallbackWarning
 from numhlo.ir import dtypes
 from numhlo.runtime.memory import address
@@ -25,7 +27,6 @@ EXPORTS = (
     *(np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string, np.array_repr, np.array_str),
     *(np.shares_memory, np.may_share_memory, np.min_scalar_type, np.einsum_path),
 )
-_COMPILED_CALLS = ("numhlo.api.compiled", "numhlo.api.fallback")
 _CONTAINERS = (tuple, list, deque, UserList, ValuesView)
 _warned: set[Any] = set()
 
@@ -64,7 +65,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], replace:
 
 
 def query(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _call(function, args, kwargs, lambda array: stand_in(array._form))
+    return _call(function, args, kwargs, lambda array: stand_in(array.form))
 
 
 def export(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -83,14 +84,11 @@ def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caus
 def _warn(function: Any, cause: str) -> None:
     if function in _warned or switches.is_plain():
         return
-    modules = []
-    frame: Any = sys._getframe()
-    while frame:
-        modules.append(frame.f_globals.get("__name__", ""))
-        frame = frame.f_back
-    if any(module.startswith(_COMPILED_CALLS) for module in modules):
-        return  # a compiled function is running in Python, and has said so
-    depth = next((i for i, module in enumerate(modules) if module.partition(".")[0] not in ("numhlo", "numpy")), 0)
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    if any(frame.f_code is Compiled.__call__.__code__ for frame in frames):
+        return  # A compiled function is running in Python, and has said so.
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames)
+    depth = next((i for i, package in enumerate(packages) if package not in ("numhlo", "numpy")), 0)
     message = f"`{display_name(function)}` runs in NumPy on the host, on copies of its `Array`s. {cause}"
     warnings.warn(FallbackWarning(message), stacklevel=depth + 1)
     _warned.add(function)
@@ -105,11 +103,11 @@ class _Copies:
         self._pairs: list[tuple[Array, Any]] = []
 
     def fetch(self, array: Array) -> Any:
-        if array._storage not in self._wholes:
-            snapshot = self._snapshots[array._storage] = array._storage.read()
-            self._wholes[array._storage] = array, snapshot.copy()
-        whole = self._wholes[array._storage][1]
-        copy = whole[()] if array._form.is_scalar else view_of(whole, array._path(), array._form.writeable)
+        if array.storage not in self._wholes:
+            snapshot = self._snapshots[array.storage] = array.storage.read()
+            self._wholes[array.storage] = array, snapshot.copy()
+        whole = self._wholes[array.storage][1]
+        copy = whole[()] if array.form.is_scalar else view_of(whole, array.path(), array.form.writeable)
         self._pairs.append((array, copy))
         return copy
 
@@ -136,7 +134,7 @@ def _as_view(result: np.ndarray, array: Array, whole: np.ndarray) -> Array:
     places = [divmod(each, whole.itemsize) for each in (address(result) - address(whole), *result.strides)]
     if result.dtype != whole.dtype or any(rest for _, rest in places):
         copy = from_numpy(result, array.device)
-        copy._form = with_access(copy._form, False)  # so that no write is lost in it
+        copy.form = with_access(copy.form, False)  # so that no write is lost in it
         return copy
     start, *strides = (count for count, _ in places)
     window = Window((whole.size,), (start,), tuple((stride,) for stride in strides), result.shape)

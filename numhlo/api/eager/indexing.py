@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array, from_numpy
 from numhlo.api.eager import programs
 from numhlo.api.eager.views import NO_VIEW, view
+from numhlo.arrays.array import Array, from_numpy
 from numhlo.tracer.cells import READ_ONLY
 
 _ALL = slice(None)
@@ -16,7 +16,7 @@ _ALL = slice(None)
 def _position(value: Any) -> Any:
     """An integer scalar of any kind as an int."""
     if type(value) is Array:
-        return operator.index(value) if value._form.is_scalar and value.dtype.kind in "iu" else value
+        return operator.index(value) if value.form.is_scalar and value.dtype.kind in "iu" else value
     is_integer = hasattr(value, "__index__") and not isinstance(value, (bool, np.bool_, np.ndarray))
     return operator.index(value) if is_integer else value
 
@@ -69,10 +69,10 @@ def _sliced(array: Array, items: tuple[Any, ...]) -> tuple[Array, tuple[Any, ...
 def get_item(array: Array, key: Any) -> Any:
     items = _items(key)
     if _is_element(array, items):
-        if array._form.is_scalar:
+        if array.form.is_scalar:
             return array
         if array.device.platform == "cpu" and array.device.mesh is None:
-            return from_numpy(np.asarray(array._on_host()[items]), array.device, is_scalar=True)
+            return from_numpy(np.asarray(array.on_host()[items]), array.device, is_scalar=True)
         array, items = _subscript(array, (*items, ...)), ()
     elif not _is_basic(items):
         array, items = _sliced(array, items)
@@ -82,7 +82,7 @@ def get_item(array: Array, key: Any) -> Any:
 
 
 def set_item(array: Array, key: Any, value: Any) -> None:
-    if not array._form.writeable and not array._form.is_scalar:
+    if not array.form.writeable and not array.form.is_scalar:
         raise ValueError(READ_ONLY)
     items = _items(key)
     if not _is_basic(items):
@@ -101,4 +101,4 @@ def set_item(array: Array, key: Any, value: Any) -> None:
 def _is_same_view(target: Array, value: Any) -> bool:
     if type(value) is not Array:
         return False
-    return value._storage is target._storage and value._form is target._form and value._starts == target._starts
+    return value.storage is target.storage and value.form is target.form and value.starts == target.starts

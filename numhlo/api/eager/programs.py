@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array
+from numhlo import thresholds
 from numhlo.api.cache import Declined
 from numhlo.api.compiled import Compiled
 from numhlo.api.eager import host
-from numhlo.api.program import Options
+from numhlo.arrays.array import Array
 from numhlo.errors import DonatedArrayError
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import dtypes
+from numhlo.program.backends.interface import Options
 
-CACHE_SIZE = 1024  # kinds of call; the least recently used go first
 _POWERS = {operator.pow, operator.ipow, np.power}
 _MULTIPLIED_OUT = range(-4, 9)  # exponents that stay constants, since a general power costs far more
 
 
-@functools.lru_cache(maxsize=CACHE_SIZE)
+@functools.lru_cache(maxsize=thresholds.EAGER_PROGRAMS_KEPT)
 def _compiled(function: Any, *kinds: Any) -> Compiled[..., Any]:
     """The kinds only keep each list of programs short. Its guards decide which one fits a call."""
     return Compiled(function, Options(strict=True))
@@ -29,7 +29,7 @@ def _compiled(function: Any, *kinds: Any) -> Compiled[..., Any]:
 def _kind(value: Any) -> Any:
     cls = type(value)
     if cls is Array:
-        return value._form
+        return value.form
     if cls is np.ndarray:
         return value.shape, value.dtype
     if cls is tuple or cls is list:
@@ -43,11 +43,11 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if type(arg) is not Array:
             args, kinds = _prepared(function, args)
             break
-        kinds.append(arg._form)
+        kinds.append(arg.form)
     if kwargs:
         kinds += [*kwargs, *map(_kind, kwargs.values())]
     try:
-        result = _compiled(function, *kinds)._attempt(args, kwargs)
+        result = _compiled(function, *kinds).attempt(args, kwargs)
         if type(result) is not Declined:
             return result
         cause = result.reason.cause
@@ -61,8 +61,8 @@ def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _known_integer(value: Any) -> Any:
     """An integer scalar as NumPy's, which a program may be specialised on."""
-    is_integer = type(value) is Array and value._form.is_scalar and value.dtype.kind in "iu"
-    return value._on_host() if is_integer else value
+    is_integer = type(value) is Array and value.form.is_scalar and value.dtype.kind in "iu"
+    return value.on_host() if is_integer else value
 
 
 def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
@@ -77,7 +77,7 @@ def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], li
 
 def _takes_arrays(function: Any, args: tuple[Any, ...]) -> bool:
     if function in UFUNCS or function in IN_PLACE:
-        return not any(type(x) is Array and x._form.is_scalar for x in args)  # a scalar may repeat a list
+        return not any(type(x) is Array and x.form.is_scalar for x in args)  # a scalar may repeat a list
     return isinstance(function, np.ufunc) and len(args) == function.nin
 
 

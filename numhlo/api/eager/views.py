@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.api.array import Array, Form, view_form, with_access
 from numhlo.api.eager import host, programs
-from numhlo.api.eager.reinterpreted import Reinterpreted
+from numhlo.arrays.array import Array, Form, view_form, with_access
+from numhlo.arrays.reinterpreted import Reinterpreted
 from numhlo.errors import TraceError
 from numhlo.ir.graph import Shape
 from numhlo.tracer import table
@@ -35,7 +35,7 @@ _PLAIN = {int, bool, str, type(None), type(...), type}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _View:
+class _ViewRecipe:
     form: Form
     moves: tuple[Shape, ...]  # the starts of its windows, if those of the original are all zero
 
@@ -61,7 +61,7 @@ def _thawed(key: Any) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def _plan(function: Any, form: Form, frozen: Any, keywords: tuple[str, ...]) -> Any:
-    """What `function` returns for an array of this form, with a `_View` for each array; or `NO_VIEW`."""
+    """What `function` returns for an array of this form, with a `_ViewRecipe` for each array; or `NO_VIEW`."""
     args, values = _thawed(frozen)
     kwargs = dict(zip(keywords, values, strict=True))
     with Trace(Experience()) as trace:
@@ -80,30 +80,30 @@ def _plan(function: Any, form: Form, frozen: Any, keywords: tuple[str, ...]) -> 
     arrays = result if several else [result]
     if not all(type(x) is TracedArray and x.cell is cell and not x.lengths for x in arrays):
         return NO_VIEW
-    views = [_SAME if x is original else _View(*view_form(form, x.path, x.layout, x.writeable)) for x in arrays]
+    views = [_SAME if x is original else _ViewRecipe(*view_form(form, x.path, x.layout, x.writeable)) for x in arrays]
     return type(result)(views) if several else views[0]
 
 
 def _made(array: Array, plan: Any) -> Any:
-    if type(plan) is not _View:
+    if type(plan) is not _ViewRecipe:
         return array if plan is _SAME else type(plan)(_made(array, each) for each in plan)
     starts = plan.moves
-    for position, own in enumerate(array._starts):
+    for position, own in enumerate(array.starts):
         if any(own):  # such a window is never dropped from the path
             starts = (*starts[:position], tuple(map(operator.add, own, starts[position])), *starts[position + 1 :])
-    return Array(array._storage, plan.form, starts)
+    return Array(array.storage, plan.form, starts)
 
 
 def view(function: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`function(array, *args, **kwargs)` if that gives views of `array`, and otherwise `NO_VIEW`."""
-    if type(array) is not Array or array._form.is_scalar:
+    if type(array) is not Array or array.form.is_scalar:
         return NO_VIEW
-    array._storage.live_buffer()
+    array.storage.live_buffer()
     try:
         frozen = _frozen((args, tuple(kwargs.values())))
     except TypeError:
         return NO_VIEW
-    plan = _plan(function, array._form, frozen, tuple(kwargs))
+    plan = _plan(function, array.form, frozen, tuple(kwargs))
     return plan if plan is NO_VIEW else _made(array, plan)
 
 
@@ -116,10 +116,10 @@ def reinterpret(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """A view in another dtype is read-only, since a write would not reach the original."""
     result = run(function, args, kwargs)
     (original, *_), keywords = (*args, *kwargs.values()), kwargs if args else {}
-    if type(result) is not Array or result._storage is original._storage or result._form.is_scalar:
+    if type(result) is not Array or result.storage is original.storage or result.form.is_scalar:
         return result
-    if isinstance(result._storage, Reinterpreted):
+    if isinstance(result.storage, Reinterpreted):
         return result
-    copy = result.copy() if result._form.path else result
+    copy = result.copy() if result.form.path else result
     storage = Reinterpreted(copy, original, lambda x: host.as_callable(function)(x, *args[1:], **keywords))
-    return Array(storage, with_access(copy._form, False))
+    return Array(storage, with_access(copy.form, False))

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numhlo.api.compiled import Compiled, Method
-from numhlo.api.program import Options
 from numhlo.errors import NumhloError
+from numhlo.program.backends.interface import Options
 
 if TYPE_CHECKING:
     from numhlo.api.exporting.loaded import Loaded
@@ -32,9 +32,9 @@ def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, *
         raise TypeError(f"export needs a function, not {type(g).__name__}")
     path, options = os.fspath(path), Options()
     if isinstance(g, Method):
-        options, g = g.func._options, types.MethodType(g.func._function, g.__self__)
+        options, g = g.func.options, types.MethodType(g.func.function, g.__self__)
     elif isinstance(g, Compiled):
-        options, g = g._options, g._function
+        options, g = g.options, g.function
     archive.write(path, capture.capture(g, options, args, kwargs))
 
 

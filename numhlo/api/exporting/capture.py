@@ -8,36 +8,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo import passes, trees
-from numhlo.api import results
-from numhlo.api.array import Array
+from numhlo.api.array import to_numpy
 from numhlo.api.cache import detached
 from numhlo.api.exporting import archive, constants, signatures
 from numhlo.api.exporting.outcomes import Outcomes
-from numhlo.api.exporting.recording import Arguments, Recorder, Specialisation
-from numhlo.api.program import Options
-from numhlo.api.tracing import StorageInput, Traced, argument_labels, trace_call
-from numhlo.api.transfer import to_numpy
+from numhlo.api.exporting.recording import ArgumentSurvey, Recorder, Specialisation, is_argument
+from numhlo.arrays.array import Array
 from numhlo.errors import TraceError
 from numhlo.ir import Builder, Region, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.graph import Shape
 from numhlo.lowering import Target, lower
+from numhlo.program.backends.interface import Options
+from numhlo.program.plan import changed_entries, final_value
+from numhlo.program.tracing import StorageInput, Traced, argument_labels, trace_call
 from numhlo.runtime.jaxlib_adapter import modules
-from numhlo.staging.containers import ListValue
 from numhlo.staging.context import Staging, current_staging
-from numhlo.staging.objects import UNREAD, Mutable
-from numhlo.staging.outside import ArrayInput, Span
+from numhlo.staging.values.containers import ListValue
+from numhlo.staging.values.objects import UNREAD, Mutable
+from numhlo.staging.values.outside import ArrayInput, Span
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.concrete import NeedsConcrete
+from numhlo.tracer.guards import IS_NOT
 from numhlo.tracer.state import DEAD, ErrorSite, Experience, refusal
+from numhlo.tracer.terms import ARGS, KWARGS
 
 
 def capture(function: Any, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> archive.Contents:
     name, parameters = getattr(function, "__name__", type(function).__name__), signatures.describe(function)
     args, kwargs = signatures.normalised(signatures.restore(parameters), args, kwargs)
-    call = _Call(function, *_own_copies(args, kwargs))
+    call = _Capture(function, *_own_copies(args, kwargs))
     graph, manifest, weights = call.most_general_program(options.checks)
     module = lower(graph, Target(None, options.precision), name)
     kept = {key: getattr(options, key) for key in ("donate", "precision", "fast_math")}
@@ -55,25 +57,25 @@ def _own_copies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[An
     return tuple(map(renewed, args)), {name: renewed(value) for name, value in kwargs.items()}
 
 
-class _Program(NamedTuple):
+class _Captured(NamedTuple):
     graph: Region
     manifest: dict[str, Any]
     weights: list[np.ndarray]
 
 
-class _Call:
+class _Capture:
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.specialisation = Specialisation()
 
-    def most_general_program(self, checks: bool) -> _Program:
+    def most_general_program(self, checks: bool) -> _Captured:
         """Assume no more of the arguments than the function needs in order to compile."""
         while True:
             traced = self._attempt(checks)
             recorder, assumed = traced.staging.outside, self.specialisation
             assert isinstance(recorder, Recorder)
             hosts, reason = recorder.numbers, traced.refusal
-            needed = {host.label for host in hosts.values() if host.name in recorder.guards.pinned}
+            needed = {host.label for host in hosts.values() if host.term in recorder.guards.pinned}
             if isinstance(reason, NeedsConcrete):
                 needed |= {hosts[source].label for source in reason.sources if source in hosts}
             integers = {host.label for param, host in hosts.items() if param.dtype.kind in "iu"}
@@ -92,7 +94,7 @@ class _Call:
     def _attempt(self, checks: bool) -> Traced:
         return trace_call(self.function, self.args, self.kwargs, Experience(), checks, self._trace)
 
-    def _depends_on_strides(self, program: _Program, checks: bool) -> bool:
+    def _depends_on_strides(self, program: _Captured, checks: bool) -> bool:
         """Strides decide what is a view, and what order "K" means. They matter if others give another program."""
         meaning = _meaning(program.graph)
         for layout in (layouts.dense, _by_columns, _with_gaps):
@@ -103,26 +105,23 @@ class _Call:
                 return True
         return False
 
-    def _trace(self, run: Callable[[], Any]) -> tuple[_Program, Arguments]:
+    def _trace(self, run: Callable[[], Any]) -> tuple[_Captured, ArgumentSurvey]:
         staging = current_staging()
         staging.outside = recorder = Recorder(staging.outside, self.specialisation)
         result = run()
         require_self_contained(staging, result, "exported")
         if any(isinstance(cell.origin, Span) for cell in recorder.cells):
             raise refusal("An array that is written to shares memory with another input.", "Export with a copy.")
-        arguments, labels = Arguments(recorder), argument_labels(self.function, len(self.args))
+        arguments, labels = ArgumentSurvey(recorder), argument_labels(self.function, len(self.args))
         manifest: dict[str, Any] = {
-            "args": [arguments.describe(recorder.reads[f"args[{i}]"], label) for i, label in enumerate(labels)],
-            "kwargs": {
-                key: arguments.describe(recorder.reads[f"kwargs[{recorder.guards.constant(key)}]"], key)
-                for key in self.kwargs
-            },
+            "args": [arguments.describe(recorder.reads[ARGS.item(i)], label) for i, label in enumerate(labels)],
+            "kwargs": {key: arguments.describe(recorder.reads[KWARGS.item(key)], key) for key in self.kwargs},
             "identity": _use_of_identity(staging),
         }
         given = {param: position for position, param in enumerate(arguments.params)}
         captured = [cell for cell in recorder.cells if cell.initial not in given]
         missed = [host.label for param, host in recorder.numbers.items() if param not in given]
-        missed += [cell.initial.name for cell in captured if recorder.is_argument(cell.origin.name)]
+        missed += [cell.initial.name for cell in captured if is_argument(cell.origin.term)]
         if missed:
             raise refusal(f"`{missed[0]}` is reached in a way that a file cannot record.", "Pass it on its own.")
         params = [*arguments.params, *(cell.initial for cell in captured)]
@@ -131,7 +130,7 @@ class _Call:
             staging, arguments, {x: positions[x.initial] for x in recorder.cells}, result, manifest
         )
         manifest |= {"inputs": [param.name for param in params], "weights": list(map(_describe_weight, captured))}
-        return _Program(_closed(staging, params, outputs), manifest, list(map(_contents, captured))), arguments
+        return _Captured(_closed(staging, params, outputs), manifest, list(map(_contents, captured))), arguments
 
 
 def _by_columns(shape: Shape) -> Shape:
@@ -161,7 +160,7 @@ def _meaning(graph: Region) -> list[int]:
 def require_self_contained(staging: Staging, result: Any, how: str) -> None:
     """Refuse a trace that calls Python, or that can only fail."""
     for node in staging.graph.walk():
-        if node.op.effectful:
+        if node.op.calls_python:
             cause = f"`{node.params.get('name', node.op.name)}` calls Python, so this function cannot be {how}."
             raise TraceError(cause, "Move it out of the function.", (node.location,))
     if result is DEAD:
@@ -173,25 +172,25 @@ def require_self_contained(staging: Staging, result: Any, how: str) -> None:
 
 def _use_of_identity(staging: Staging) -> str | None:
     """Where it matters whether two arrays or objects are one: a derivative sums over the places of one array."""
-    if any(" is not v" in code for _, code in staging.guards.lines):
+    if any(guard.relation is IS_NOT for guard in staging.guards.guards()):
         return "anywhere"
     return "within an argument" if any(node.op is p.variable for node in staging.graph.walk()) else None
 
 
 def _describe_outcomes(
-    staging: Staging, arguments: Arguments, inputs: dict[Cell, int], result: Any, manifest: dict[str, Any]
+    staging: Staging, arguments: ArgumentSurvey, inputs: dict[Cell, int], result: Any, manifest: dict[str, Any]
 ) -> list[Value]:
     """Add the result, the writes and the errors to the manifest, and return the values that they need."""
     outside = arguments.recorder
-    written = [each for each in outside.mutables if results.is_written(each)]
+    written = [each for each in outside.mutables if each.is_written()]
     for target in written:
         if id(target) not in arguments.ids and _is_read_again(target, arguments):
-            raise _keeps_state(outside.guards.labels[target.name or ""])
-    for name, slot in outside.closure_cells.items():
-        if slot.value is not UNREAD and slot.initial is not UNREAD and slot.value is not slot.initial:
-            raise _keeps_state(outside.guards.labels[name])
+            raise _keeps_state(outside.label(target.term))
+    for term, slot in outside.closure_cells.items():
+        if slot.is_written() and slot.initial is not UNREAD:
+            raise _keeps_state(outside.label(term))
     written = [each for each in written if id(each) in arguments.ids]
-    error_args = results.final_value(staging.error_args) if staging.may_have_failed() else None
+    error_args = final_value(staging.error_args) if staging.may_have_failed() else None
     outcomes = Outcomes(arguments, inputs, [result, error_args, *written])
     manifest["result"] = outcomes.describe(result)
     manifest["overwrites"] = [[at, outcomes.output(x.slot.value)] for x, at in inputs.items() if x.was_written()]
@@ -208,13 +207,13 @@ def _describe_outcomes(
     return list(outcomes.outputs)
 
 
-def _is_read_again(target: Mutable, arguments: Arguments) -> bool:
+def _is_read_again(target: Mutable, arguments: ArgumentSurvey) -> bool:
     """Whether a later call would see a write to this captured object. If not, nobody can, and the write is dropped."""
     if arguments.is_surveyed(target):
         return True
     if isinstance(target, ListValue):
-        return target.name in arguments.recorder.items_read
-    return any(target.entries[key].initial is not UNREAD for key, _ in results.changed_entries(target))  # type: ignore[attr-defined, arg-type]
+        return target.term in arguments.recorder.items_read
+    return any(target.entries[key].initial is not UNREAD for key, _ in changed_entries(target))  # type: ignore[attr-defined, arg-type]
 
 
 def _keeps_state(label: str) -> TraceError:

@@ -11,7 +11,7 @@ import numpy as np
 
 from numhlo import trees
 from numhlo.ir import dtypes
-from numhlo.staging import text
+from numhlo.staging.language import text
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.SHORT_NAMES}
 # The functions that make a string of run-time values.

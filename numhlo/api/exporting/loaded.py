@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.api.array import to_device
 from numhlo.api.compiled import Compiled
 from numhlo.api.exporting import constants, signatures
 from numhlo.api.exporting.archive import Contents
 from numhlo.api.exporting.matching import Matcher
 from numhlo.api.exporting.rebuilding import Rebuilder
-from numhlo.api.program import Options
-from numhlo.api.transfer import to_device
-from numhlo.api.transforming import merge_status
+from numhlo.api.transforming.common import merge_status
 from numhlo.errors import Location
 from numhlo.ir import Region, Type, Value, dtypes, foreign, ops
 from numhlo.ir.copying import Copier
 from numhlo.lowering import Target, lower, reading
+from numhlo.program.backends.interface import Options
 from numhlo.runtime.jaxlib_adapter import modules
 from numhlo.staging.context import current_staging
-from numhlo.staging.objects import natively, own_model, raised
-from numhlo.staging.outside import Outside
+from numhlo.staging.values.objects import own_model, raised, run_now
+from numhlo.staging.values.outside import Outside
 from numhlo.tracer.state import ErrorSite
 
 
@@ -66,7 +66,7 @@ class Loaded(Compiled[..., Any]):
         self.__doc__ = f"`{stored.name}`, loaded from a file."
 
     def __repr__(self) -> str:
-        return f"<loaded {self._name}{self._stored.signature}>"
+        return f"<loaded {self.name}{self._stored.signature}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Loaded, (
@@ -97,13 +97,12 @@ def _call_stored(stored: Stored, /, *args: Any, **kwargs: Any) -> Any:
     staging, manifest = current_staging(), stored.manifest
     matcher = _matched(stored, args, kwargs)
     for position, weight in enumerate(stored.weights, stored.first_weight):
-        expression = staging.guards.constant(weight)
-        matcher.inputs[position] = staging.outside.read(expression, weight, manifest["inputs"][position])
+        matcher.inputs[position] = staging.outside.captured(weight, manifest["inputs"][position])
     overwritten = [matcher.inputs[position] for position, _ in manifest["overwrites"]]
     written = {number for number, value in matcher.found.items() if any(value is array for array in overwritten)}
     matcher.require_apart(written | {number for number, _ in manifest["changes"]}, manifest["identity"])
     for array in overwritten:
-        natively(array.require_writeable)
+        run_now(array.require_writeable)
     outputs = _run(stored, [matcher.inputs[position].value for position in range(len(manifest["inputs"]))])
     # The program's results already are as its own error left them, so that error is noted last.
     for array, (_, position) in zip(overwritten, manifest["overwrites"], strict=True):

@@ -11,14 +11,15 @@ from numhlo.api.exporting import constants
 from numhlo.api.exporting.recording import defaults_of, digest_of_defaults, fingerprint, identify, is_setting, method_of
 from numhlo.errors import TraceError
 from numhlo.ir import Type
-from numhlo.staging import dicts, lists
-from numhlo.staging.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.context import current_staging
-from numhlo.staging.frames import Function
-from numhlo.staging.merging import narrow
-from numhlo.staging.objects import MISSING, Choice, Mutable, Record, Unsupported, type_of
-from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.staging.control.merging import narrow
+from numhlo.staging.models import dicts, lists
+from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.values.frames import Function
+from numhlo.staging.values.objects import MISSING, Choice, Mutable, Record, Unsupported, type_of
+from numhlo.tracer.guards import EQUALS, PYTHON_DTYPES
 from numhlo.tracer.state import refusal
+from numhlo.tracer.terms import applied
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_operand, concrete
 
 Described = dict[str, Any]
@@ -54,10 +55,9 @@ class Matcher:
     def _guard_identity(self, across_arguments: bool) -> None:
         outside, groups = current_staging().outside, collections.defaultdict(list)
         for number, value in self.found.items():
-            if id(value) in outside.names and not isinstance(value, tuple):
-                groups[across_arguments or self._labels[number][1]].append(f"id({outside.names[id(value)]})")
+            groups[across_arguments or self._labels[number][1]].append(value)
         for members in groups.values():
-            outside.guards.require(f"len({{{', '.join(members)}}}) == {len(members)}")
+            outside.require_distinct(members)
 
     def differs(self, label: str, wanted: str, given: str) -> TraceError:
         cause = f"`{self.name}` was exported with {wanted} for `{label}`, but is given {given}."
@@ -101,8 +101,7 @@ class Matcher:
             if described.get("defaults") and key in described:  # older files lack them
                 if read(value.example) != described[key]:
                     raise self.differs(label, "one function", "one with other defaults")
-                guards = current_staging().guards
-                guards.require(f"{guards.constant(read)}({value.name}) == {guards.constant(described[key])}")
+                current_staging().guards.require(applied(read, value.term), EQUALS, described[key])
 
     def _match_array(self, described: Described, value: Any, label: str) -> None:
         type = Type(tuple(described["shape"]), constants.dtype(described["dtype"]))

@@ -1,23 +1,37 @@
-"""Describes what a finished trace gives and changes, in terms of the results of its graph."""
+"""Renders a result plan as the JSON of an exported file."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from numhlo.api import results
 from numhlo.api.exporting import constants
-from numhlo.api.exporting.recording import Arguments
-from numhlo.errors import TraceError
+from numhlo.api.exporting.recording import ArgumentSurvey
 from numhlo.ir import Value
-from numhlo.staging import calls
-from numhlo.staging.containers import DictValue, Entries, Key, ListValue, ObjectValue
-from numhlo.staging.frames import Function
-from numhlo.staging.growth import Appended
-from numhlo.staging.merging import alternatives
-from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Mutable, Record, Text
+from numhlo.program.plan import (
+    Built,
+    Change,
+    Container,
+    Converted,
+    Either,
+    Fresh,
+    Given,
+    Leaf,
+    Once,
+    Plan,
+    Planner,
+    ViewOf,
+    Whole,
+    held_in,
+)
+from numhlo.staging.context import current_staging
+from numhlo.staging.control.growth import Appended
+from numhlo.staging.values.containers import DictValue, ListValue
+from numhlo.staging.values.frames import Function
+from numhlo.staging.values.objects import MISSING, UNREAD, ExceptionValue, Mutable, Text
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.cells import Cell
-from numhlo.tracer.state import DEAD, OUTSIDE, refusal
+from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, TracedScalar
 from numhlo.tracer.windows import Window
 
@@ -31,127 +45,117 @@ class Outcomes:
     What has an identity goes in `objects`, and is referred to by its position there.
     """
 
-    def __init__(self, arguments: Arguments, inputs: dict[Cell, int], roots: Sequence[Any]) -> None:
+    def __init__(self, arguments: ArgumentSurvey, inputs: dict[Cell, int], roots: Sequence[Staged]) -> None:
+        if any(isinstance(each, Appended) for each in held_in(roots)):
+            cause = "An exported function cannot hand out a list that a long loop appends to."
+            raise refusal(cause, "Convert it with `np.array`.")
         self.arguments, self.inputs = arguments, inputs
         self.outputs: dict[Value, int] = {}
         self.objects: list[Described] = []
-        self._places: dict[int, tuple[Any, int]] = {}
-        self._holders: dict[Cell, set[int]] = {}
-        for array in results._arrays_in(roots, set()):
-            for _, option in alternatives(array, OUTSIDE):
-                for cell in (option.cell, *option.cell.behind):
-                    self._holders.setdefault(cell, set()).add(id(array))
+        self._places: dict[Once | Container, int] = {}
+        self._planner = Planner(current_staging(), roots, is_given=self._is_argument)
+
+    def _is_argument(self, value: Staged) -> bool:
+        if id(value) not in self.arguments.ids and isinstance(value, Mutable) and not isinstance(value, Function):
+            label = self.arguments.recorder.label(value.term)
+            raise refusal(f"An exported function cannot hand out `{label}`, which it captures.", "Make it an argument.")
+        return id(value) in self.arguments.ids
 
     def output(self, value: Value) -> int:
         return self.outputs.setdefault(value, len(self.outputs))
 
-    def describe(self, value: Any) -> Described:
-        if id(value) in self.arguments.ids:
-            return {"kind": "argument", "id": self.arguments.ids[id(value)]}
-        match value:
-            case TracedScalar():
-                return {"kind": "number", "output": self.output(value.value), "python": bool(value.python)}
-            case TracedArray():
-                return self._once(value, self._array)
-            case Choice():
-                return self._choice([(when, self.describe(option)) for when, option in value.options])
-            case tuple():
-                named = {"fields": value._fields, **self._class(type(value))} if hasattr(value, "_fields") else {}
-                return {"kind": "tuple", "items": self._each(value), **named}
-            case Text() if value.tag in _FORMATTER_NAMES:
-                return {"kind": "text", "formatter": _FORMATTER_NAMES[value.tag], "items": self._each(value.parts)}
-            case ExceptionValue():
-                return {"kind": "exception", "class": constants.lineage_of(value.tag), "items": self._each(value.parts)}
-            case ListValue() | DictValue() | ObjectValue() if value.example is None and not isinstance(value, Function):
-                return self._once(value, self._container)
-            case Mutable() if value.name and not isinstance(value, Function):
-                label = self.arguments.recorder.guards.labels[value.name]
-                raise refusal(
-                    f"An exported function cannot hand out `{label}`, which it captures.", "Make it an argument."
-                )
-            case Appended():
-                cause = "An exported function cannot hand out a list that a long loop appends to."
-                raise refusal(cause, "Convert it with `np.array`.")
-            case Mutable() | Record():
-                raise calls.unsupported(value, "In an exported function, returning or storing")
-        if value is UNREAD or value is MISSING:
-            return {"kind": "unchanged" if value is UNREAD else "deleted"}
-        try:
-            stored = constants.encode(None if value is DEAD else value.key if type(value) is Key else value)
-            constants.decode(stored)
-        except constants.NotConstant as error:
-            raise refusal(f"An exported function cannot return or store {error}.") from None
-        return {"kind": "constant", "value": stored}
+    def describe(self, value: Staged) -> Described:
+        return self._render(self._planner.plan(value))
 
-    def changes(self, target: Mutable) -> Any:
+    def changes(self, target: Mutable, changes: Sequence[Change] | None = None) -> object:
         """The final items of a list, or the keys that were written with their final values."""
+        changes = self._planner.changes(target) if changes is None else changes
         if isinstance(target, ListValue):
-            return self.describe(results.final_value(target.contents))
-        assert isinstance(target, Entries)
-        return [[self.describe(key)["value"], self.describe(value)] for key, value in results.changed_entries(target)]
+            return self._render(changes[0].value)
+        return [[_encoded(key), self._render(plan)] for key, plan in changes]
 
-    def _each(self, values: Sequence[Any]) -> list[Described]:
-        return [self.describe(value) for value in values]
+    def _render(self, plan: Plan) -> Described:
+        match plan:
+            case Once() | Container():
+                return {"kind": "shared", "object": self._place_of(plan)}
+            case Given():
+                return {"kind": "argument", "id": self.arguments.ids[id(plan.value)]}
+            case Either():
+                return {"kind": "choice", "options": [[self.output(when), self._render(x)] for when, x in plan.options]}
+            case Built():
+                return self._built(plan)
+            case Fresh(array):
+                return self._array(array.padded, self._lengths(array))
+            case Whole(cell, is_input):
+                return {"kind": "input", "input": self.inputs[cell]} if is_input else self._array(cell.read((), ()), [])
+            case ViewOf(base, array):
+                return self._view(self._render(base), array)
+            case Converted():
+                cause = "A result shares memory with an argument or another result, in a way that a file cannot record."
+                raise refusal(cause, "Return a `.copy()`.")
+            case Leaf(TracedScalar() as number):
+                return {"kind": "number", "output": self.output(number.value), "python": bool(number.python)}
+        if plan.value is UNREAD or plan.value is MISSING:
+            return {"kind": "unchanged" if plan.value is UNREAD else "deleted"}
+        return {"kind": "constant", "value": _encoded(plan.value)}
 
-    def _choice(self, options: Sequence[tuple[Value, Described]]) -> Described:
-        if len(options) == 1:
-            return options[0][1]
-        return {"kind": "choice", "options": [[self.output(when), option] for when, option in options]}
+    def _place_of(self, plan: Once | Container) -> int:
+        if plan not in self._places:
+            self._places[plan] = len(self.objects)
+            self.objects.append(described := {})
+            described.update(self._render(plan.plan) if isinstance(plan, Once) else self._container(plan))
+        return self._places[plan]
+
+    def _built(self, plan: Built) -> Described:
+        assert plan.structure is not None
+        cls, tag = plan.structure.cls, plan.make
+        items = [self._render(part) for part in plan.parts]
+        if issubclass(cls, tuple):
+            named = {"fields": cls._fields, **self._class(cls)} if cls is not tuple else {}  # type: ignore[attr-defined]
+            return {"kind": "tuple", "items": items, **named}
+        if cls is Text and tag in _FORMATTER_NAMES:
+            return {"kind": "text", "formatter": _FORMATTER_NAMES[tag], "items": items}
+        if cls is ExceptionValue and isinstance(tag, type):
+            return {"kind": "exception", "class": constants.lineage_of(tag), "items": items}
+        if cls is not slice or any(item["kind"] != "constant" for item in items):
+            raise refusal("An exported function cannot return or store this range, slice or text.")
+        return {"kind": "constant", "value": _encoded(slice(*(constants.decode(item["value"]) for item in items)))}
 
     def _class(self, cls: type) -> Described:
         return {"class": constants.name_of(cls), "class_of": self.arguments.classes.get(cls)}
 
-    def _once(self, value: Any, describe: Any) -> Described:
-        if id(value) not in self._places:
-            self._places[id(value)] = value, len(self.objects)
-            self.objects.append(described := {})
-            described.update(describe(value))
-        return {"kind": "shared", "object": self._places[id(value)][1]}
+    def _container(self, plan: Container) -> Described:
+        cls, items = plan.value.stands_for, self.changes(plan.value, plan.changes)
+        if isinstance(plan.value, DictValue):
+            return {"kind": "dict", "ordered": cls is not dict, "items": items}
+        return (
+            {"kind": "list", "items": items} if cls is list else {"kind": "object", **self._class(cls), "items": items}
+        )
 
-    def _container(self, value: Any) -> Described:
-        if isinstance(value, ListValue):
-            return {"kind": "list", "items": self.changes(value)}
-        if isinstance(value, DictValue):
-            return {"kind": "dict", "ordered": value.stands_for is not dict, "items": self.changes(value)}
-        return {"kind": "object", **self._class(value.stands_for), "items": self.changes(value)}
+    def _lengths(self, array: TracedArray) -> list[int | None]:
+        return [None if length is None else self.output(length) for length in array.lengths]
 
-    def _is_seen_elsewhere(self, cell: Cell) -> bool:
-        return cell.origin is not None or len(self._holders.get(cell, ())) > 1
+    def _array(self, contents: Value, lengths: list[int | None]) -> Described:
+        return {"kind": "array", "output": self.output(contents), "lengths": lengths, "writeable": True}
 
-    def _array(self, array: TracedArray) -> Described:
-        options = list(alternatives(array, OUTSIDE))
-        if any(self._is_seen_elsewhere(cell) for _, option in options for cell in option.cell.behind):
-            raise _may_be_a_view()
-        if not any(self._is_seen_elsewhere(option.cell) for _, option in options):
-            lengths = [None if length is None else self.output(length) for length in array.lengths]
-            return {
-                "kind": "array",
-                "output": self.output(array.padded),
-                "lengths": lengths,
-                "writeable": array.writeable,
-            }
-        return self._choice([(when, self._view(x) if x is array else self.describe(x)) for when, x in options])
-
-    def _view(self, array: TracedArray) -> Described:
-        def whole(cell: Cell) -> Described:
-            if cell.origin is not None:
-                return {"kind": "input", "input": self.inputs[cell]}
-            return {"kind": "array", "output": self.output(cell.read((), ())), "lengths": [], "writeable": True}
-
-        def place(index: Any) -> Any:
+    def _view(self, base: Described, array: TracedArray) -> Described:
+        def place(index: Value | int) -> object:
             return {"output": self.output(index)} if isinstance(index, Value) else index
 
-        base, is_whole = self._once(array.cell, whole), not array.path and not array.lengths and array.writeable
-        if is_whole and (array.cell.origin is None or getattr(array.cell.origin, "array", array) is array):
+        is_whole = not array.path and not array.lengths and array.writeable
+        if is_whole and getattr(array.cell.origin, "array", array) is array:
             return base
         windows = [
             {"source": each.source, "starts": list(map(place, each.starts)), "steps": each.steps, "shape": each.shape}
             for each in array.path or (Window.whole(array.bounds),)
         ]
-        lengths = [None if length is None else self.output(length) for length in array.lengths]
-        return {"kind": "view", "of": base, "windows": windows, "lengths": lengths, "writeable": array.writeable}
+        details = {"windows": windows, "lengths": self._lengths(array), "writeable": array.writeable}
+        return {"kind": "view", "of": base, **details}
 
 
-def _may_be_a_view() -> TraceError:
-    cause = "A result shares memory with an argument or another result, in a way that a file cannot record."
-    return refusal(cause, "Return a `.copy()`.")
+def _encoded(value: Staged) -> object:
+    try:
+        constants.decode(stored := constants.encode(value))
+    except constants.NotConstant as error:
+        raise refusal(f"An exported function cannot return or store {error}.") from None
+    return stored

@@ -9,17 +9,17 @@ from typing import Any
 from numhlo.api.exporting import constants
 from numhlo.api.exporting.matching import Matcher
 from numhlo.ir import Value, ops
-from numhlo.staging import calls, dicts
-from numhlo.staging.branches import split
-from numhlo.staging.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
-from numhlo.staging.objects import MISSING, UNREAD, Choice, ExceptionValue, Text, type_of
-from numhlo.tracer.guards import PYTHON_DTYPES
+from numhlo.staging.control.branches import split
+from numhlo.staging.language import calls
+from numhlo.staging.models import dicts
+from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
+from numhlo.staging.values.objects import MISSING, UNREAD, Choice, ExceptionValue, Text, type_of
+from numhlo.tracer.guards import PYTHON_TYPES
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, new_array
 from numhlo.tracer.windows import Lengths
 
 Described = dict[str, Any]
-_PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 
 
 class Rebuilder:
@@ -39,7 +39,7 @@ class Rebuilder:
                     ) from None
             case "number":
                 value = self.outputs[described["output"]]
-                return TracedScalar(value, _PYTHON_TYPES[value.dtype] if described["python"] else None)
+                return TracedScalar(value, PYTHON_TYPES[value.dtype] if described["python"] else None)
             case "argument":
                 return self.matcher.found[described["id"]]
             case "input":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import inspect
-import re
+import operator
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,23 +14,22 @@ from typing import Any
 import numpy as np
 
 from numhlo import trees
-from numhlo.api.array import Array
 from numhlo.api.exporting import constants, signatures
+from numhlo.arrays.array import Array
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value, dtypes
-from numhlo.ir.bounds import contains
 from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import contains
 from numhlo.staging import source
-from numhlo.staging.containers import DictValue, Entries, ListValue, ObjectValue
-from numhlo.staging.frames import Function
-from numhlo.staging.objects import MISSING, UNREAD, Mutable, Record, Unsupported
-from numhlo.staging.outside import Outside
+from numhlo.staging.values.containers import DictValue, Entries, ListValue, ObjectValue
+from numhlo.staging.values.frames import Function
+from numhlo.staging.values.objects import MISSING, UNREAD, Mutable, Record, Unsupported
+from numhlo.staging.values.outside import Outside
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES, Host
 from numhlo.tracer.state import refusal
+from numhlo.tracer.terms import ARGS, KWARGS, Term
 from numhlo.tracer.values import TracedArray, TracedScalar
-
-_VARIABLE = re.compile(r"(?<!')\bv\d+\b")
-_ITEM = re.compile(r"(v\d+)\[(-?\d+)\]")
 
 
 @dataclass
@@ -47,30 +46,19 @@ class Recorder(Outside):
     def __init__(self, outside: Outside, specialisation: Specialisation) -> None:
         super().__init__(outside.trace, outside.spans)
         self.specialisation = specialisation
-        self.reads: dict[str, Any] = {}  # by expression
-        self.items_read: dict[str, dict[int, Any]] = {}  # by the name of a sequence
+        self.reads: dict[Term, Staged] = {}
+        self.items_read: dict[Term | None, dict[int, Staged]] = {}  # by the term of a sequence
         self.numbers: dict[Value, Host] = {}
-        self._of_arguments: set[str] = set()
-        self._lines_seen = 0
 
-    def is_argument(self, name: str | None) -> bool:
-        """Whether a variable of the guard code holds an argument, or anything that was reached from one."""
-        for variable, code in self.guards.lines[self._lines_seen :]:
-            derived = "defaults__[" not in code and not self._of_arguments.isdisjoint(_VARIABLE.findall(code))
-            if variable and (derived or code.startswith(("args[", "kwargs["))):
-                self._of_arguments.add(variable)
-        self._lines_seen = len(self.guards.lines)
-        return name in self._of_arguments
-
-    def read(self, expression: str, example: Any, label: str = "") -> Any:
-        if expression not in self.reads or not isinstance(self.reads[expression], TracedScalar):
-            self.reads[expression] = super().read(expression, example, label)
-        if item := _ITEM.fullmatch(expression):
-            self.items_read.setdefault(item[1], {})[int(item[2])] = self.reads[expression]
-        return self.reads[expression]
+    def read(self, term: Term, example: object, label: str = "") -> Staged:
+        if not isinstance(self.reads.get(term), TracedScalar):
+            self.reads[term] = super().read(term, example, label)
+        if term.function is operator.getitem and type(index := term.operands[1].value) is int:
+            self.items_read.setdefault(term.operands[0], {})[index] = self.reads[term]
+        return self.reads[term]
 
     def methods_used(self, cls: type) -> dict[str, list[str | None]]:
-        owners = [self._seen[id(base)][2] for base in cls.__mro__ if id(base) in self._seen]
+        owners = [self.imported[id(base)] for base in cls.__mro__ if id(base) in self.imported]
         names = {name for owner in owners for name in owner.entries} - {"__init__", "__post_init__"}
         found = {name: method_of(cls, name) for name in sorted(names)}
         return {name: identify(x) for name, x in found.items() if isinstance(x, types.FunctionType)}
@@ -78,25 +66,31 @@ class Recorder(Outside):
     def integer(self, host: Host) -> Any:
         return self.guards.pin(host)
 
-    def _number(self, name: str, example: Any) -> Any:
-        kind, label = type(example), self.guards.labels[name]
+    def _number(self, host: Host) -> Staged:
+        example, kind = host.example, type(host.example)
         dtype = PYTHON_DTYPES.get(kind) or example.dtype
         fits = dtypes.is_supported(dtype) and (kind is not int or contains(INT64_RANGE, (example, example)))
-        if not self.is_argument(name) or label in self.specialisation.numbers or not fits:
+        if not is_argument(host.term) or host.label in self.specialisation.numbers or not fits:
             return example
-        param, host = self.trace.graph.add_param(Type((), dtype), label), Host(name, (), example, label)
-        host.name = name
+        param = self.trace.graph.add_param(Type((), dtype), host.label)
         self.numbers[param] = self.guards.scalar_inputs[param] = host  # which lets a shape pin it
         return TracedScalar(param, kind if kind in PYTHON_DTYPES else None)
 
-    def _array(self, name: str, example: np.ndarray) -> Any:
-        array = super()._array(name, example)
-        if isinstance(array, TracedArray) and self.specialisation.layout and self.is_argument(name):
+    def _array(self, term: Term, example: np.ndarray) -> Staged:
+        array = super()._array(term, example)
+        if isinstance(array, TracedArray) and self.specialisation.layout and is_argument(term):
             array.layout = self.specialisation.layout(array.bounds)
         return array
 
 
-class Arguments:
+def is_argument(term: Term) -> bool:
+    """Whether it gives an argument, or anything that was reached from one other than a function's default."""
+    if term.attribute_name in ("__defaults__", "__kwdefaults__"):
+        return False
+    return term in (ARGS, KWARGS) or any(map(is_argument, term.operands))
+
+
+class ArgumentSurvey:
     """Describes what a finished trace read of its arguments. An argument fits if it agrees with that."""
 
     def __init__(self, recorder: Recorder) -> None:
@@ -104,14 +98,14 @@ class Arguments:
         self.params: list[Value] = []
         self.ids: dict[int, int] = {}  # of the arrays, tuples and mutable values, by their `id`
         self.classes: dict[type, int] = {}  # the first value of each class
-        lines = [code for _, code in recorder.guards.lines]
-        self._surveyed = {name for code in lines for name in re.findall(r"\b(?:len|list)\((v\d+)[.)]", code)}
+        self._surveyed = recorder.guards.inspected(len, list)
         self.layouts: dict[str, Any] = {}  # by position among the parameters
-        self.reads_strides = any(re.fullmatch(r"v\d+\.strides == c\d+", code) for code in lines)
+        exact = (guard.subject for guard in recorder.guards.guards() if guard.otherwise is None)
+        self.reads_strides = any(subject.attribute_name == "strides" for subject in exact)
 
     def is_surveyed(self, value: Mutable) -> bool:
         """Whether the trace depends on its length, or on which keys it has."""
-        return value.name in self._surveyed
+        return value.term in self._surveyed
 
     def describe(self, value: Any, label: str) -> dict[str, Any]:
         if isinstance(value, TracedScalar):
@@ -148,7 +142,7 @@ class Arguments:
             items = [self.describe(item, f"{label}[{index}]") for index, item in enumerate(value)]
             return {"kind": "tuple", "fields": getattr(value, "_fields", None), "items": items}
         if isinstance(value, ListValue):
-            read = sorted(self.recorder.items_read.get(value.name or "", {}).items())
+            read = sorted(self.recorder.items_read.get(value.term, {}).items())
             items = [[index, self.describe(item, f"{label}[{index}]")] for index, item in read]  # type: ignore[misc]
             return {"kind": "list", "length": len(value.example) if self.is_surveyed(value) else None, "items": items}
         return self._entries(value, label)

@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from numhlo import thresholds, trees
 from numhlo.api.cache import Cache, Declined
 from numhlo.api.fallback import twins
 from numhlo.errors import Location, TraceError
@@ -25,7 +26,6 @@ SHORT_SECONDS = 1e-3
 DETOUR_SECONDS = 1e-5  # what a site costs beside the call that it times
 COMPILATIONS = 4  # after which a site must have run for longer than it has compiled
 IDLE_RUNS = 8  # of a callee in Python with nothing compiled inside, after which its site is retired
-UNROLLED_IN_A_SITE = 320  # operations; more take seconds to compile, and the sites inside can serve instead
 _NOT_OURS = "It calls a library."
 
 
@@ -40,19 +40,19 @@ class Fallback:
         self.compiled_runs = 0
         self.traces = 0  # by any site; a time measured across one says nothing about the code
 
-    def native(self, function: Any) -> Any:
+    def twin(self, function: Any) -> Any:
         """`function`, or a twin of it with the same behaviour."""
         if isinstance(function, types.MethodType):
-            return types.MethodType(self.native(function.__func__), function.__self__)
+            return types.MethodType(self.twin(function.__func__), function.__self__)
         if type(function) is functools.partial:
-            return functools.partial(self.native(function.func), *function.args, **function.keywords)
+            return functools.partial(self.twin(function.func), *function.args, **function.keywords)
         if not isinstance(function, types.FunctionType):
             method = getattr(type(function), "__call__", None)  # noqa: B004
             is_bound = _is_users(method) and getattr(function.__call__, "__func__", None) is method
-            return types.MethodType(self.native(method), function) if is_bound else function
+            return types.MethodType(self.twin(method), function) if is_bound else function
         if function.__code__ not in self.bodies:
             try:
-                self.bodies[function.__code__] = Body(self, twins.Plan(function)) if _is_users(function) else None
+                self.bodies[function.__code__] = Body(self, twins.Outline(function)) if _is_users(function) else None
             except (TraceError, SyntaxError):
                 self.bodies[function.__code__] = None
         body = self.bodies[function.__code__]
@@ -64,10 +64,10 @@ class Fallback:
 
     def compiled(self, function: Any, key: Any) -> Any:
         if key not in self.caches:
-            self.caches[key] = Cache(UNROLLED_IN_A_SITE)
+            self.caches[key] = Cache(thresholds.UNROLLED_IN_A_SITE)
         return self.compiler(function, self.caches[key])
 
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[OfferedSite]:
         sites = [*(site for body in self.bodies.values() if body for site in body.sites), *self.inner_sites.values()]
         return [site for site in sites if site.verdict != _NOT_OURS and (site.runs or site.verdict)]
 
@@ -76,13 +76,13 @@ def _is_users(function: Any) -> bool:
     if not isinstance(function, types.FunctionType):
         return False
     module = function.__globals__.get("__name__", "")
-    return not source.is_library(module) and not module.startswith(("numhlo.api", "numhlo.tracer", "numhlo.array_api"))
+    return not source.is_library(module) and not trees.is_compilers(module)
 
 
 class Body:
     """The sites of one function's code."""
 
-    def __init__(self, fallback: Fallback, plan: twins.Plan) -> None:
+    def __init__(self, fallback: Fallback, plan: twins.Outline) -> None:
         self.fallback, self.plan = fallback, plan
         self.sites = [(LoopSite if place.code else CallSite)(self, index) for index, place in enumerate(plan.places)]
         self.offered = set(range(len(self.sites)))
@@ -102,7 +102,7 @@ class Body:
         return twin
 
 
-class Site:
+class OfferedSite:
     kind = "call"
 
     def __init__(self, body: Body, index: int) -> None:
@@ -113,7 +113,7 @@ class Site:
         self.runs = self.compilations = 0
         self.compiling = self.running = 0.0
         self.compiled_times: list[float] = []
-        self.native_times: list[float] = []
+        self.plain_times: list[float] = []
         self.is_far_faster = False  # than Python can be expected to be, if it runs long
 
     def retire(self, verdict: str) -> None:
@@ -124,30 +124,30 @@ class Site:
         """Once a program is warm, it and Python take turns for a few runs."""
         times = self.compiled_times
         # The processes of a job must all make the same calls, so no clock may decide which.
-        if Job.meshes or len(self.native_times) >= min(len(times), TRIAL_RUNS):
+        if Job.meshes or len(self.plain_times) >= min(len(times), TRIAL_RUNS):
             return False
         return not self.is_far_faster or min(times) < TRIAL_SECONDS
 
-    def start_native(self) -> tuple[float, int]:
+    def start_plain(self) -> tuple[float, int]:
         return time.perf_counter(), self.fallback.traces
 
-    def note_native(self, started: float, traces: int) -> None:
-        if traces != self.fallback.traces or len(self.native_times) >= len(self.compiled_times):
+    def note_plain(self, started: float, traces: int) -> None:
+        if traces != self.fallback.traces or len(self.plain_times) >= len(self.compiled_times):
             return
-        self.native_times.append(time.perf_counter() - started)
-        ours, theirs = sum(self.compiled_times), sum(self.native_times)
+        self.plain_times.append(time.perf_counter() - started)
+        ours, theirs = sum(self.compiled_times), sum(self.plain_times)
         if (
-            len(self.native_times) == len(self.compiled_times) == TRIAL_RUNS
-            and min(self.native_times) < min(self.compiled_times)
+            len(self.plain_times) == len(self.compiled_times) == TRIAL_RUNS
+            and min(self.plain_times) < min(self.compiled_times)
             and theirs < 1.5 * ours
         ):
             self.retire("It is faster in Python.")
 
     def run_compiled(self, compiled: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The result, or the `Declined` that says why there is none."""
-        cache, start = compiled._cache, time.perf_counter()
+        cache, start = compiled.cache, time.perf_counter()
         before = cache.compilations
-        result = compiled._attempt(args, kwargs)
+        result = compiled.attempt(args, kwargs)
         seconds = time.perf_counter() - start
         self.fallback.traces += isinstance(result, Declined) or cache.compilations != before
         if isinstance(result, Declined):
@@ -158,7 +158,7 @@ class Site:
         if cache.compilations == before:
             self.running += seconds
             if self.runs in RETRIALS and seconds < SHORT_SECONDS:
-                self.compiled_times, self.native_times = [], []
+                self.compiled_times, self.plain_times = [], []
             if len(self.compiled_times) < TRIAL_RUNS:
                 self.compiled_times.append(seconds + DETOUR_SECONDS)
         else:
@@ -168,7 +168,7 @@ class Site:
         return result
 
 
-class LoopSite(Site):
+class LoopSite(OfferedSite):
     kind = "loop"
     _started: tuple[float, int] | None = None
     _outlined: tuple[Any, Any] = (None, None)
@@ -178,7 +178,7 @@ class LoopSite(Site):
         if self.verdict:
             return None
         if self.is_pythons_turn():
-            self._started = self.start_native()
+            self._started = self.start_plain()
             return None
         owner, compiled = self._outlined
         if owner is not original:
@@ -192,13 +192,13 @@ class LoopSite(Site):
         self.retire(result.reason.cause)
         return None
 
-    def ran_natively(self) -> None:
+    def ran_plainly(self) -> None:
         started, self._started = self._started, None
         if started is not None:
-            self.note_native(*started)
+            self.note_plain(*started)
 
 
-class CallSite(Site):
+class CallSite(OfferedSite):
     _refusal = ""
     _idle_runs = 0
 
@@ -229,9 +229,9 @@ class CallSite(Site):
 
     def _call(self, function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._refusal and self.is_pythons_turn():
-            started = self.start_native()
+            started = self.start_plain()
             result = function(*args, **kwargs)
-            self.note_native(*started)
+            self.note_plain(*started)
             return result
         if not self._refusal:
             result = self.run_compiled(self.fallback.compiled(function, target.__code__), args, kwargs)
@@ -239,7 +239,7 @@ class CallSite(Site):
                 return result
             self._refusal = result.reason.cause
         before = self.fallback.compiled_runs
-        result = self.fallback.native(function)(*args, **kwargs)
+        result = self.fallback.twin(function)(*args, **kwargs)
         self._idle_runs = self._idle_runs + 1 if self.fallback.compiled_runs == before else 0
         if self._idle_runs >= IDLE_RUNS:
             self.retire(self._refusal)

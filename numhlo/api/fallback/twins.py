@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from numhlo.staging import source
-from numhlo.staging.objects import UNBOUND
 from numhlo.staging.scopes import Scope, assigned_names, own_nodes
+from numhlo.staging.values.objects import UNBOUND
 
 SITES, OUTLINED, DONE, ABSENT = "_numhlo_sites", "_numhlo_loops", "_numhlo_done", "_numhlo_unbound"
 _INTROSPECTION = {"locals", "vars", "eval", "exec", "dir"}
@@ -67,7 +67,7 @@ def _definition(name: str, arguments: ast.arguments, body: list[ast.stmt], like:
 
 
 @dataclass
-class Place:
+class Spot:
     """A loop or a call of the original function."""
 
     node: ast.For | ast.While | ast.Call
@@ -76,7 +76,7 @@ class Place:
     code: types.CodeType | None = None  # for a loop, that of its own function
 
 
-class Plan:
+class Outline:
     """The places of one function that the compiler may be offered."""
 
     def __init__(self, function: types.FunctionType) -> None:
@@ -85,7 +85,7 @@ class Plan:
         self.scope = Scope.of(self.syntax)
         body = self.syntax.body
         self.body = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
-        self.places: list[Place] = []
+        self.places: list[Spot] = []
         nodes = list(own_nodes(self.body))
         if self.scope.is_generator or not _INTROSPECTION.isdisjoint(self.code.co_names):
             return
@@ -94,7 +94,7 @@ class Plan:
         shares = any(isinstance(each, ast.Nonlocal) for node in self.body for each in ast.walk(node))
         for node in nodes:
             if isinstance(node, ast.Call) and self._may_compile(node, function.__globals__):
-                self.places.append(Place(node))
+                self.places.append(Spot(node))
             elif isinstance(node, (ast.For, ast.While)) and not shares:
                 self._outline(node, is_caught=node in caught)
 
@@ -137,7 +137,7 @@ class Plan:
         function = _definition("_numhlo_loop", arguments, [*declarations, *unbinding, statement, ending], loop)
         code = _compile(function, self.code, [*self.code.co_freevars, ABSENT])
         source.declare(code, function)
-        self.places.append(Place(loop, inputs, outputs, code))
+        self.places.append(Spot(loop, inputs, outputs, code))
 
     def twin(self, offered: Collection[int]) -> types.CodeType:
         """The function's code with the places at these positions rewritten."""
@@ -175,7 +175,7 @@ class _Returns(ast.NodeTransformer):
 
 
 class _Offers(ast.NodeTransformer):
-    def __init__(self, places: dict[ast.AST, tuple[int, Place]]) -> None:
+    def __init__(self, places: dict[ast.AST, tuple[int, Spot]]) -> None:
         self.places = places
 
     def visit(self, node: ast.AST) -> Any:
@@ -193,7 +193,7 @@ class _Offers(ast.NodeTransformer):
         lines += [
             f"{DONE} = {SITES}[{index}].offer({OUTLINED}, {DONE})",
             f"if {DONE} is None:",
-            f"    {SITES}[{index}].ran_natively()",
+            f"    {SITES}[{index}].ran_plainly()",
         ]
         lines += [f"elif {DONE}[0]:", f"    return {DONE}[1]", "else:", "    pass"]
         for position, name in enumerate(place.outputs):

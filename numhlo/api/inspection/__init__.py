@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from numhlo.api.cache import Cache
-from numhlo.api.program import Program
 from numhlo.errors import TraceError
 from numhlo.ir import Region
+from numhlo.program.program import Program
 
 if TYPE_CHECKING:
     from numhlo.api.inspection.report import Report
@@ -43,7 +43,7 @@ class Lowered:
     @property
     def optimized_hlo(self) -> str:
         """What runs, after XLA's passes. Reading this compiles the program."""
-        return self._program.executable.optimized_text()
+        return self._program.backend.optimized_text()
 
     def report(self) -> Report:
         """Text on the program's FLOPs, memory, donation, loops and callbacks. This compiles the program."""

@@ -24,14 +24,14 @@ _DECOMPOSITIONS = {
 }
 
 
-class Loop(NamedTuple):
+class LoopCost(NamedTuple):
     location: Location
     trips: int | None  # at most; None when only the data tells
     flops: int  # of one trip
     depth: int  # how many loops are around it
 
 
-class Callback(NamedTuple):
+class CallbackCost(NamedTuple):
     location: Location
     name: str
     in_loop: bool
@@ -41,8 +41,8 @@ class Costs:
     """A loop counts for its most trips, or once if it has no limit. A branch counts for its dearer side."""
 
     def __init__(self, graph: Region) -> None:
-        self.loops: list[Loop] = []
-        self.callbacks: list[Callback] = []
+        self.loops: list[LoopCost] = []
+        self.callbacks: list[CallbackCost] = []
         self.operations = sum(node.op is not p.constant for node in graph.walk())
         self.flops_by_line = +self._region(graph, 0)
 
@@ -55,7 +55,7 @@ class Costs:
                 taken, otherwise = (self._region(side, depth) for side in node.regions)
                 flops.update(taken if taken.total() > otherwise.total() else otherwise)
             elif node.op is callback:
-                self.callbacks.append(Callback(node.location, node.params["name"], depth > 0))
+                self.callbacks.append(CallbackCost(node.location, node.params["name"], depth > 0))
             elif node.outputs and dtypes.is_inexact(node.output.dtype):
                 flops[node.location] += _flops(node)
         return flops
@@ -64,7 +64,7 @@ class Costs:
         position, trips = len(self.loops), node.params["max_trips"]
         trips = trips if trips is not None and trips < _NO_LIMIT else None
         trip = self._region(node.regions[0], depth + 1) + self._region(node.regions[1], depth + 1)
-        self.loops.insert(position, Loop(node.location, trips, trip.total(), depth))
+        self.loops.insert(position, LoopCost(node.location, trips, trip.total(), depth))
         return {location: count * (1 if trips is None else trips) for location, count in trip.items()}
 
 

@@ -14,11 +14,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 
 from numhlo import passes
-from numhlo.api.program import Program
 from numhlo.ir import Region
 from numhlo.ir import primitives as p
 from numhlo.ir.printer import graph_lines
 from numhlo.passes import partitioning
+from numhlo.program.program import Program
 
 Place = tuple[str, int]  # a file and a line
 
@@ -124,15 +124,15 @@ def _unescaped(text: str) -> str:
 
 
 def _passes(program: Program) -> list[str]:
-    graphs, entries = [partitioning.settle_constraints(program.staging.graph, program.device.mesh)], []
+    graphs, entries = [partitioning.check_constraints(program.staging.graph, program.device.mesh)], []
 
     def observe(name: str, fired: Mapping[str, int], graph: Region) -> None:
         entries.append(_effect(name, fired, graphs[-1], graph))
         graphs.append(graph)
 
     passes.simplify(graphs[0], observe)
-    observe("packing of arguments", {}, program._convention.graph)
-    program.tuned_graph(observe)
+    observe("packing of arguments", {}, program.backend.crossing.graph)
+    program.backend.tuned_graph(observe)
     return entries
 
 

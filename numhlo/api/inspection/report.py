@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 
 from numhlo.api.inspection import certain_error
-from numhlo.api.inspection.costs import Callback, Costs, Loop
-from numhlo.api.program import Program
+from numhlo.api.inspection.costs import CallbackCost, Costs, LoopCost
 from numhlo.errors import Location, listed
+from numhlo.program.program import Program
 from numhlo.runtime.failures import size_text
 
 _DEAREST, _SHOWN = 5, 10  # how many lines are shown by cost, and how many entries of other lists
@@ -26,13 +26,11 @@ class Report(str):
     updated: list[str]  # `Array`s that are written in their own buffers
     copied_back: list[str]  # ndarrays that are written
     donated: list[str]
-    loops: list[Loop]
-    callbacks: list[Callback]
+    loops: list[LoopCost]
+    callbacks: list[CallbackCost]
 
     @classmethod
     def of(cls, program: Program) -> Report:
-        from numhlo.runtime.jaxlib_adapter.statistics import temporary_bytes
-
         graph, costs = program.graph, Costs(program.graph)
         inputs = list(zip((param.name for param in graph.params), program.inputs, strict=True))
         figures = {
@@ -40,9 +38,9 @@ class Report(str):
             "flops_by_line": dict(costs.flops_by_line.most_common()),
             "input_bytes": sum(param.type.nbytes for param in graph.params),
             "output_bytes": sum(result.type.nbytes for result in graph.results),
-            "temporary_bytes": temporary_bytes(program.executable),
-            "updated": [name for name, x in inputs if x.result is not None and x.on_device],
-            "copied_back": [name for name, x in inputs if x.result is not None and not x.on_device],
+            "temporary_bytes": program.backend.temporary_bytes(),
+            "updated": [name for name, x in inputs if x.result is not None and x.place],
+            "copied_back": [name for name, x in inputs if x.result is not None and not x.place],
             "donated": [name for name, x in inputs if x.donated],
             "loops": costs.loops,
             "callbacks": costs.callbacks,

@@ -27,7 +27,7 @@ def with_user_names(recorded: bytes) -> bytes:
     space = Message(recorded)
     planes = list(map(_Plane, space.messages(PLANES)))
     programs = {
-        kind.text(NAME): _Program(data)
+        kind.text(NAME): _ProfiledProgram(data)
         for plane in planes
         if plane.message.text(NAME) == "/host:metadata"
         for kind in plane.event_kinds.values()
@@ -38,7 +38,7 @@ def with_user_names(recorded: bytes) -> bytes:
     return space.encode()
 
 
-class _Program:
+class _ProfiledProgram:
     """Parsed only if it ran: a profile holds every program of the process."""
 
     def __init__(self, data: bytes) -> None:
@@ -75,7 +75,7 @@ class _Plane:
         self._first_new = max([0, *self.event_kinds]) + 1
         self._source_stat = max([0, *self._stat_names]) + 1
 
-    def named(self, programs: dict[str, _Program]) -> Message:
+    def named(self, programs: dict[str, _ProfiledProgram]) -> Message:
         """The plane, with each operation shown under its line, and with a track that has a span for each call."""
         lines = self.message.messages(LINES)
         calls: dict[tuple[str, object], list[tuple[int, int, int]]] = {}
@@ -108,7 +108,7 @@ class _Plane:
             self.message.add(EVENT_KINDS, _entry(number, {NAME: name, DISPLAY_NAME: shown}))
         return self._new_kinds[name, shown]
 
-    def _name_operation(self, event: Message, stats: dict[str, object], programs: dict[str, _Program]) -> None:
+    def _name_operation(self, event: Message, stats: dict[str, object], programs: dict[str, _ProfiledProgram]) -> None:
         program = programs.get(f"{stats['hlo_module']}({stats.get('program_id')})")
         if program and (lines := program.lines.get(str(stats["hlo_op"]))):
             name, first = self.event_kinds[event.integer(ID)].text(NAME), lines[0]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.functions.arguments import as_axes
 from numhlo.functions.scipy import _windows as windows
 from numhlo.functions.ufuncs import deliver
@@ -72,7 +73,7 @@ class Image:
         x = self.extended([(axis, width, origin)], mode)
         weights = windows.along(ops.convert(weights, self.working), axis, x.ndim)
         sign = next((s for s in (1, -1) if known is not None and np.array_equal(known, s * known[::-1])), 0)
-        if not (sign and width % 2 and width <= 2 * windows.UNROLLED_TAPS):
+        if not (sign and width % 2 and width <= 2 * thresholds.UNROLLED_FILTER_TAPS):
             return self.store(windows.correlate(x, weights))
         # Taps that mirror each other share a product, as they do in SciPy.
         places = list(np.ndindex(weights.shape))

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.functions.padding import by_copying
 from numhlo.ir import Value, ops
-
-UNROLLED_TAPS = 64
 
 
 def extend(x: Value, axis: int, before: int, after: int, mode: str, fill: Any = 0) -> Value:
@@ -32,7 +31,7 @@ def element(x: Value, index: Sequence[int]) -> Value:
 
 def correlate(x: Value, weights: Value, product: Callable[[Value, Value], Value] = ops.mul) -> Value:
     """The weighted sum over each placement of the window. A large one takes a loop over its first long axis."""
-    if weights.size <= UNROLLED_TAPS:
+    if weights.size <= thresholds.UNROLLED_FILTER_TAPS:
         terms = (product(shifted(x, at, weights.shape), element(weights, at)) for at in np.ndindex(weights.shape))
         return functools.reduce(ops.add, terms)
     axis = next(axis for axis, size in enumerate(weights.shape) if size > 1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
+from numhlo import thresholds
 from numhlo.functions.arguments import as_axis
 from numhlo.functions.scipy import _windows as windows
 from numhlo.functions.scipy._images import Image
@@ -17,7 +18,6 @@ from numhlo.tracer.table import implements
 from numhlo.tracer.values import TracedArray, as_array, as_shape, concrete
 
 _NEGLIGIBLE = np.finfo(FLOAT64).eps  # a many-dimensional window leaves out weights this small
-_WIDEST_COMPARED = 32  # up to this width, an extremum filter compares all of a window at once
 
 
 def _oriented(weights: Any, convolving: bool) -> Value:
@@ -188,7 +188,9 @@ def _pick(image: Image, combine: Any, x: Value, footprint: np.ndarray) -> None:
 
 def _pick_along(combine: Any, image: Image, axis: int, size: int, origin: int, mode: str) -> None:
     x = _comparable(image, [(axis, size, origin)], mode)
-    while size > _WIDEST_COMPARED:  # each element takes in the one half a window on, which halves the window
+    while (
+        size > thresholds.COMPARED_FILTER_WIDTH
+    ):  # each element takes in the one half a window on, which halves the window
         half, end = size // 2, x.shape[axis]
         x, size = combine(ops.slice_axis(x, axis, 0, end - half), ops.slice_axis(x, axis, half, end)), size - half
     _pick(image, combine, x, np.ones([size if each == axis else 1 for each in range(x.ndim)], bool))

@@ -7,9 +7,9 @@ import numpy as np
 
 from numhlo.ir import dtypes
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import bounds, contains, decide_comparison
 from numhlo.ir.dtypes import BOOL
 from numhlo.ir.graph import Primitive, Type, Value
+from numhlo.ir.intervals import contains, decide_comparison, interval_of
 from numhlo.ir.ops.making import broadcast, constant, emit, full, splat_source, uniform, zeros
 
 
@@ -77,7 +77,7 @@ def _extremum(op: Primitive) -> Callable[[Any, Any], Value]:
         a, b = _align(a, b)
         if a.dtype.kind in "iu" and a.type == b.type:
             for low, high in ((a, b), (b, a)):
-                if bounds(low)[1] <= bounds(high)[0]:
+                if interval_of(low)[1] <= interval_of(high)[0]:
                     return high if op is p.max_ else low
         return elementwise(op, a, b)
 
@@ -116,7 +116,7 @@ def clamp(x: Value, low: Any, high: Any) -> Value:
 
 def bounded(x: Value, low: int, high: int) -> Value:
     """`x`, with limits that cannot be inferred. They belong to the copy, so they hold only where it is used."""
-    return x if contains((low, high), bounds(x)) else emit(p.bounded, x, low=low, high=high)
+    return x if contains((low, high), interval_of(x)) else emit(p.bounded, x, low=low, high=high)
 
 
 def not_(x: Value) -> Value:

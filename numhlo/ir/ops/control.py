@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import bounds
 from numhlo.ir.builder import current_builder
 from numhlo.ir.graph import Region, Type, Value
+from numhlo.ir.intervals import interval_of
 from numhlo.ir.ops.moving import (
     Index,
     as_index,
@@ -42,8 +42,8 @@ def repeat(count: Index, initial: Sequence[Value], body: Callable[..., Sequence[
     limit = as_index(count)
 
     def step(trip: Value, *carried: Value) -> list[Value]:
-        trip.bounds = 0, max(bounds(limit)[1] - 1, 0)
+        trip.interval = 0, max(interval_of(limit)[1] - 1, 0)
         return [trip + 1, *body(trip, *carried)]
 
-    most = limit.bounds[1] if limit.bounds else None
+    most = limit.interval[1] if limit.interval else None
     return while_([as_index(0), *initial], lambda trip, *_: trip < limit, step, most)[1:]

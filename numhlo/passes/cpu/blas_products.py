@@ -2,17 +2,12 @@
 
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT32
 from numhlo.ir.effects import host_matmul
-from numhlo.passes.transposes import transposed
-
-LARGE_PRODUCT = 1 << 26  # multiplications, beside which a call into Python is nothing
-DOMINANCE = 4  # how many times larger than the other factor and the result a matrix is, if reading it is the cost
-SHARED_MATRIX = 1 << 20  # bytes, from which a copy of an ndarray costs more than the call
-MATRIX_BY_VECTOR = 2 << 20  # bytes, from which BLAS multiplies by one vector faster, call and all
-STREAMED_MATRIX = 16 << 20  # bytes, from which BLAS reads a matrix once at least as fast as XLA
+from numhlo.passes.rules.transposes import transposed
 
 
 def suits_blas(node: Node, ndarray: Value | None = None) -> bool:
@@ -22,17 +17,17 @@ def suits_blas(node: Node, ndarray: Value | None = None) -> bool:
     (small, large), result = sorted(node.inputs, key=lambda x: x.size), node.output
     if large.ndim != 2 or small.ndim > 2 or result.dtype.kind not in "fc" or result.dtype.itemsize < 4:
         return False
-    if DOMINANCE * (small.size + result.size) <= large.size:
+    if thresholds.MATRIX_DOMINANCE * (small.size + result.size) <= large.size:
         if large is ndarray:
-            return large.type.nbytes >= SHARED_MATRIX
+            return large.type.nbytes >= thresholds.SHARED_MATRIX
         is_computed = large.node is not None and large.node.op.elementwise  # and so fused with the sum
         is_by_vector = small.size * result.size == large.size
-        return large.type.nbytes >= (MATRIX_BY_VECTOR if is_by_vector else STREAMED_MATRIX) and not (
-            is_computed and small.ndim == 1
-        )
+        return large.type.nbytes >= (
+            thresholds.MATRIX_BY_VECTOR if is_by_vector else thresholds.STREAMED_MATRIX
+        ) and not (is_computed and small.ndim == 1)
     work = result.size * node.inputs[0].shape[node.params["contract"][0][0]]
     # In single precision the two are level, unless BLAS can leave out half of a symmetric result.
-    return work >= LARGE_PRODUCT and (result.dtype != FLOAT32 or node.inputs[0] is node.inputs[1])
+    return work >= thresholds.LARGE_PRODUCT and (result.dtype != FLOAT32 or node.inputs[0] is node.inputs[1])
 
 
 def _leaves(x: Value, depth: int = 4) -> list[Value]:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import Node, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT64
-from numhlo.passes.exact.complex_numbers import parts
 from numhlo.passes.rewriting import rule
+from numhlo.passes.workarounds.complex_numbers import parts
 
-SHORTEST = 16  # elements
 _HUGE, _SCALE = 2.0**500, 2.0**600  # squares stay finite and normal between 1 / _HUGE and _HUGE
 
 
@@ -24,7 +24,7 @@ def _modulus(real: Value, imaginary: Value) -> Value:
 
 @rule(p.add, p.sub, p.neg, p.select, p.abs_, p.real, p.imag)
 def split_complex_arithmetic(node: Node) -> Value | None:
-    if node.inputs[-1].dtype.kind != "c" or node.output.size < SHORTEST:
+    if node.inputs[-1].dtype.kind != "c" or node.output.size < thresholds.SPLIT_COMPLEX_ELEMENTS:
         return None
     (a, b), (c, d) = (parts(node.inputs[side]) for side in (int(node.op is p.select), -1))
     match node.op:

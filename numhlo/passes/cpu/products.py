@@ -2,17 +2,14 @@
 
 import math
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import host_matmul
 from numhlo.ir.windows import convolution
-from numhlo.passes.cpu.layouts import is_narrow
+from numhlo.passes.cpu.axis_order import is_narrow
 from numhlo.passes.rewriting import rule
-from numhlo.passes.shapes import spread
-
-SMALL_PRODUCT = 4096  # multiplications
-SHORTEST_ROW = 16  # elements
-ONE_THREAD = 1 << 15  # multiplications or elements, up to which sharing the work out costs more than it saves
+from numhlo.passes.rules.shapes import spread
 
 
 def _multiplications(node: Node) -> int:
@@ -27,12 +24,14 @@ def has_only_small_products(graph: Region) -> bool:
         return False
     # On one thread XLA writes a plain loop, which is vectorised only along the rows of the result.
     if any(
-        x.output.ndim > 1 and x.output.shape[-1] < SHORTEST_ROW and _multiplications(x) > SMALL_PRODUCT
+        x.output.ndim > 1
+        and x.output.shape[-1] < thresholds.SHORTEST_PRODUCT_ROW
+        and _multiplications(x) > thresholds.SMALL_PRODUCT
         for x in products
     ):
         return False
     sizes = (value.size for node in nodes for value in (*node.inputs, *node.outputs))
-    return max(*map(_multiplications, products), *sizes) <= ONE_THREAD
+    return max(*map(_multiplications, products), *sizes) <= thresholds.ONE_THREAD_WORK
 
 
 def _is_last_in_memory(x: Value, axes: tuple[int, ...]) -> bool:
@@ -45,7 +44,7 @@ def small_dot_to_multiply_adds(node: Node) -> Value | None:
     contract, batch, result = node.params["contract"], node.params["batch"], node.output
     summed = [node.inputs[0].shape[axis] for axis in contract[0]]
     reuses_nothing = result.ndim == len(batch[0]) > 0  # as in "ij,ij->i", which XLA runs as one product per row
-    if (_multiplications(node) > SMALL_PRODUCT and not reuses_nothing) or result.dtype.itemsize < 4:
+    if (_multiplications(node) > thresholds.SMALL_PRODUCT and not reuses_nothing) or result.dtype.itemsize < 4:
         return None
     # The axes of all products: those of the result, long one last, and the summed ones where the operands have them.
     kept = list(range(result.ndim))[:: -1 if is_narrow(result.shape) else 1]

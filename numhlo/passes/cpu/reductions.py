@@ -6,13 +6,11 @@ Here several stretches of the longest axis are combined as they are computed, wh
 import functools
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Shape, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 
-LARGE = 1 << 16  # elements
-PARTS = 8
-SHORTEST_PART = 64
 _CHEAP = {p.add, p.sub, p.mul, p.neg, p.abs_, p.max_, p.min_, p.select, p.convert, p.and_, p.or_, p.not_, p.xor}
 _CHEAP |= {p.eq, p.ne, p.lt, p.le}
 _LAYERS = 6
@@ -27,7 +25,11 @@ def _reduction(node: Node) -> tuple[Value, Shape] | None:
         x, axes = node.inputs[side], node.params["contract"][side]
     else:
         return None
-    is_long = x.size >= LARGE and max((x.shape[axis] for axis in axes), default=0) >= PARTS * SHORTEST_PART
+    is_long = (
+        x.size >= thresholds.LARGE_REDUCTION
+        and max((x.shape[axis] for axis in axes), default=0)
+        >= thresholds.REDUCTION_PARTS * thresholds.SHORTEST_REDUCTION_PART
+    )
     return (x, axes) if is_long and x.dtype.kind in "biuf" and x.dtype.itemsize != 2 else None
 
 
@@ -68,11 +70,15 @@ class _Folder(Copier):
                 return part
             return part * ops.broadcast(ops.slice_axis(inputs[node.inputs[0] is x], 0, start, stop), part.shape, axes)
 
-        size = x.shape[axis] // PARTS
-        folded = functools.reduce(ops.PAIRWISE[combine], [terms(k * size, (k + 1) * size) for k in range(PARTS)])
+        size = x.shape[axis] // thresholds.REDUCTION_PARTS
+        folded = functools.reduce(
+            ops.PAIRWISE[combine], [terms(k * size, (k + 1) * size) for k in range(thresholds.REDUCTION_PARTS)]
+        )
         total = ops.reduce(ops.emit(marks.barrier, folded), combine, axes)
-        if PARTS * size < x.shape[axis]:
-            total = ops.PAIRWISE[combine](total, ops.reduce(terms(PARTS * size, x.shape[axis]), combine, axes))
+        if thresholds.REDUCTION_PARTS * size < x.shape[axis]:
+            total = ops.PAIRWISE[combine](
+                total, ops.reduce(terms(thresholds.REDUCTION_PARTS * size, x.shape[axis]), combine, axes)
+            )
         return [total]
 
 

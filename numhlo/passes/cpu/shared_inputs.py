@@ -11,7 +11,7 @@ from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.passes.cpu.blas_products import by_blas, suits_blas
-from numhlo.passes.slices import window_of
+from numhlo.passes.rules.slices import window_of
 
 _FUSED = (p.slice_, p.dynamic_slice, p.reshape, p.broadcast, p.transpose, p.reverse, p.concatenate, p.pad)
 

@@ -4,11 +4,10 @@ It fuses a cheap operation into every kernel that reads it, and once for each of
 formula with shifts, as in a flux limiter, that multiplies the work many times.
 """
 
+from numhlo import thresholds
 from numhlo.ir import Region, Value, marks
 from numhlo.passes.marking import marked
 
-SMALLEST = 1024  # elements
-WORTH_STORING = 20  # operations per element that storing must spare
 MOST_COUNTED = 32  # operations or readers, which keeps the search linear
 
 
@@ -33,9 +32,9 @@ def _worth_storing(region: Region) -> set[Value]:
     chosen = set()
     for node in reversed(region.nodes):
         own: set[object] = {node}
-        if node.op.elementwise and node.output.size >= SMALLEST:
+        if node.op.elementwise and node.output.size >= thresholds.SMALLEST_SHARED_VALUE:
             found = readers.get(node.output, set())
-            if len(found) > 1 and (len(found) - 1) * _operations(node.output, region) >= WORTH_STORING:
+            if len(found) > 1 and (len(found) - 1) * _operations(node.output, region) >= thresholds.SPARED_OPERATIONS:
                 chosen.add(node.output)
             elif len(found) <= MOST_COUNTED:
                 own = found

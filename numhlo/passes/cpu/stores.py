@@ -7,14 +7,13 @@ whatever uses them later, and an update into each of its readers, and both keep 
 import itertools
 from collections.abc import Iterable, Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import INT64
-from numhlo.passes.slices import window_of
+from numhlo.passes.rules.slices import window_of
 
-WORTH_STORING = 64  # elements of an array
-SMALL_PART = 4  # a part of an array that is this many times smaller is cheaper to store than the array is to copy
 _READS = (p.slice_, p.dynamic_slice, p.gather)
 
 
@@ -29,14 +28,16 @@ def _zero_from(read: Value) -> Value:
 
 
 def _is_small_read(node: Node) -> bool:
-    return node.op in _READS and node.inputs[0].size >= max(WORTH_STORING, SMALL_PART * node.output.size)
+    return node.op in _READS and node.inputs[0].size >= max(
+        thresholds.STORED_ELEMENTS, thresholds.SMALL_PART * node.output.size
+    )
 
 
 def _is_stored_reader(node: Node) -> bool:
     return node.op is p.while_ or _is_small_read(node)
 
 
-class _Plan:
+class _StorePlan:
     """The reads and updates of one region's arrays."""
 
     def __init__(self, region: Region) -> None:
@@ -57,7 +58,11 @@ class _Plan:
 
     def earlier_readers(self, loop: Node) -> list[Node]:
         """The loops and small reads that use an array which `loop` then updates."""
-        arrays = (value for value in loop.inputs if value.size >= WORTH_STORING and not value.made_by(p.broadcast))
+        arrays = (
+            value
+            for value in loop.inputs
+            if value.size >= thresholds.STORED_ELEMENTS and not value.made_by(p.broadcast)
+        )
         users = (itertools.takewhile(lambda node: node is not loop, self.users[array]) for array in arrays)
         return list(dict.fromkeys(node for nodes in users for node in nodes if node and _is_stored_reader(node)))
 
@@ -81,17 +86,21 @@ class _Plan:
         while len(users := self.users.get(value, [])) == 1 and users[0] and users[0].op is p.reshape:
             value = users[0].output
         is_spread = any(node and node.op is p.broadcast and node.output.size >= array.size // 2 for node in users)
-        return is_spread and array in self.carried and array.size >= max(WORTH_STORING, SMALL_PART * value.size)
+        return (
+            is_spread
+            and array in self.carried
+            and array.size >= max(thresholds.STORED_ELEMENTS, thresholds.SMALL_PART * value.size)
+        )
 
 
 class _Storer(Copier):
     def __init__(self) -> None:
         super().__init__()
-        self.plans: list[_Plan] = []
+        self.plans: list[_StorePlan] = []
         self.displaced: dict[Value, tuple[Value, Value]] = {}  # for a version of an array: its update, and the copy
 
     def inline(self, region: Region, arguments: Sequence[Value] = ()) -> list[Value]:
-        self.plans.append(_Plan(region))
+        self.plans.append(_StorePlan(region))
         results = super().inline(region, arguments)
         self.plans.pop()
         return results
@@ -110,7 +119,7 @@ class _Storer(Copier):
             # XLA would save itself the work, and give the whole loop the layout that the array had before.
             flat = ops.reshape(super().emit(node, inputs)[0], (node.output.size,))
             return [ops.reshape(_stored(flat), node.output.shape)]
-        if node.op is not p.update_slice or node.output.size < WORTH_STORING:
+        if node.op is not p.update_slice or node.output.size < thresholds.STORED_ELEMENTS:
             return super().emit(node, inputs)
         array, update = node.inputs[:2]
         if earlier := self.displaced.pop(array, None):
@@ -122,7 +131,12 @@ class _Storer(Copier):
         if any(window_of(read) != window_of(node) and plan.feeds_only(read.output, node) for read in reads):
             inputs[1] = _stored(inputs[1])
         result = _stored(super().emit(node, inputs)[0])
-        if update.size >= WORTH_STORING and update.node and update.node.op.elementwise and update.region is plan.region:
+        if (
+            update.size >= thresholds.STORED_ELEMENTS
+            and update.node
+            and update.node.op.elementwise
+            and update.region is plan.region
+        ):
             self.displaced[node.output] = update, inputs[1]
             self.mapping[update] = ops.dynamic_slice(result, [self.get(x) for x in node.inputs[2:]], update.shape)
         return [result]

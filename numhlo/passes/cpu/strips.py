@@ -3,11 +3,9 @@
 import functools
 from collections.abc import Callable, Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Value, ops
 from numhlo.passes.cpu.sampling import Sampler
-
-WIDE = 32  # elements: enough independent sums to keep the vector units busy
-NARROW = 4
 
 # Gets the strip's sampler, the mask of its elements that are new and lie before the length, and the state.
 Step = Callable[..., Sequence[Value]]
@@ -15,7 +13,7 @@ Step = Callable[..., Sequence[Value]]
 
 def _room(vectors: Sequence[Value]) -> Value:
     """Up to where the vectors can be sampled by slices."""
-    probe = Sampler(vectors[0].region, ops.as_index(0), WIDE, by_slices=True)
+    probe = Sampler(vectors[0].region, ops.as_index(0), thresholds.WIDE_STRIP, by_slices=True)
     for vector in vectors:
         probe.of(vector)
     return functools.reduce(ops.minimum, probe.room, ops.as_index(vectors[0].size))
@@ -27,7 +25,7 @@ def strips(
     state: Sequence[Value],
     step: Step,
     narrowed: Callable[..., Sequence[Value]] = lambda *state: state,
-    tail: int = NARROW,
+    tail: int = thresholds.NARROW_STRIP,
 ) -> Sequence[Value]:
     """Wide strips, read as slices. Where such a slice might leave its array, strips of `tail` elements take over.
 
@@ -37,18 +35,21 @@ def strips(
     end = ops.minimum(length, size)
 
     def overlapping(first: Value, *carried: Value) -> list[Value]:
-        inside = ops.minimum(first, size - WIDE)
-        positions = ops.iota((WIDE,)) + inside
+        inside = ops.minimum(first, size - thresholds.WIDE_STRIP)
+        positions = ops.iota((thresholds.WIDE_STRIP,)) + inside
         real = (positions >= first) & (positions < end)
-        return [first + WIDE, *step(Sampler(region, inside, WIDE, by_slices=True), real, *carried)]
+        return [
+            first + thresholds.WIDE_STRIP,
+            *step(Sampler(region, inside, thresholds.WIDE_STRIP, by_slices=True), real, *carried),
+        ]
 
     def whole(first: Value, *carried: Value) -> list[Value]:
-        sampler = Sampler(region, first, WIDE, by_slices=True, before=length)
-        return [first + WIDE, *step(sampler, ops.full((WIDE,), True, bool), *carried)]
+        sampler = Sampler(region, first, thresholds.WIDE_STRIP, by_slices=True, before=length)
+        return [first + thresholds.WIDE_STRIP, *step(sampler, ops.full((thresholds.WIDE_STRIP,), True, bool), *carried)]
 
     if ops.static_index(room) == size:
         return ops.while_([ops.as_index(0), *state], lambda first, *_: first < end, overlapping)[1:]
-    last = ops.minimum(room, end) - WIDE
+    last = ops.minimum(room, end) - thresholds.WIDE_STRIP
     done, *state = ops.while_([ops.as_index(0), *state], lambda first, *_: first <= last, whole)
     return gathered_strips(vectors[0], done, length, tail, narrowed(*state), step)
 

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.passes import transposes
 from numhlo.passes.rewriting import Rewriting, rule
-from numhlo.passes.slices import window_of
-
-SHORTEST_COLUMN = 16  # elements
-UNCACHED = 1 << 20  # bytes; the columns of a smaller array stay in the cache from one trip to the next
+from numhlo.passes.rules import transposes
+from numhlo.passes.rules.slices import window_of
 
 
 def _elements_swept(body: Region, array: Value) -> int:
@@ -23,7 +21,7 @@ def _elements_swept(body: Region, array: Value) -> int:
         if window is None or not versions.isdisjoint(node.inputs[1:]) or window[1][-1] != 1:
             return 0
         column = node.inputs[1] if node.op is p.update_slice else node.output
-        total += column.size * (column.size >= SHORTEST_COLUMN)
+        total += column.size * (column.size >= thresholds.SHORTEST_COLUMN)
         versions.update(node.outputs if node.op is p.update_slice else ())
     return total
 
@@ -43,7 +41,9 @@ def sweep_along_rows(node: Node) -> Sequence[Value] | None:
 
     def gains(array: Value) -> bool:
         return (
-            array.ndim > 1 and array.type.nbytes >= UNCACHED and 2 * trips * _elements_swept(body, array) >= array.size
+            array.ndim > 1
+            and array.type.nbytes >= thresholds.UNCACHED_BYTES
+            and 2 * trips * _elements_swept(body, array) >= array.size
         )
 
     carried = [gains(param) and other not in tested for param, other in zip(body.params, test.params, strict=True)]
@@ -59,7 +59,7 @@ def sweep_along_rows(node: Node) -> Sequence[Value] | None:
             copier = Copier()
             copier.mapping = {value: _turned_back(turned) for value, turned in captured.items()}
             for param, original in zip(params, region.params, strict=True):
-                param.bounds = None if param.shape else original.bounds
+                param.interval = None if param.shape else original.interval
             results = copier.inline(region, each(_turned_back, params))
             return each(_turned, results) if region is body else results
 

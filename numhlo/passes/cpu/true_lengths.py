@@ -6,15 +6,14 @@ only the elements that count.
 
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, current_builder, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL
 from numhlo.ir.effects import counted
 from numhlo.passes.cpu.sampling import Sampler, lanes_limit
-from numhlo.passes.cpu.strips import NARROW, WIDE, gathered_strips, strips
+from numhlo.passes.cpu.strips import gathered_strips, strips
 from numhlo.passes.rewriting import rewrite, rule
-
-PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
 
 
 def mask_limit(mask: Value) -> Value | None:
@@ -42,7 +41,7 @@ def _length(x: Value, neutral: object, depth: int = 16) -> Value | None:
 
 
 def is_long_vector(x: Value) -> bool:
-    return x.ndim == 1 and x.size > PADDED_UP_TO
+    return x.ndim == 1 and x.size > thresholds.PADDED_UP_TO
 
 
 def _is_looked_up(length: Value, depth: int = 8) -> bool:
@@ -64,12 +63,18 @@ def _total(factors: Sequence[Value], length: Value, combine: str) -> Value:
         return [pairwise(total, ops.select(real, ops.convert(first * rest[0] if rest else first, wide), neutral))]
 
     def narrowed(totals: Value) -> list[Value]:
-        return [ops.reduce(ops.reshape(totals, (WIDE // NARROW, NARROW)), combine, [0])]
+        return [
+            ops.reduce(
+                ops.reshape(totals, (thresholds.WIDE_STRIP // thresholds.NARROW_STRIP, thresholds.NARROW_STRIP)),
+                combine,
+                [0],
+            )
+        ]
 
     if _is_looked_up(length):
         (totals,) = gathered_strips(factors[0], ops.as_index(0), length, 1, [ops.full((1,), neutral, wide)], step)
     else:
-        (totals,) = strips(factors, length, [ops.full((WIDE,), neutral, wide)], step, narrowed)
+        (totals,) = strips(factors, length, [ops.full((thresholds.WIDE_STRIP,), neutral, wide)], step, narrowed)
     return ops.convert(ops.reduce(totals, combine), dtype)
 
 

@@ -5,22 +5,25 @@ import math
 import operator
 from collections.abc import Callable
 
+from numhlo import thresholds
 from numhlo.ir import Node, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
 
-LANE_BYTES = 64  # of the partial sums of one row
-SHORTEST_SUMMED_ROW, SHORTEST_KEPT_ROW = 48, 4  # elements
-PER_TRIP = 8  # slices that are added to the sums at once
-
 
 def _summed(count: int, term: Callable[[Value], Value]) -> Value:
     """`term(0) + ... + term(count - 1)`, for a count of at least one."""
-    trips = count // PER_TRIP if count >= 2 * PER_TRIP else 0
-    rest = [term(ops.as_index(index)) for index in range(trips * PER_TRIP, count)]
+    trips = count // thresholds.SLICES_PER_TRIP if count >= 2 * thresholds.SLICES_PER_TRIP else 0
+    rest = [term(ops.as_index(index)) for index in range(trips * thresholds.SLICES_PER_TRIP, count)]
 
     def add(trip: Value, total: Value) -> list[Value]:
-        return [functools.reduce(operator.add, (term(trip * PER_TRIP + index) for index in range(PER_TRIP)), total)]
+        return [
+            functools.reduce(
+                operator.add,
+                (term(trip * thresholds.SLICES_PER_TRIP + index) for index in range(thresholds.SLICES_PER_TRIP)),
+                total,
+            )
+        ]
 
     start = functools.reduce(operator.add, rest, ops.zeros(term(ops.as_index(0)).type))
     return ops.repeat(trips, [start], add)[0] if trips else start
@@ -38,15 +41,17 @@ def _products(matrix: Value, vector: Value, axis: int, start: Value | int, width
 
 
 def _along_rows(matrix: Value, vector: Value) -> Value:
-    """Each row is summed in several lanes, and those at the end. A reduction would cost XLA more than all the rest."""
-    axis, length, width = matrix.ndim - 1, matrix.shape[-1], LANE_BYTES // matrix.dtype.itemsize
+    """Each row is summed in several parts, and those at the end. A reduction would cost XLA more than all the rest."""
+    axis, length, width = matrix.ndim - 1, matrix.shape[-1], thresholds.PARTIAL_SUM_BYTES // matrix.dtype.itemsize
     count, rest = divmod(length, width)
-    lanes = _summed(count, lambda index: _products(matrix, vector, axis, index * width, width))
+    partials = _summed(count, lambda index: _products(matrix, vector, axis, index * width, width))
     if rest:
-        is_new = ops.iota(lanes.shape, axis) >= width - rest
-        lanes = lanes + ops.select(is_new, _products(matrix, vector, axis, length - width, width), 0)
-    lanes = ops.emit(marks.barrier, lanes)
-    return functools.reduce(operator.add, (ops.slice_axis(lanes, axis, lane, lane + 1) for lane in range(width)))
+        is_new = ops.iota(partials.shape, axis) >= width - rest
+        partials = partials + ops.select(is_new, _products(matrix, vector, axis, length - width, width), 0)
+    partials = ops.emit(marks.barrier, partials)
+    return functools.reduce(
+        operator.add, (ops.slice_axis(partials, axis, partial, partial + 1) for partial in range(width))
+    )
 
 
 @rule(p.dot)
@@ -62,7 +67,7 @@ def matrix_by_vector(node: Node) -> Value | None:
     if matrix.ndim != len(stack) + 2 or not matrix.size or vector.size != math.prod(shape):
         return None
     is_along_rows, vector = axis == matrix.ndim - 1, ops.reshape(vector, shape)
-    if matrix.shape[-1] < (SHORTEST_SUMMED_ROW if is_along_rows else SHORTEST_KEPT_ROW):
+    if matrix.shape[-1] < (thresholds.SHORTEST_SUMMED_ROW if is_along_rows else thresholds.SHORTEST_KEPT_ROW):
         return None
     if is_along_rows:
         return ops.reshape(_along_rows(matrix, vector), result.shape)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from numhlo.ir import Node, Shape, Value
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import bounds, contains
+from numhlo.ir.intervals import contains, interval_of
 from numhlo.ir.ops import Index
 from numhlo.passes.raising.counting import Affine, CountedLoop
-from numhlo.passes.slices import window_of
+from numhlo.passes.rules.slices import window_of
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Access:
             return None
         starts, shape = window
         sizes = zip(starts, node.inputs[0].shape, shape, strict=True)
-        forms = [loop.affine(at) if contains((0, whole - part), bounds(at)) else None for at, whole, part in sizes]
+        forms = [loop.affine(at) if contains((0, whole - part), interval_of(at)) else None for at, whole, part in sizes]
         return Access(node, starts, shape, forms)
 
     def moving_axes(self, loop: CountedLoop) -> list[int]:

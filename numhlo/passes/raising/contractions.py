@@ -6,8 +6,8 @@ from typing import NamedTuple
 from numhlo.ir import Node, Shape, Value, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.passes.rewriting import rule
-from numhlo.passes.shapes import long_axes, moved_axes, spread
-from numhlo.passes.transposes import squeezed
+from numhlo.passes.rules.shapes import long_axes, moved_axes, spread
+from numhlo.passes.rules.transposes import squeezed
 
 _DEPTH = 10
 BATCHED_REUSE = 4  # in a stack of products, how often each element must be used for a product to beat a fused sum

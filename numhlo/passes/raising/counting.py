@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from numhlo.ir import Node, Region, Type, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.ir.bounds import Interval, bounds, exact_result, linear_form
 from numhlo.ir.copying import Copier
 from numhlo.ir.dataflow import derived
 from numhlo.ir.dtypes import INT64
+from numhlo.ir.intervals import Interval, exact_result, interval_of, linear_form
 from numhlo.passes.rewriting import conjuncts
 
 INDEX = Type((), INT64)
@@ -42,7 +42,7 @@ class Affine:
         return self + (by - Affine(0, {value: 1})) * self.terms.get(value, 0)
 
     def limits(self) -> Interval:
-        parts = [exact_result("mul", bounds(value), (scale, scale)) for value, scale in self.terms.items()]
+        parts = [exact_result("mul", interval_of(value), (scale, scale)) for value, scale in self.terms.items()]
         return self.constant + sum(low for low, _ in parts), self.constant + sum(high for _, high in parts)
 
     def emit(self, copier: Copier) -> Value:
@@ -89,7 +89,7 @@ class CountedLoop:
     def last(self) -> Affine:
         """The counter in the last trip, if there is one."""
         node = self.limit.made_by(p.max_)
-        is_floor = node and node.inputs[1].known is not None and int(node.inputs[1].known) <= bounds(self.first)[0]
+        is_floor = node and node.inputs[1].known is not None and int(node.inputs[1].known) <= interval_of(self.first)[0]
         return Affine.of(node.inputs[0] if node and is_floor else self.limit) - Affine(1)
 
     @functools.cached_property

@@ -2,19 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.dataflow import needed_for
-from numhlo.passes import transposes
 from numhlo.passes.raising.contractions import sum_of_products
 from numhlo.passes.raising.lanes import StaysALoop
 from numhlo.passes.rewriting import Rewriting
+from numhlo.passes.rules import transposes
 from numhlo.passes.stages import enabled
-
-TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
-TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
-BUSY_TRIP = 1 << 15  # elements; a trip with this much work loses nothing to the loop, and stays in the cache
 
 
 def _work(node: Node) -> int:
@@ -34,10 +31,10 @@ def within_memory(loop: Node, build: Callable[[], Sequence[Value]]) -> list[Valu
         return None
     draft = _pruned(Rewriting(enabled([sum_of_products, *transposes.RULES], "raising")).region(_pruned(draft)))
     stored = [*loop.inputs, *(value for value in loop.operands() if not value.made_by(p.broadcast))]
-    room = max(TEMPORARY_BYTES, *(TEMPORARY_FACTOR * value.type.nbytes for value in stored))
+    room = max(thresholds.TEMPORARY_BYTES, *(thresholds.TEMPORARY_FACTOR * value.type.nbytes for value in stored))
     if any(node.op is not p.broadcast and node.output.type.nbytes > room for node in draft.nodes):
         return None
     largest = max(_work(node) for node in loop.regions[1].nodes)
-    if largest >= BUSY_TRIP and not any(node.op is p.dot for node in draft.nodes):
+    if largest >= thresholds.BUSY_TRIP and not any(node.op is p.dot for node in draft.nodes):
         return None
     return Copier().inline(draft)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Value, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
@@ -12,8 +13,6 @@ from numhlo.passes.raising.counting import CountedLoop
 from numhlo.passes.raising.drafts import within_memory
 from numhlo.passes.raising.lanes import Lanes, StaysALoop
 from numhlo.passes.rewriting import rule
-
-SMALLEST_MATRIX = 1024  # elements; a smaller one is as quick to multiply inside the loop
 
 
 def _is_error_check(condition: Value) -> bool:
@@ -26,7 +25,7 @@ def _gains(loop: CountedLoop, node: Node, beside_product: bool) -> bool:
     shared = [factor for factor in node.inputs if factor not in loop.varying]
     if node.op is p.reduce:
         return beside_product and not shared
-    return len(shared) == 1 and shared[0].size >= SMALLEST_MATRIX
+    return len(shared) == 1 and shared[0].size >= thresholds.FISSION_MATRIX
 
 
 def _for_every_trip(loop: CountedLoop, product: Node) -> list[Value]:
@@ -37,7 +36,7 @@ def _for_every_trip(loop: CountedLoop, product: Node) -> list[Value]:
     return [ops.reverse(lanes.lanes_of(product.output), [0] * (lanes.direction < 0))]
 
 
-class _Reader(Copier):
+class _RowReader(Copier):
     def __init__(self, loop: CountedLoop, tables: dict[Node, Value]) -> None:
         super().__init__()
         self.loop, self.tables = loop, tables
@@ -64,5 +63,5 @@ def products_before_loop(node: Node) -> Sequence[Value] | None:
             tables[product] = found[0]
     if not tables:
         return None
-    regions = [node.regions[0], _Reader(loop, tables).region(loop.body)]
+    regions = [node.regions[0], _RowReader(loop, tables).region(loop.body)]
     return current_builder().emit(p.while_, node.inputs, regions, **node.params)

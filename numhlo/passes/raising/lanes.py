@@ -6,18 +6,16 @@ import functools
 import math
 from collections.abc import Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.batching import BATCHING, repeated
-from numhlo.ir.bounds import bounds
 from numhlo.ir.copying import Copier
+from numhlo.ir.intervals import interval_of
 from numhlo.ir.ops import Index
 from numhlo.passes.raising.accesses import Access
 from numhlo.passes.raising.counting import Affine, CountedLoop
 
-MOST_LANES = 1 << 26
-STACKED_WINDOW = 16  # overlapping windows up to this wide are read as shifted slices
-GATHERED_WINDOW = 32
 # Those that gain from working on many trips at once. A LAPACK call, say, would only loop over them.
 _RAISED = {
     *(p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate, p.dynamic_slice),
@@ -41,7 +39,7 @@ def _is_cheap_to_gather(read: Node) -> bool:
     """A gather needs an index for each element up to the last axis that the window does not span."""
     whole, window = read.inputs[0].shape, read.output.shape
     last = max(axis for axis, size in enumerate(window) if size != whole[axis])
-    return math.prod(window[: last + 1]) <= GATHERED_WINDOW
+    return math.prod(window[: last + 1]) <= thresholds.GATHERED_WINDOW
 
 
 class Lanes(Copier):
@@ -57,10 +55,10 @@ class Lanes(Copier):
         self.batched = {loop.counter}
         self.whole: dict[Node, Value | None] = {}  # accesses to arrays that all lanes share, and a version to read
         count = loop.last - Affine.of(loop.first) + Affine(1)
-        if any(value.node is not None or value.bounds is None for value in count.terms):
+        if any(value.node is not None or value.interval is None for value in count.terms):
             raise StaysALoop  # the data decides, and may use few of the lanes
-        self.size = min(count.limits()[1], loop.node.params["max_trips"] or MOST_LANES + 1)
-        if not 2 <= self.size <= MOST_LANES:
+        self.size = min(count.limits()[1], loop.node.params["max_trips"] or thresholds.MOST_LANES + 1)
+        if not 2 <= self.size <= thresholds.MOST_LANES:
             raise StaysALoop
         self.direction, self.shift = 1, Affine.of(loop.first)
         self._follow_an_index(is_exact=not count.terms)
@@ -82,7 +80,7 @@ class Lanes(Copier):
                 if is_exact:
                     self.direction, self.shift = (1, self.shift) if step > 0 else (-1, loop.last)
                     return
-                low, high = bounds(start)
+                low, high = interval_of(start)
                 if high - low < 2 * self.size and all(value.region is not loop.body for value in rest.terms):
                     self.size, self.direction, self.shift = high - low + 1, step, (Affine(low) - rest) * step
                     return
@@ -150,7 +148,7 @@ class Lanes(Copier):
         """With `axis` split in two: the lanes, and the positions in a window."""
         width, split = shape[axis], _sized(shape, axis, self.size, shape[axis])
         if step > width and x.shape[axis] % step == 0:  # a column of a matrix that is stored flat
-            low, high = bounds(corner[axis])
+            low, high = interval_of(corner[axis])
             if low // step == (high + width - 1) // step:
                 rows = ops.reshape(x, _sized(x.shape, axis, x.shape[axis] // step, step))
                 within: list[Index] = [low // step, ops.as_index(corner[axis]) - low // step * step]
@@ -158,7 +156,7 @@ class Lanes(Copier):
         span = ops.dynamic_slice(x, corner, _sized(shape, axis, step * (self.size - 1) + width))
         if width == step:
             return ops.reshape(span, split)
-        if width > STACKED_WINDOW:
+        if width > thresholds.STACKED_WINDOW:
             return None
         zeros, ones = [0] * x.ndim, [1] * x.ndim
         shifted = [

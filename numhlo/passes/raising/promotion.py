@@ -26,7 +26,7 @@ class _Narrower(Copier):
     def narrowed(self, region: Region, initial: Sequence[Value]) -> Region:
         def run(*params: Value) -> list[Value]:
             for param, original in zip(params, region.params, strict=True):
-                param.bounds = original.bounds
+                param.interval = original.interval
             return self.inline(region, params)
 
         return ops.build_region([value.type for value in initial], run)

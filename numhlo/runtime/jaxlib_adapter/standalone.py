@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib import cpu_feature_guard
 
-from numhlo.runtime.versions import jaxlib_is_before
+from numhlo.runtime import faults
 
 cpu_feature_guard.check_cpu_features()  # an error that says so, in place of an illegal instruction
 
@@ -72,7 +72,7 @@ def new_mlir_context() -> Any:
     context.enable_multithreading(False)
     stablehlo.register_dialect(context)
     chlo.register_dialect(context)
-    if jaxlib_is_before(0, 12):  # for one operation in `lowering/fences.py`
+    if faults.DROPS_BARRIERS:  # for one operation in `lowering/fences.py`
         from jaxlib.mlir._mlir_libs import _mlirHlo
 
         _mlirHlo.register_mhlo_dialect(context)

@@ -1,0 +1,1 @@
+"""Why a function compiles again, or takes long to."""

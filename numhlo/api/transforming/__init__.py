@@ -1,0 +1,1 @@
+"""`grad`, `vmap` and their kin, over the interpreter's values."""

@@ -1,0 +1,1 @@
+"""`Array`, its views, and its ways to other devices and libraries."""

@@ -1,1 +1,0 @@
-"""The stages that make XLA compute what NumPy does, where its own operations would give something else."""

@@ -1,0 +1,1 @@
+"""One traced call made runnable: its guards, result plan, back end and launcher."""

@@ -1,0 +1,115 @@
+"""What a program and its back end know of each other."""
+
+from __future__ import annotations
+
+import abc
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from numhlo.ir import Region, Value
+from numhlo.passes import Observer
+from numhlo.program.script import Script
+from numhlo.runtime.devices import Device
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    donate: tuple[int | str, ...] = ()
+    device: Device | str | None = None
+    precision: str = "highest"
+    checks: bool = True
+    fast_math: bool = False
+
+
+class Source(enum.Enum):
+    """What holds an input, with the expression for its contents and the statement that stores new ones."""
+
+    NUMBER = "{0}", ""
+    NDARRAY = "{0}", "{0}[...] = {1}"
+    SHARED_MEMORY = "{0}.gather()", "{0}.scatter({1})"
+    STORAGE = "{0}.buffer", "{0}.buffer = {1}"  # It is read at the launch, as another thread may rebind it before.
+
+
+@dataclass
+class Input:
+    """What a parameter of the graph receives."""
+
+    source: Source
+    holder: str  # an expression
+    result: int | None = None  # The new contents are this result of the graph.
+    contiguous: bool = False  # An ndarray is in C order and in this machine's byte order.
+    place: Device | None = None  # An `Array` lies here.
+    is_released: bool = False  # The caller gives this `Array` up...
+    donated: bool = False  # ...and the run may take its buffer.
+
+    @property
+    def contents(self) -> str:
+        return self.source.value[0].format(self.holder)
+
+    def store(self, contents: str) -> str:
+        template: str = self.source.value[1]
+        return template.format(self.holder, contents)
+
+
+class Delivery(enum.Enum):
+    """How a result of the program reaches Python."""
+
+    NUMBER, SCALAR, NDARRAY, BUFFER = range(4)
+
+
+class Output(NamedTuple):
+    name: str
+    value: Value
+    delivery: Delivery
+
+
+class Task(NamedTuple):
+    """A graph to be made runnable. Its results are the `outputs`, and then the new contents of inputs."""
+
+    name: str
+    graph: Region
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    device: Device
+    options: Options
+    script: Script
+
+
+@dataclass(kw_only=True)
+class Crossing:
+    """A graph in its calling convention, and the launcher's lines around `out = runner(arguments)`."""
+
+    graph: Region
+    before: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    rebind: list[str] = field(default_factory=list)  # These must run whatever else happens.
+    after: list[str] = field(default_factory=list)  # These define the outputs.
+    write_back: list[str] = field(default_factory=list)
+
+
+class Backend(abc.ABC):
+    """The way from a graph to something runnable. It owns its passes, its calling convention and its cache key."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @property
+    @abc.abstractmethod
+    def crossing(self) -> Crossing: ...
+
+    @abc.abstractmethod
+    def tuned_graph(self, observer: Observer | None = None) -> Region:
+        """The graph that code is made from: in its calling convention, and suited to the device."""
+
+    @abc.abstractmethod
+    def runner(self) -> Callable[..., object]:
+        """Compile, or load from the disk cache. What cannot be compiled raises `TraceError`."""
+
+    @abc.abstractmethod
+    def optimized_text(self) -> str: ...
+
+    @abc.abstractmethod
+    def temporary_bytes(self) -> int | None: ...

@@ -1,0 +1,1 @@
+"""Code of ours that XLA's programs call on the CPU."""

@@ -1,0 +1,1 @@
+"""Output, random draws and other calls from a running program to Python."""

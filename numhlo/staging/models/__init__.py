@@ -1,0 +1,1 @@
+"""The built-in types and the standard library, over the interpreter's values."""

@@ -1,0 +1,1 @@
+"""The interpreter's values, and how the caller's become such."""

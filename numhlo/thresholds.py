@@ -1,0 +1,122 @@
+"""The sizes at which numhlo changes its method, and its limits. They are read at each use, so tests can lower them."""
+
+# Past these limits a trace is refused. The manual states them.
+UNROLLED_NODES = 20_000
+TRACED_CALLS = 30_000
+LOOP_DEPTH = 12  # a loop traces its body at least twice, so each level doubles the work
+ITEMS_READ = 32_768  # read from the caller's lists, tuples and dictionaries
+UNROLLED_TRIPS = 10_000  # of one loop
+TRACE_WORK = 50_000  # of one trace, with all that it has traced again
+CALL_DEPTH = 48
+CONTAINER_ITEMS = 4096  # items read from one list, tuple or dictionary
+KINDS = 64  # at one position
+LIST_BYTES = 1 << 30
+BRANCH_DEPTH = 150  # the time to compile grows with the cube of the depth
+# Each number in a list is a scalar of the program. Past the next two, XLA takes minutes over them.
+UNROLLED_WRITES = 600  # trips of the unrolled loops around one write
+SCATTERED_ITEMS = 2000  # that the run-time indices of one trace visit
+SORTED_ITEMS = 64  # that are sorted by run-time keys; each may end up in any place
+CHOICES_PER_CALL = 6
+
+# Tracing
+UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
+UNROLLED_GROWTH = 32  # a loop of up to this many trips is unrolled to append to a list
+FIRST_LIST_CAPACITY = 4096  # items, where the number of trips has no limit
+MODEST_SIZE = 1 << 20  # elements; as many as the largest input has are modest too
+FIRST_CAPACITY = 256
+LARGEST_CAPACITY = 1 << 30
+FOLDED_ELEMENTS = 1024  # elements
+UNROLLED_IN_A_SITE = 320  # operations; more take seconds to compile, and the sites inside can serve instead
+
+# Functions
+SEARCHED_BY_COUNTING = 32  # up to this many elements, comparing with each is quicker than a binary search
+ISIN_BY_PAIRS = 16  # with up to this many on either side, `isin` compares every pair and does not sort
+UNROLLED_FILTER_TAPS = 64
+COMPARED_FILTER_WIDTH = 32  # up to this width, an extremum filter compares all of a window at once
+UNROLLED_POLYNOMIAL_TERMS = 32
+UNROLLED_SWAPS = 4
+UNFOLDED_IN_NUMPY = 1 << 22  # NumPy unfolds about this many window elements at a time
+
+# Derivatives
+TAPE_BYTES = 256 << 20  # bytes that one loop may keep for its reverse
+NARROW_WINDOW = 4  # a window is narrow if its array is at least this many times larger
+CLEANED_IN_ADVANCE = 4096  # elements; a larger operand of a product is cleaned only once a NaN has come out
+UNROLLED_POOLING_TAPS = 64
+UNROLLED_OVERLAPS = 27  # how many windows may cover one element
+
+# Passes
+SPECULATED_ELEMENTS = 512  # elements that a branch may compute in vain
+BROADCAST_REPEATS = 4  # work is moved before a broadcast that makes this many copies...
+BROADCAST_ELEMENTS = 4096  # ...and this many elements; below, another kernel costs more than it saves
+CONCATENATED_PARTS = 64  # of a concatenation that takes in others
+FORWARDED_ELEMENTS = 256  # elements
+UNROLLED_CONVOLUTION_TAPS = 128
+UNFOLDED_ELEMENTS = 1 << 23  # elements in one product; further taps go into the next
+JOINED_ELEMENTS = 256  # larger neighbours are written one by one, which is quicker than choosing per element
+VECTORISED_SCALARS = 16
+HOISTED_BYTES = 256 << 20  # bytes that may be kept for the length of one loop
+HOISTED_TRIPS = 1 << 16  # of a loop that is moved, as it then runs even where the one around it has no trips
+MOST_LANES = 1 << 26
+STACKED_WINDOW = 16  # overlapping windows up to this wide are read as shifted slices
+GATHERED_WINDOW = 32
+FISSION_MATRIX = 1024  # elements; a smaller one is as quick to multiply inside the loop
+TEMPORARY_BYTES = 16 << 20  # what one temporary may always take
+TEMPORARY_FACTOR = 2  # or this many times the largest array that the loop touches
+BUSY_TRIP = 1 << 15  # elements; a trip with this much work loses nothing to the loop, and stays in the cache
+
+# XLA on the CPU
+SHORT_LAST_AXIS = 8
+REORDERED_ELEMENTS = 4096  # elements; above this, the transpositions at the edges cost more than they save
+WIDE_STRIP = 32  # elements: enough independent sums to keep the vector units busy
+NARROW_STRIP = 4
+LARGE_PRODUCT = 1 << 26  # multiplications, beside which a call into Python is nothing
+MATRIX_DOMINANCE = (
+    4  # how many times larger than the other factor and the result a matrix is, if reading it is the cost
+)
+SHARED_MATRIX = 1 << 20  # bytes, from which a copy of an ndarray costs more than the call
+MATRIX_BY_VECTOR = 2 << 20  # bytes, from which BLAS multiplies by one vector faster, call and all
+STREAMED_MATRIX = 16 << 20  # bytes, from which BLAS reads a matrix once at least as fast as XLA
+SMALL_PRODUCT = 4096  # multiplications
+SHORTEST_PRODUCT_ROW = 16  # elements
+ONE_THREAD_WORK = 1 << 15  # multiplications or elements, up to which sharing the work out costs more than it saves
+LARGE_REDUCTION = 1 << 16  # elements
+REDUCTION_PARTS = 8
+SHORTEST_REDUCTION_PART = 64
+LIGHT_STEP = 64  # elements
+LARGE_OPERAND = 1 << 15  # bytes; a fused step may have several
+TRIP_COST = 1000  # elements that more threads could compute in the time that a split trip wastes
+PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
+SMALLEST_SHARED_VALUE = 1024  # elements
+SPARED_OPERATIONS = 20  # operations per element that storing must spare
+PARTIAL_SUM_BYTES = 64  # of the partial sums of one row
+SHORTEST_SUMMED_ROW = 48
+SHORTEST_KEPT_ROW = 4
+SLICES_PER_TRIP = 8  # slices that are added to the sums at once
+SHORTEST_COLUMN = 16  # elements
+UNCACHED_BYTES = 1 << 20  # bytes; the columns of a smaller array stay in the cache from one trip to the next
+STORED_ELEMENTS = 64  # elements of an array
+SMALL_PART = 4  # a part of an array that is this many times smaller is cheaper to store than the array is to copy
+SPLIT_COMPLEX_ELEMENTS = 16  # elements
+LARGE_BROADCAST = 1 << 15  # elements, from which even a scalar is worth a kernel of its own
+SMALL_UPDATE = 16  # an array is this many times larger than an update that is worth computing on its own
+LOOP_WORK = 1 << 15
+PROGRAM_WORK = 1 << 12
+PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
+
+# Crossing between Python and a program
+PACKED_BYTES = 4096  # arrays up to this size travel packed
+MOST_PATCHES = 32
+GROUPED_WRITES = 6  # of one dtype
+SHARED_BYTES = 1 << 18  # from this size on, a copy or fresh pages cost more than avoiding them
+
+# What is kept
+POOL_BYTES = 1 << 30  # idle memory kept for reuse
+POOL_KINDS = 256  # shapes and dtypes, so that ever new ones do not fill it with small buffers
+PROGRAMS_KEPT = 256  # launchers kept per function; the least recently used go first
+EAGER_PROGRAMS_KEPT = 1024  # kinds of call; the least recently used go first
+SHARED_CACHES = 1024  # pairs of code and transformation; the least recently used go first
+RECORD_BYTES = 1 << 26  # past this, entries move to a temporary file
+
+# XLA's compiler fails or crashes from these sizes on.
+XLA_ARRAY_BYTES = 1 << 56
+XLA_SORTED_LENGTH = 1 << 33

@@ -1,0 +1,1 @@
+"""Reverse mode: the sweep, and what it keeps of loops and branches."""
