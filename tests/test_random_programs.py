@@ -17,7 +17,7 @@ def test_compiled_programs_match_plain_ones(mode):
     seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10, "exact": 30}.get(mode, 5))
     found = [verdict(seed, mode, switched_off(seed), as_large=seed % 2 == 1) for seed in seeds]
     assert [details for kind, details in found if kind == "different"] == []
-    assert sum(kind == "same" for kind, _ in found) >= 0.6 * len(found)
+    assert sum(kind != "same" for kind, _ in found) <= max(1, len(found) // 10), found
 
 
 @pytest.mark.parametrize("seed", [1314, 2870, 4455, 13155, 17887, 19034, 111469])
@@ -27,7 +27,7 @@ def test_programs_that_once_failed(seed):
 
 PLANTED = {
     "writes after an error": (state.Trace, "ok", lambda self: state.ops.constant(True)),
-    "a strided write that is dropped": (windows._Box, "write", lambda self, source, update: source),
+    "a strided write that is dropped": (windows._Cuboid, "write", lambda self, source, update: source),
     "a jump that skips nothing": (loops, "when_normal", lambda status, run: status.set(loops.NORMAL) or run()),
 }
 

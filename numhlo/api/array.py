@@ -18,13 +18,13 @@ from numhlo.tracer.state import refusal
 T = TypeVar("T")
 
 
-def to_device(tree: Any, device: Device | str | None = None) -> Any:
+def to_device(tree: object, device: Device | str | None = None) -> Any:
     """A copy of `tree` in which every array is a new `Array` on `device`. Other leaves stay as they are."""
     target = resolve_device(device)
     return trees.map_leaves(lambda leaf: send(leaf, target), tree)
 
 
-def send(leaf: Any, device: Device) -> Any:
+def send(leaf: object, device: Device) -> object:
     if isinstance(leaf, Array):
         return copy_to(leaf, device)
     if isinstance(leaf, np.generic) and dtypes.is_supported(leaf.dtype):
@@ -42,10 +42,10 @@ def require_numeric(array: np.ndarray) -> None:
         )
 
 
-def to_numpy(tree: Any) -> Any:
+def to_numpy(tree: object) -> Any:
     """A copy of `tree` in which every array is a new, writable ndarray."""
 
-    def fetch(leaf: Any) -> Any:
+    def fetch(leaf: object) -> object:
         if isinstance(leaf, Array):
             return np.array(leaf)[()] if leaf.form.is_scalar else np.array(leaf)
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
@@ -75,7 +75,7 @@ copyreg.pickle(Array, lambda array: (_unpickle, (np.asarray(array), str(array.de
 
 
 @models(to_device, to_numpy, wait)
-def _in_a_program(*args: Any, **kwargs: Any) -> Any:
+def _in_a_program(*args: object, **kwargs: object) -> object:
     raise refusal(
         "`to_device`, `to_numpy` and `wait` cannot be compiled: a program's arrays are all on its device.",
         "Use them on the arguments before the call, or on the result after it.",

@@ -42,7 +42,7 @@ class Compilation(NamedTuple):
     seconds: float
 
 
-def _miss(function: Any, args: Any, kwargs: Any) -> Any:
+def _miss(function: object, args: object, kwargs: object) -> object:
     return MISS
 
 
@@ -60,9 +60,9 @@ class Cache:
         self.has_loops = self.loops_call_python = False
         self.warned: set[Any] = set()
         self.fallback: Any = None
-        self.relatives: dict[Any, Cache] = {}  # of the same function, as the debugging switches compile it
-        self._experience: dict[Any, Experience] = {}
-        self._refusals: dict[Any, RepeatedRefusal] = {}  # by line; replaced like `launchers`
+        self.relatives: dict[object, Cache] = {}  # of the same function, as the debugging switches compile it
+        self._experience: dict[object, Experience] = {}
+        self._refusals: dict[object, RepeatedRefusal] = {}  # by line; replaced like `launchers`
         self._last_search = 0  # the value of `calls` when `first` last missed
 
     def experience(self, args: Sequence[Any]) -> Experience:
@@ -81,9 +81,9 @@ class Cache:
 
     def launch(
         self,
-        function: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        function: object,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
         build: Build,
         may_skip_tracing: bool,
         missed: Launch | None = None,

@@ -134,13 +134,13 @@ class Compiled(Reloadable, Generic[P, R]):
     def __get__(
         self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
     ) -> Method[Q, R]: ...
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         return Method(self, instance) if instance is not None and self.binds else self
 
     def __repr__(self) -> str:
         return f"<compiled {self.function!r}>"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """By name if a module has it under its own, as a decorator leaves it. Programs are never pickled."""
         name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
         for part in name.split("."):
@@ -156,7 +156,7 @@ class Compiled(Reloadable, Generic[P, R]):
     def __copy__(self) -> Self:
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Compiled[P, R]:
+    def __deepcopy__(self, memo: dict[int, object]) -> Compiled[P, R]:
         """A function is its own copy. A callable object is copied, with the state that it holds."""
         function = copy.deepcopy(self.function, memo)
         return self if function is self.function else compile(function, **vars(self.options))
@@ -183,11 +183,11 @@ class Compiled(Reloadable, Generic[P, R]):
         inner = sum(each.compilations for each in list(cache.fallback.caches.values())) if cache.fallback else 0
         return CacheInfo(cache.calls, cache.compilations + inner, cache.fallbacks)
 
-    def launch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Launch | None = None) -> Any:
+    def launch(self, args: tuple[object, ...], kwargs: dict[str, object], missed: Launch | None = None) -> Any:
         may_skip = not self.options.strict
         return self.cache.launch(self.function, args, kwargs, self._build, may_skip, missed, self.warn_if_recompiling)
 
-    def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def attempt(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """The result of a call, or a `Declined` in place of a fallback."""
         if OPEN and switches.is_plain():
             return Declined(_IN_NUMPY)
@@ -208,7 +208,7 @@ class Compiled(Reloadable, Generic[P, R]):
             del outcome, failure
 
     def _build(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], experience: Experience | None = None
+        self, args: tuple[object, ...], kwargs: dict[str, object], experience: Experience | None = None
     ) -> tuple[Traced, Program | TraceError]:
         if experience is None:
             decline_jax_tracers(args, kwargs)
@@ -247,7 +247,7 @@ class Compiled(Reloadable, Generic[P, R]):
             remedy = f"{latest.remedy} `.explain(...)` gives the cause of each compilation."
             warn_at_call(RecompilationWarning(message + remedy.lstrip()))
 
-    def _rehearse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | TraceError:
+    def _rehearse(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Program | TraceError:
         with self.cache.lock:
             return self._build(args, kwargs, copy.deepcopy(self.cache.experience(args)))[1]
 
@@ -273,7 +273,7 @@ class _Part(Compiled[..., Any]):
         self.name = getattr(function, "__name__", type(function).__name__)
 
 
-def _binds(function: Any) -> bool:
+def _binds(function: object) -> bool:
     """Whether, as an attribute of a class, it receives the instance."""
     if isinstance(function, Compiled):
         return function.binds
@@ -317,7 +317,7 @@ def compile(f: Callable[P, R], **options: Unpack[_Keywords]) -> Compiled[P, R]: 
 @overload
 def compile(f: None = None, **options: Unpack[_Keywords]) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(  # type: ignore[misc]
-    f: Any = None,
+    f: object = None,
     *,
     strict: bool = False,
     donate: int | str | Sequence[int | str] = (),
@@ -357,7 +357,7 @@ def compile(  # type: ignore[misc]
 
 # Inside another compiled function, a compiled one is simply traced.
 @own_model
-def _same(function: Any) -> Any:
+def _same(function: object) -> object:
     return function
 
 
@@ -368,7 +368,7 @@ models(Compiled.__call__)(
 
 
 @models(Compiled.__get__)
-def _bind(self: Any, instance: Any, owner: Any) -> Any:
+def _bind(self: object, instance: object, owner: object) -> object:
     return BoundCall.of(self, instance) if instance is not None and attributes.get_attribute(self, "binds") else self
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from numhlo import trees
 from numhlo.api.cache import Declined
@@ -13,7 +13,7 @@ class ForJax(Declined):
     run: ClassVar[Callable]  # The package sets it, as the bridge lies above this layer.
 
 
-def decline_jax_tracers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def decline_jax_tracers(args: tuple[object, ...], kwargs: dict[str, object]) -> None:
     """This is asked only when no program serves a call, so other calls pay nothing for it."""
     if "jax" not in sys.modules:
         return

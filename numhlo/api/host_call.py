@@ -16,9 +16,8 @@ from numhlo.arrays.array import Array
 from numhlo.ir import Type
 from numhlo.staging.effects import redo, staleness
 from numhlo.staging.effects.callbacks import Run, call_back, checked
-from numhlo.staging.values.containers import ObjectValue
 from numhlo.staging.values.frames import Function
-from numhlo.staging.values.objects import models
+from numhlo.staging.values.objects import BoundCall, models
 from numhlo.tracer import table
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, Tracer, as_array
@@ -38,7 +37,7 @@ def host_call(fn: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     arrays = iter(earlier.results() if earlier else _checked_leaves(name, fn(*to_numpy(args)), types))
     device = next((leaf.device for _, leaf in trees.leaves((result_like, args)) if isinstance(leaf, Array)), None)
 
-    def fill(leaf: Any) -> Any:
+    def fill(leaf: object) -> object:
         if leaf is None or type(leaf) in (bool, int, float, complex):
             return None if leaf is None else next(arrays).item()
         made = next(arrays)[()] if isinstance(leaf, np.generic) else next(arrays).copy()
@@ -64,7 +63,7 @@ _NOTHING = _Outcome()
 _ENTRY_BYTES = 400  # about what an outcome takes beside its contents
 
 
-def _earlier_outcome(types: dict[Path, Type], args: Sequence[Any]) -> _Outcome | None:
+def _earlier_outcome(types: dict[Path, Type], args: Sequence[object]) -> _Outcome | None:
     """If an abandoned run has made this call. The generators are left as that call left them."""
     outcome = redo.take(None)
     if outcome is redo.NEW:
@@ -77,7 +76,7 @@ def _earlier_outcome(types: dict[Path, Type], args: Sequence[Any]) -> _Outcome |
 
 
 def _call_once(
-    types: dict[Path, Type], journal: redo.Journal, perform: Callable[[], Any], args: Sequence[Any]
+    types: dict[Path, Type], journal: redo.Journal, perform: Callable[[], Any], args: Sequence[object]
 ) -> _Outcome:
     outcome = _earlier_outcome(types, args)
     if outcome is None:
@@ -106,7 +105,7 @@ def _places(tree: Any, branches_of: Any = trees.children_of, path: Path = ()) ->
         yield path, tree
 
 
-def _map_each(function: Callable[[Any], Any], tree: Any) -> Any:
+def _map_each(function: Callable[[object], object], tree: object) -> object:
     """Each place gets its own result, even where one model stands for several."""
     if (branches := trees.children_of(tree)) is None:
         return function(tree)
@@ -118,7 +117,7 @@ def _map_each(function: Callable[[Any], Any], tree: Any) -> Any:
     return made
 
 
-def _checked_leaves(name: str, result: Any, types: dict[Path, Type]) -> list[np.ndarray]:
+def _checked_leaves(name: str, result: object, types: dict[Path, Type]) -> list[np.ndarray]:
     """The result's leaves in the order of `types`: by their paths if those agree, and otherwise as they come."""
     found = dict(_places(result)) if types else {}
     if len(found) != len(types):
@@ -135,20 +134,19 @@ class _EveryPlace(dict[int, Any]):
 
 
 @models(host_call)
-def _traced_host_call(fn: Any, result_like: Any, *args: Any) -> Any:
-    name = (
-        fn.title if isinstance(fn, Function) else table.display_name(fn.example if isinstance(fn, ObjectValue) else fn)
-    )
+def _traced_host_call(fn: object, result_like: object, *args: object) -> object:
+    called = fn.parts[0] if isinstance(fn, BoundCall) else fn
+    name = called.title if isinstance(called, Function) else table.display_name(getattr(called, "example", called))
 
-    def describe(leaf: Any) -> Any:
+    def describe(leaf: object) -> object:
         if leaf is not None and not isinstance(leaf, (Tracer, *NUMBERS)):
             raise refusal("The `result_like` of `host_call` may hold only arrays, numbers and None.")
         return leaf.unpadded() if isinstance(leaf, TracedArray) else leaf
 
-    def finish(result: Any, run: Run) -> list[np.ndarray]:
+    def finish(result: object, run: Run) -> list[np.ndarray]:
         return _checked_leaves(name, result, types)
 
-    def once(journal: redo.Journal, perform: Callable[[], Any], args: Sequence[Any], kwargs: Any) -> Any:
+    def once(journal: redo.Journal, perform: Callable[[], object], args: Sequence[object], kwargs: object) -> Any:
         outcome = _call_once(types, journal, perform, args) if journal.is_kept else _earlier_outcome(types, args)
         return outcome.results() if outcome else perform()
 

@@ -31,7 +31,7 @@ class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
     __doc__ = property(lambda self: self.func.__doc__)  # type: ignore[assignment]
     __signature__ = property(lambda self: inspect.signature(types.MethodType(self.func, self.__self__)))
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Self:
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
         return self  # it is bound already; and with this, `help` takes it for a function
 
     def __eq__(self, other: object) -> bool:
@@ -53,7 +53,7 @@ class Method(functools.partial, Generic[P, R]):  # type: ignore[type-arg]
         return self.func.cache_info()
 
 
-def _import_method(outside: Outside, term: Term, example: Method[..., Any]) -> Any:
+def _import_method(outside: Outside, term: Term, example: Method[..., object]) -> Any:
     return BoundCall.of(
         outside.read(term.attribute("func"), example.func),
         outside.read(term.attribute("args").item(0), example.__self__, "self"),

@@ -23,7 +23,7 @@ def _namespace(array: Any, /, *, api_version: str | None = None) -> ModuleType:
 
 
 @models(np.ndarray.device)
-def _device(array: Any) -> Any:
+def _device(array: object) -> object:
     outside = current_staging().outside
     for cell in outside.cells:
         if isinstance(cell.origin, StorageInput):

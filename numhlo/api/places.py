@@ -29,22 +29,22 @@ class Place(NamedTuple):
     original: str | None  # for an array: the name of the first that it is, or is a view of
 
 
-def places(tree: Any) -> tuple[Place, ...]:
+def places(tree: object) -> tuple[Place, ...]:
     """Every array and every object of a tree, depth first. Scalars are not arrays."""
     return _places(tree, trees.children_of, type, _memory_of)
 
 
-def _memory_of(node: Any) -> tuple[Any, bool] | None:
+def _memory_of(node: object) -> tuple[object, bool] | None:
     """For an array: what identifies its memory, and whether it is all of that memory as it was made."""
     if isinstance(node, np.ndarray):
         return (node.base, False) if isinstance(node.base, np.ndarray) else (node, True)
     return (node.storage, not node.form.path) if isinstance(node, Array) and not node.form.is_scalar else None
 
 
-def _places(tree: Any, children: Any, class_of: Callable[[Any], type], memory_of: Any) -> tuple[Place, ...]:
+def _places(tree: object, children: Any, class_of: Callable[[object], type], memory_of: Any) -> tuple[Place, ...]:
     objects: set[int] = set()
 
-    def branches(node: Any) -> Any:
+    def branches(node: object) -> Any:
         found = children(node)
         if found is not None and not issubclass(class_of(node), (tuple, list, dict)):
             objects.add(id(node))
@@ -69,11 +69,11 @@ def _is_plain_data(container: Any) -> bool:
     )
 
 
-def _is_object(item: Any) -> bool:
+def _is_object(item: object) -> bool:
     return not isinstance(item, (int, float, str)) and trees.is_ordinary_class(type(item))
 
 
-def _traced_children(node: Any) -> dict[Any, Any] | None:
+def _traced_children(node: object) -> dict[object, object] | None:
     if (
         isinstance(node, (ListValue, DictValue))
         and node.term
@@ -93,7 +93,7 @@ def _traced_children(node: Any) -> dict[Any, Any] | None:
     return found
 
 
-def _traced_memory(node: Any) -> tuple[Any, bool] | None:
+def _traced_memory(node: object) -> tuple[object, bool] | None:
     if not isinstance(node, TracedArray):
         return None
     example = getattr(node.cell.origin, "example", None)
@@ -101,7 +101,7 @@ def _traced_memory(node: Any) -> tuple[Any, bool] | None:
 
 
 @models(places)
-def _traced_places(tree: Any) -> tuple[Place, ...]:
+def _traced_places(tree: object) -> tuple[Place, ...]:
     type_of(tree)  # refuses what compiled code cannot look into
     found = _places(narrow(tree), _traced_children, type_of, _traced_memory)
     current_staging().outside.require_distinct(place.value for place in found)

@@ -10,9 +10,9 @@ from typing import Any
 class Reloadable:
     """A wrapper of a function, all of whose state is in its attributes."""
 
-    __wrapped__: Any
+    __wrapped__: object
 
-    def rewrap(self, function: Any) -> None:
+    def rewrap(self, function: object) -> None:
         """The reloaded module has a plain function in its place."""
         raise NotImplementedError
 
@@ -24,12 +24,12 @@ def teach_autoreload() -> None:
         rules.append(_RULE)
 
 
-def _applies(old: Any, new: Any) -> bool:
+def _applies(old: object, new: object) -> bool:
     kinds = Reloadable, types.FunctionType
     return isinstance(old, kinds) and isinstance(new, kinds) and old is not new
 
 
-def _update(old: Any, new: Any) -> None:
+def _update(old: object, new: Any) -> None:
     if type(old) is type(new):
         old.__dict__ = vars(new).copy()
     elif isinstance(old, Reloadable):

@@ -52,7 +52,7 @@ class Storage:
         self.donation = donation
         del self.buffer
 
-    def live_buffer(self, what: str = "This array") -> Any:
+    def live_buffer(self, what: str = "This array") -> object:
         """The buffer, for the caller to keep."""
         self.private = None
         try:
@@ -71,7 +71,7 @@ class RecycledStorage(Storage):
 
     __slots__ = ("key",)
 
-    def __init__(self, buffer: Any, key: memory.Key) -> None:
+    def __init__(self, buffer: object, key: memory.Key) -> None:
         self.buffer, self.private, self.key = buffer, None, key
 
     def __del__(self, give: Any = memory.pool.give) -> None:
@@ -107,7 +107,7 @@ class Form:
         return f"{Type(self.shape, self.stored.dtype)}{' view' * bool(self.path)} on {self.device}"
 
 
-_forms: weakref.WeakValueDictionary[tuple[Any, ...], Form] = weakref.WeakValueDictionary()
+_forms: weakref.WeakValueDictionary[tuple[object, ...], Form] = weakref.WeakValueDictionary()
 _forms_lock = forks.released_in_child(threading.Lock())
 
 
@@ -194,7 +194,7 @@ class Array(NumpyOperators):
         self.storage.live_buffer()
         return dlpack.place_of(self.device)
 
-    def to_device(self, device: Device | str, /, *, stream: Any = None) -> Array:
+    def to_device(self, device: Device | str, /, *, stream: object = None) -> Array:
         """This array if it is on `device`, and otherwise a copy there."""
         if stream is not None:
             raise ValueError("to_device takes no stream")
@@ -213,7 +213,7 @@ class Array(NumpyOperators):
     def _repeats(self) -> bool:
         return layouts.overlaps_itself(view_of(np.empty(*self.form.stored), self.path()))
 
-    def resize(self, *args: Any, **kwargs: Any) -> None:
+    def resize(self, *args: object, **kwargs: object) -> None:
         raise ValueError("An Array cannot be resized in place; use np.resize.")
 
     def __len__(self) -> int:
@@ -226,10 +226,10 @@ class Array(NumpyOperators):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         raise ValueError("cannot delete array elements")
 
     def __hash__(self) -> int:
@@ -251,12 +251,12 @@ class Array(NumpyOperators):
     def __copy__(self) -> Array:
         return copy_to(self, self.device)
 
-    def __deepcopy__(self, memo: Any) -> Array:
+    def __deepcopy__(self, memo: object) -> Array:
         return self.__copy__()
 
 
-def _read_with(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+def _read_with(function: Callable[..., object]) -> Callable[..., object]:
+    def method(self: Array, /, *args: object, **kwargs: object) -> object:
         try:
             return function(self.on_host(), *args, **kwargs)
         except Exception as error:

@@ -11,7 +11,7 @@ from numhlo.runtime.devices import Device
 from numhlo.runtime.memory import Memory, address
 
 CPU, CUDA, ROCM = 1, 2, 10  # DLPack's numbers for kinds of memory
-_lent: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # buffers off the CPU, by their `id`
+_lent: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()  # buffers off the CPU, by their `id`
 
 
 def place_of(device: Device) -> tuple[int, int]:
@@ -24,7 +24,7 @@ def place_of(device: Device) -> tuple[int, int]:
     raise BufferError(f"DLPack has no name for the memory of {device}.")
 
 
-def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> object:
     wanted = None if dl_device is None else tuple(dl_device)
     if array.device.mesh is not None or wanted not in (None, place_of(array.device)):
         if wanted not in (None, (CPU, 0)):
@@ -47,18 +47,18 @@ def export(array: Any, stream: Any, max_version: Any, dl_device: Any, copy: bool
     return capsule_of(buffer, stream)
 
 
-def sparing_lent(run: Callable[..., Any], device: Device, taken: Collection[int]) -> Callable[..., Any]:
+def sparing_lent(run: Callable[..., object], device: Device, taken: Collection[int]) -> Callable[..., object]:
     """`run`, which takes over the buffers at the positions `taken`, made to take a copy of any that is lent out.
 
     On the CPU, XLA does that itself. On a GPU it refuses to run.
     """
     from numhlo.arrays.array import Array, Storage, whole_form
 
-    def copy_of(buffer: Any) -> Any:
+    def copy_of(buffer: Any) -> object:
         whole = Array(Storage(buffer), whole_form(device, Type(buffer.aval.shape, buffer.aval.dtype)))
         return whole.copy().storage.live_buffer()
 
-    def run_on_copies(buffers: list[Any], *rest: Any) -> Any:
+    def run_on_copies(buffers: list[object], *rest: object) -> object:
         if _lent:
             buffers = [copy_of(x) if i in taken and id(x) in _lent else x for i, x in enumerate(buffers)]
         return run(buffers, *rest)

@@ -31,7 +31,7 @@ class Reinterpreted(Storage):
         return self._copy.buffer
 
     @buffer.setter
-    def buffer(self, buffer: Any) -> None:
+    def buffer(self, buffer: object) -> None:
         self._copy = Storage(buffer)
 
     @buffer.deleter

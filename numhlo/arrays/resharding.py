@@ -23,7 +23,7 @@ def _mover(type: Type, source: Any, target: Any) -> Callable[..., Any]:
     return mesh.finishing(Executable(module, [type], mesh).run)
 
 
-def moved(buffer: Any, source: Any, target: Any) -> Any:
+def moved(buffer: Any, source: Any, target: Any) -> object:
     """A copy of a buffer that is divided as `source` says, divided as `target` says."""
     return _mover(Type(buffer.shape, buffer.dtype), source, target)([buffer])[0]
 

@@ -30,7 +30,7 @@ USES: dict[object, tuple[Any, ...]] = {}
 forks.in_child(USES.clear)
 
 
-def reading(storage: Any, read: Callable[[Any], Any], what: str = "This array") -> Any:
+def reading(storage: Any, read: Callable[[object], object], what: str = "This array") -> Any:
     """`read` of the storage's buffer, while no call writes to it."""
     turn, thread = object(), get_ident()
     try:

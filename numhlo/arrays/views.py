@@ -46,7 +46,7 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _owner(array: np.ndarray) -> int:
     """An identity for the allocation behind `array`, or zero if nothing is known of it."""
-    base: Any = array
+    base: object = array
     while isinstance(base, np.ndarray) and base.base is not None:
         base = base.base
     return id(base) if isinstance(base, (np.ndarray, Result)) else 0

@@ -31,7 +31,7 @@ from numhlo.staging.source import is_library
 _ABSENT = object()
 _VALUES = (bool, int, float, complex, str, bytes, range, frozenset, type(None), np.generic, np.dtype, enum.Enum)
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
-    Compiled: ("_function",),
+    Compiled: ("function",),
     types.MethodType: ("__self__", "__func__"),
     types.BuiltinMethodType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),

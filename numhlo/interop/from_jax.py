@@ -156,7 +156,7 @@ def _template(value: Any, leaves: list[Any], static_integers: bool) -> Callable[
             return value.stands_for(items)
         made = value.stands_for.__new__(value.stands_for)
         for key, item in items.items():
-            object.__setattr__(made, key, item)
+            object.__setattr__(made, str(key), item)
         return made
 
     return rebuild

@@ -11,7 +11,6 @@ from numhlo.lowering.module import RULES, Lowerer, Rule, lowers
 from numhlo.runtime.jaxlib_adapter import chlo, stablehlo
 
 _DIRECT = {
-    p.sub: stablehlo.subtract,
     p.mul: stablehlo.multiply,
     p.div: stablehlo.divide,
     p.rem: stablehlo.remainder,
@@ -80,14 +79,16 @@ RULES.update({primitive: _comparison(primitive.name.upper()) for primitive in (p
 
 
 @lowers(p.add)
+@lowers(p.sub)
 def _add(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
-    # XLA drops the addition of a zero, but -0.0 + 0.0 is 0.0.
+    # XLA drops the addition or subtraction of any zero, but -0.0 + 0.0 is 0.0.
+    is_sum = node.op is p.add
     if node.output.dtype.kind == "f" and lowerer.target.platform:
-        for constant, zero, other in ((node.inputs[0], a, b), (node.inputs[1], b, a)):
-            if ops.uniform(constant) == 0 and not np.signbit(ops.uniform(constant)):
+        for constant, zero, other in [(node.inputs[1], b, a), *[(node.inputs[0], a, b)] * is_sum]:
+            if ops.uniform(constant) == 0 and np.signbit(ops.uniform(constant)) != is_sum:
                 is_zero = stablehlo.compare(other, zero, stablehlo.ComparisonDirectionAttr.get("EQ"))
-                return stablehlo.select(is_zero, zero, other)
-    return stablehlo.add(*_beside_counter(lowerer, node, a, b))
+                return stablehlo.select(is_zero, stablehlo.abs(other), other)
+    return stablehlo.add(*_beside_counter(lowerer, node, a, b)) if is_sum else stablehlo.subtract(a, b)
 
 
 @lowers(p.polygamma)

@@ -16,6 +16,7 @@ import numhlo
 from numhlo import trees
 from numhlo.api.compiled import Compiled
 from numhlo.nn import saved_values
+from numhlo.nn.layer import Layer
 from numhlo.nn.saved_values import Misfit, Restoration, Unstorable
 from numhlo.runtime.devices import Device
 
@@ -176,7 +177,8 @@ def _needs_no_value(leaf: Any) -> bool:
 
 def _is_setting(branch: Any, key: Any, value: Any) -> bool:
     """An argument of a built-in layer says how it was built, not how far it has come. A subclass may add counters."""
-    if key in _MODES and not isinstance(branch, dict) and isinstance(value, (bool, frozenset, np.dtype, type(None))):
+    is_mode = key in _MODES and (key != "training" or isinstance(branch, Layer))
+    if is_mode and not isinstance(branch, dict) and isinstance(value, (bool, frozenset, np.dtype, type(None))):
         return True
     built_in = [cls for cls in type(branch).__mro__ if cls.__module__.startswith("numhlo.nn.")]
     return any(key in inspect.signature(cls).parameters for cls in built_in)

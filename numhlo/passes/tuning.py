@@ -41,7 +41,7 @@ def cpu_workarounds() -> list[Stage]:
 
 def device_stages(platform: str, fast_math: bool = False) -> list[Stage]:
     running_sums = sums.accumulate_in_order if platform == "cpu" else sums.accumulate_monotonically
-    as_in_numpy = [casts.floats_to_integers, complex_numbers.in_real_arithmetic, running_sums]
+    as_in_numpy = [casts.floats_to_integers, casts.round_once_to_half, complex_numbers.in_real_arithmetic, running_sums]
     first = Stage("as_in_numpy", as_in_numpy, required=True)
     last = Stage("rounded_products", round_products_for_extrema if fast_math else round_products, required=True)
     if platform != "cpu":

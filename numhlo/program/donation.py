@@ -39,7 +39,7 @@ class Donation:
     def _label(self, position: int) -> str:
         return self._positional[position] if position < len(self._positional) else f"args[{position}]"
 
-    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any, bool]]:
+    def _arguments(self, args: Sequence[object], kwargs: dict[str, object]) -> Iterator[tuple[str, object, bool]]:
         """Each argument's label and value, and whether it is donated."""
         for position, value in enumerate(args):
             label = self._label(position)
@@ -47,7 +47,7 @@ class Donation:
         for label, value in kwargs.items():
             yield label, value, label in self.labels or (self._takes_keywords and label not in self._named)
 
-    def mark(self, staging: Staging, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def mark(self, staging: Staging, args: Sequence[object], kwargs: dict[str, object]) -> None:
         """Note which inputs of a trace are donated. A label cannot tell, as a global may have a parameter's name."""
         claimed, outside = self._claim(args, kwargs), staging.outside
         roots = [label for label, _, is_donated in self._arguments(args, kwargs) if is_donated]
@@ -60,7 +60,7 @@ class Donation:
                 origin.is_donated = True
                 staging.guards.require(applied(hasattr, origin.term, "donation"), IS, True)
 
-    def around(self, launch: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def around(self, launch: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, object]) -> Any:
         """`launch(args, kwargs)`. What the call takes is then given up, but for what its result still holds."""
         claimed = self._claim(args, kwargs)
         for storage, path in claimed.items():
@@ -78,7 +78,7 @@ class Donation:
         finally:
             self._settle(claimed, spared)
 
-    def in_python(self, twin: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def in_python(self, twin: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """A call that falls back. Python keeps the very handles that it was given, so those it stores are spared."""
         claimed = self._claim(args, kwargs)
         result = twin(*args, **kwargs)
@@ -86,7 +86,7 @@ class Donation:
         self._settle(claimed, _storages_in((result, others, _surroundings(self._function))))
         return result
 
-    def _claim(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Storage, str]:
+    def _claim(self, args: Sequence[object], kwargs: dict[str, object]) -> dict[Storage, str]:
         """The storages to give up, with their paths. Raises if one is already gone, or is passed twice."""
         first: dict[Storage, tuple[str, bool]] = {}
         for root, tree, is_donated in self._arguments(args, kwargs):
@@ -115,11 +115,11 @@ class Donation:
                 storage.give_up(f"as `{path}` to {call}")
 
 
-def _storages_in(tree: Any) -> set[Storage]:
+def _storages_in(tree: object) -> set[Storage]:
     return {leaf.storage for _, leaf in trees.leaves(tree) if isinstance(leaf, Array)}
 
 
-def _surroundings(function: Any) -> Any:
+def _surroundings(function: object) -> object:
     """What a callable holds, and the closure variables and globals that it names."""
     if isinstance(function, types.MethodType):
         return function.__self__, _surroundings(function.__func__)

@@ -50,8 +50,8 @@ class ListPlanner(Planner):
     def array(self, array: TracedArray) -> Plan:
         plan, options = super().array(array), list(alternatives(array, OUTSIDE))
         for run in self._runs:
-            for position, cells in enumerate(run.tag.cells):
-                if whens := [when for when, option in options if option.cell in cells]:
+            for position in range(len(run.tag.columns)):
+                if whens := [when for when, x in options if getattr(x.cell.frozen, "place", 0) == (run.tag, position)]:
                     is_appended = Leaf(TracedScalar(functools.reduce(ops.or_, whens), bool))
                     return Built(_latest_like, [is_appended, plan, self._column(run, position)])
         return plan

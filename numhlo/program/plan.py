@@ -18,7 +18,16 @@ from numhlo.staging.effects.callbacks import HostObject
 from numhlo.staging.language import calls
 from numhlo.staging.values.containers import DictKey, DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.values.frames import Function
-from numhlo.staging.values.objects import MISSING, UNREAD, BoundCall, Choice, Mutable, Unsupported, reachable
+from numhlo.staging.values.objects import (
+    MISSING,
+    UNREAD,
+    BoundCall,
+    Choice,
+    Mutable,
+    RaisedInPython,
+    Unsupported,
+    reachable,
+)
 from numhlo.staging.values.structure import Composite, Realiser, Staged, Structure, take_apart
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Slot, refusal
@@ -182,7 +191,7 @@ class Planner:
                 return self.once(value, lambda: self.array(value))
             case TracedScalar() if self.device and not value.python:
                 return self.once(value, lambda: Leaf(value))
-            case HostObject():
+            case HostObject() | RaisedInPython():
                 return Leaf(value)
             case ListValue() | DictValue() | ObjectValue() if not isinstance(value, Function) and not value.term:
                 self.planned[id(value)] = value, (made := Container(value))

@@ -34,7 +34,7 @@ from numhlo.runtime import memory
 from numhlo.runtime.devices import Device
 from numhlo.staging.effects.callbacks import HostObject
 from numhlo.staging.values.containers import DictValue, ListValue, real_items
-from numhlo.staging.values.objects import MISSING, UNREAD, Mutable
+from numhlo.staging.values.objects import MISSING, UNREAD, Mutable, RaisedInPython
 from numhlo.staging.values.outside import ArrayInput
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import strides as layouts
@@ -138,6 +138,8 @@ class ResultWriter:
                 return self.output(value, Delivery.NDARRAY)
             case HostObject():
                 return f"run.made.get({self.constant(value)})"
+            case RaisedInPython():
+                return "run.exception"
             case np.generic() if self.device and dtypes.is_supported(value.dtype):
                 return self._fresh(ops.constant(value), is_scalar=True)
         return self.constant(value) + ".copy()" * isinstance(value, set)

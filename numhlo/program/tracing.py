@@ -108,12 +108,12 @@ def argument_labels(function: Any, count: int) -> list[str]:
 
 @collector.paused
 def trace_call(
-    function: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
+    function: object,
+    args: Sequence[object],
+    kwargs: dict[str, object],
     experience: Experience,
     checks: bool,
-    around: Callable[[Callable[[], Any]], Any] = lambda run: run(),
+    around: Callable[[Callable[[], object]], object] = lambda run: run(),
 ) -> Traced:
     """`around(run)` gives the result. It may prepare the trace before `run()`, and add to it or refuse afterwards."""
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
@@ -160,7 +160,7 @@ def definition_of(function: Any) -> tuple[Location, ...]:
     return (Location(code.co_filename, code.co_firstlineno, code.co_name),)
 
 
-def _run(staging: Staging, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _run(staging: Staging, function: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
     guards, outside = staging.guards, staging.outside
     guards.require(applied(len, ARGS), EQUALS, len(args))
     guards.require(applied(list if kwargs else len, KWARGS), EQUALS, list(kwargs) or 0)

@@ -6,9 +6,9 @@ from typing import Any
 
 from numhlo.errors import TraceError
 from numhlo.ir import Value
-from numhlo.staging.values.objects import publish
+from numhlo.staging.values.objects import Unsettled, publish
 from numhlo.staging.values.outside import Outside, Span
-from numhlo.tracer.state import Experience, Slot, Trace, current_trace, now
+from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace, now
 from numhlo.tracer.terms import Term
 
 
@@ -26,8 +26,8 @@ class Staging(Trace):
 
         self.counters: dict[Value, int | None] = {}  # of the loops being rolled, with their numbers of trips
         self.trip_limits: list[Callable[[], int | None]] = []
-        self.carried_before: dict[Any, list[Slot]] = {}
-        self.must_unroll: dict[Any, TraceError] = {}
+        self.carried_before: dict[object, list[Slot]] = {}
+        self.must_unroll: dict[object, TraceError] = {}
         self.statements = self.unrolled_nodes = 0
         self.unrolled_copies = 1  # of the present line, by the loops being unrolled around it
         self.scattered_items = 0  # of lists of numbers, that run-time indices have had to visit one by one
@@ -41,7 +41,7 @@ class Staging(Trace):
         self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
 
         self.derivative_order = 0  # how many derivatives enclose the code being traced
-        self.open_rules: list[Any] = []  # the functions whose custom derivative rules are being traced
+        self.open_rules: list[object] = []  # the functions whose custom derivative rules are being traced
         self.mapped_since: list[int] = []  # when each call of `vmap` that encloses it began
         self.streams: set[Slot] = set()  # the states of the generators that the examples of a `vmap` share
 
@@ -49,7 +49,18 @@ class Staging(Trace):
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
         return self.emitted + len(self.guards.steps) + self.statements
 
-    def store(self, slot: Slot, value: Any) -> None:
+    def way_round(self, message: str) -> Capacity | None:
+        """A derivative or `vmap` has no Python to go on in. In an unrolled loop the numbers may be Python's own."""
+        if self.cautious or not self.trip_limits or not (self.derivative_order or self.mapped_since):
+            return None
+        setbacks = self.experience.capacities.setdefault((self.call_stack(), message), Capacity(0))
+        self.guards.watch(setbacks, "size")
+        if setbacks.size:
+            self.took_shortcut = True
+            raise Unsettled(f"At run time, {message}.")
+        return setbacks
+
+    def store(self, slot: Slot, value: object) -> None:
         if slot.visible:
             publish(value)
         super().store(slot, value)

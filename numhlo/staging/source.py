@@ -12,7 +12,6 @@ import textwrap
 import weakref
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
 
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
@@ -25,7 +24,7 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME", "COPY_FR
 _found: weakref.WeakKeyDictionary[CodeType, tuple[str, FunctionNode]] = weakref.WeakKeyDictionary()
 
 
-def is_library(module: Any) -> bool:
+def is_library(module: object) -> bool:
     """Whether a module's code is ours to model, and not to interpret."""
     package = module.partition(".")[0] if isinstance(module, str) else "builtins"
     if package in _NATIVE_PACKAGES:
@@ -34,7 +33,7 @@ def is_library(module: Any) -> bool:
     return package in sys.stdlib_module_names and (file is None or file.startswith(_STANDARD_LIBRARY))
 
 
-def is_own(module: Any) -> bool:
+def is_own(module: object) -> bool:
     """Whether a module is numhlo's. Like NumPy's inner workings, its code is taken not to change."""
     return isinstance(module, str) and module.startswith("numhlo.")
 
@@ -44,7 +43,7 @@ def declare(code: CodeType, node: FunctionNode) -> None:
     _found[code] = code.co_filename, node
 
 
-def syntax_of(code: CodeType, module_globals: dict[str, Any]) -> FunctionNode:
+def syntax_of(code: CodeType, module_globals: dict[str, object]) -> FunctionNode:
     if code in _found and _found[code][0] == code.co_filename:
         return _found[code][1]
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
@@ -123,8 +122,8 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from _nested_code(constant)
 
 
-def _steps(code: CodeType) -> list[Any]:
-    steps: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+def _steps(code: CodeType) -> list[object]:
+    steps: list[object] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     for step in dis.get_instructions(code):
         if step.opname not in _INCIDENTAL:
             argument = _steps(step.argval) if isinstance(step.argval, CodeType) else step.argval

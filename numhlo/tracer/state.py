@@ -184,6 +184,10 @@ class Trace(Builder):
             self.error_detail.set(ops.select(is_first, ops.as_index(detail), self.error_detail.value))
         self.error.set(ops.select(is_first, ops.constant(len(self.sites), INT32), self.error.value))
 
+    def way_round(self, message: str) -> Capacity | None:
+        """For a place that a program cannot hold: what to grow so that the next trace may avoid it, if one can."""
+        return None
+
     def count_call(self) -> None:
         self._calls += 1
         if self._calls > thresholds.TRACED_CALLS:
@@ -235,7 +239,8 @@ def give_up_if(failed: Value, type: type[BaseException], message: str) -> None:
     """Where the program cannot follow Python, the call starts again in Python, or raises if it is strict."""
     trace = current_trace()
     if (anywhere := _anywhere(failed)) is not None:
-        trace.fail(anywhere, ErrorSite(type, trace.location, (message,), beyond_program=True))
+        site = ErrorSite(type, trace.location, (message,), beyond_program=True, capacity=trace.way_round(message))
+        trace.fail(anywhere, site)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from oracle import assert_matches
 
 import numhlo
 from numhlo.runtime import executables
@@ -123,3 +124,29 @@ def test_a_change_of_sign_alone_is_stored():
     x[1] = np.nan
     numhlo.compile(negate_first)(x)
     assert np.signbit(x).tolist() == [True, True, False]
+
+
+def restores_an_element(x, at):
+    old = x[at, 3]
+    x[at, 3] = old + 1e-3
+    total = (x * x).sum()
+    x[at, 3] = old
+    return total
+
+
+def restores_a_row(x, at):
+    kept = x[0].copy()
+    x[:2] = 7.0
+    x[0] = kept
+
+
+def swaps_back(x, at):
+    x[0, 0], x[0, 1] = x[0, 1], x[0, 0]
+    if x[5, 5] > at:
+        x[0, 0], x[0, 1] = x[0, 1], x[0, 0]
+
+
+@pytest.mark.parametrize("function", [restores_an_element, restores_a_row, swaps_back])
+def test_a_write_that_restores_an_earlier_value_is_stored(function):
+    x = np.arange(512.0 * 512).reshape(512, 512)
+    assert_matches(function, (x, 1), (x, 2))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -163,3 +164,14 @@ def test_writing_gives_the_bytes_of_version_1_and_a_pipe_can_be_read(tmp_path):
     with archive.reading(pipe) as contents:
         archive.write(str(tmp_path / "f"), contents)
     assert (tmp_path / "f").read_bytes() == VERSION_1.read_bytes()
+
+
+def test_a_pickle_of_version_0_1_0_still_loads():
+    saved = pickle.loads((VERSION_1.parent / "version_0_1_0.pickle").read_bytes())
+    assert (saved["scalar"], saved["view"].tolist()) == (15, [[1, 4], [2, 5]]) and type(saved["x"]) is numhlo.Array
+    assert_allclose(
+        saved["model"](saved["x"]),
+        [[0.6508601903915405, -0.14348624646663666], [0.9186202883720398, -1.2973753213882446]],
+        rtol=1e-4,
+    )
+    assert saved["rng"].random(2).tolist() == [0.4429409430325001, 0.14130607738498124]

@@ -165,7 +165,7 @@ def test_bad_arguments(w, options, error, message):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_the_cpus_other_forms(seed, monkeypatch):
-    monkeypatch.setattr("numhlo.passes.rules.thresholds.UNROLLED_CONVOLUTION_TAPS", 128 if seed % 5 else 1)
+    monkeypatch.setattr("numhlo.thresholds.UNROLLED_CONVOLUTION_TAPS", 128 if seed % 5 else 1)
     x, w, options = random_case(seed)
     with Builder() as builder:
         operands = [builder.graph.add_param(Type(a.shape, a.dtype)) for a in (x, w)]

@@ -1,4 +1,4 @@
-"""What XLA computes differently from NumPy unless the stages of `passes/exact` step in."""
+"""What XLA computes differently from NumPy unless the stages of `passes/workarounds` step in."""
 
 import threading
 
@@ -137,3 +137,15 @@ def test_a_size_is_folded_as_a_program_would_compute_it():
         return x + np.zeros((steps + steps).max(0).max())
 
     assert_matches(f, (1.0,))
+
+
+def test_a_double_is_rounded_once_to_half_precision():
+    ties = (np.arange(1024, 2048) + 0.5) / 1024
+    x = np.concatenate(
+        [ties + 2.0**-40, ties - 2.0**-40, ties, [1e300, -1e300, np.nan, np.inf, 1e-320, -0.0, 65519.9999]]
+    )
+    assert_same_bits(lambda x: x.astype(np.float16), x)
+
+
+def test_subtracting_a_negative_zero_adds_a_positive_one():
+    assert_same_bits(lambda x: (x * 2 - -0.0, x - 0.0, x + 0.0, x + -0.0), np.array([-0.0, 0.0, 1.0]))

@@ -39,6 +39,9 @@ class Trainer:
     def clip(self):
         np.minimum(self.weights, 1.5, out=self.weights)
 
+    def clip_by_position(self):
+        np.abs(self.weights - 1.5, self.weights)
+
     def shrink(self):
         for each in [self.weights]:
             each *= 0.5
@@ -71,7 +74,8 @@ def trained(function, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["note_steps", "note_weights", "note_everything", "decay", "decay_by_alias", "clip", "shrink"]
+    "name",
+    ["note_steps", "note_weights", "note_everything", "decay", "decay_by_alias", "clip", "clip_by_position", "shrink"],
 )
 def test_a_host_call_that_shares_changing_state_falls_back(name):
     with pytest.warns(numhlo.FallbackWarning, match="host_call"):
@@ -231,3 +235,50 @@ def test_an_exception_of_a_host_call_can_be_kept():
     with pytest.raises(KeyError) as caught:
         numhlo.compile(g)()
     assert caught.value.__cause__.args == ("gone",)
+
+
+class Scheduled(Trainer):
+    def decay(self):
+        super().decay()
+
+
+def test_a_host_call_is_followed_through_super():
+    plain, compiled = Scheduled(np.zeros(2)), Scheduled(np.zeros(2))
+    train(plain, plain.decay)
+    with pytest.warns(numhlo.FallbackWarning, match="`decay`"):
+        numhlo.compile(train)(compiled, compiled.decay)
+    assert_close(plain, compiled)
+
+
+def test_an_array_that_is_only_copied_counts_as_read():
+    def f(trainer):
+        host_call(trainer.shrink, None)
+        return trainer.weights.copy()
+
+    with pytest.warns(numhlo.FallbackWarning):
+        assert numhlo.compile(f)(Trainer(np.ones(2))).tolist() == [0.5, 0.5]
+
+
+def test_a_returned_array_is_the_item_itself_and_not_a_copy_of_it():
+    def f(x):
+        copies, history, pairs = [], [], []
+        for _ in range(100):
+            x = x * 0.99
+            copies.append(x.copy())
+            history.append(x)
+            pairs.append((x.copy(), x))
+        return x, copies, history, pairs
+
+    assert_matches(f, (np.ones(2),))
+
+
+def test_an_array_that_is_appended_twice_is_one_object():
+    def f(x):
+        history = []
+        for _ in range(40):
+            x = x * 0.99
+            history.append(x)
+            history.append(x)
+        return history
+
+    assert_matches(f, (np.ones(2),))

@@ -151,7 +151,7 @@ def test_a_subclass_keeps_its_counters_but_not_its_settings(tmp_path):
     run = nn.load_checkpoint(tmp_path / "file", new_run(0, 0.5))
     assert (run.epoch, run.model[0].calls, run.model[0].rate) == (7, 7, 0.5)
     of_optimiser = {"optimiser.rate", "optimiser.momentum", "optimiser.nesterov", "optimiser_state.velocity"}
-    assert set(nn.checkpoints.Contents(saved).values) == {"epoch", "model.layers.0.calls", *of_optimiser}
+    assert set(nn.checkpoints.SavedContents(saved).values) == {"epoch", "model.layers.0.calls", *of_optimiser}
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):

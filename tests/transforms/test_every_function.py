@@ -18,11 +18,12 @@ import numhlo
 from numhlo import lowering
 from numhlo.ir import marks
 from numhlo.ir import primitives as p
+from numhlo.ir.batching import BATCHING
 from numhlo.ir.effects import callback
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.ir.threefry import example_key, threefry
 from numhlo.transforms.rules.partials import FLAT, PARTIALS
-from numhlo.transforms.rules.tables import BATCHING, FORWARD
+from numhlo.transforms.rules.tables import FORWARD
 
 STEPS = (2e-4, 2e-6)  # the second is for points near a pole
 SMOOTH = [case for case in catalog.load() if case.smooth and case.shapes and np.float64 in case.dtypes]

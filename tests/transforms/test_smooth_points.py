@@ -333,3 +333,30 @@ def test_pseudoinverses_that_drop_singular_values(a):
 @pytest.mark.parametrize("a", [PROBE[:, :2], PROBE[:, :2] + 1j * TURN[:, :2]])
 def test_the_extra_columns_of_a_complete_qr(a):
     assert_slopes(lambda a: scored(la.qr(a, "complete")[0]), a)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: 0.5 * (3 + x[0]) * np.linalg.norm(x) * np.linalg.norm(x),
+        lambda x: (np.linalg.norm(x) / 2) ** 2,
+        lambda x: np.hypot(x[0], x[1]) ** 2,
+        lambda x: np.exp(-(r := np.sqrt((x * x).sum())) * r),
+        lambda x: (0.5 * abs(x) * abs(x)).sum(),
+    ],
+)
+def test_second_derivatives_of_multiples_of_squared_norms(f):
+    steps = 1e-4 * np.eye(2)
+    want = [[(f(a + b) - f(a - b) - f(b - a) + f(-a - b)) / 4e-8 for a in steps] for b in steps]
+    np.testing.assert_allclose(numhlo.hessian(f)(np.zeros(2)), want, atol=1e-3)
+
+
+def test_a_derivative_goes_on_where_python_numbers_change_type():
+    def series(x):
+        total, factorial = 0.0, 1
+        for k in range(1, 30):
+            factorial *= k
+            total += x[0] ** k / factorial + x[1] * 2**-k
+        return total
+
+    np.testing.assert_allclose(numhlo.grad(series)(np.array([0.5, 3.0])), [np.exp(0.5), 1 - 2.0**-29])

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import logging
 import threading
-from typing import Any
 
 from numhlo.ir import Region
 
@@ -28,7 +27,7 @@ class LongCompilation:
             self._timer.start()
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self._timer.cancel()
         del self._timer  # it refers back to this object, and so to the graph
 

@@ -18,7 +18,7 @@ _ROUTES: dict[Any, Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = {
 }
 
 
-def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def apply(function: object, /, *args: object, **kwargs: object) -> object:
     return _ROUTES.get(function, programs.run)(function, args, kwargs)
 
 

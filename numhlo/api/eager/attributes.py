@@ -55,7 +55,7 @@ class Flat:
     def __getitem__(self, key: Any) -> Array:
         return programs.run(read_flat, (self.base, key), {})
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         programs.run(write_flat, (self.base, key, value), {})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -70,14 +70,14 @@ def _strides(array: Array) -> tuple[int, ...]:
     return view_of(np.empty(*array.form.stored), array.path()).strides
 
 
-def _set_shape(array: Array, shape: Any) -> None:
+def _set_shape(array: Array, shape: object) -> None:
     view = array.reshape(shape)
     if view.storage is not array.storage:
         raise AttributeError("This array cannot take that shape in place; use `reshape`.")
     array.form, array.starts = view.form, view.starts
 
 
-def _assigned(name: str) -> Callable[[Array, Any], None]:
+def _assigned(name: str) -> Callable[[Array, object], None]:
     return lambda array, value: programs.run(setattr, (array, name, value), {})
 
 

@@ -28,10 +28,10 @@ EXPORTS = (
     *(np.shares_memory, np.may_share_memory, np.min_scalar_type, np.einsum_path),
 )
 _CONTAINERS = (tuple, list, deque, UserList, ValuesView)
-_warned: set[Any] = set()
+_warned: set[object] = set()
 
 
-def as_callable(function: Any) -> Callable[..., Any]:
+def as_callable(function: Any) -> Callable[..., object]:
     """`function`, or what reads the property or calls the method of that name, which NumPy's scalars have too."""
     if isinstance(function, types.GetSetDescriptorType):
         return lambda owner: getattr(owner, function.__name__)
@@ -40,13 +40,13 @@ def as_callable(function: Any) -> Callable[..., Any]:
     return function
 
 
-def stand_in(form: Form) -> Any:
+def stand_in(form: Form) -> object:
     """Zeros of this shape and dtype that take no memory."""
     zero = np.zeros((), form.stored.dtype)
     return zero[()] if form.is_scalar else np.broadcast_to(zero, form.shape)
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[object], object], value: Any) -> Any:
     if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
         return tuple.__new__(type(value), [mapped(function, item) for item in value])
     if type(value) is list or _holds_arrays(value):
@@ -54,25 +54,25 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def _holds_arrays(value: Any) -> bool:
+def _holds_arrays(value: object) -> bool:
     """Whether NumPy would find an `Array` in this container, such as a deque, and so pass the call back to us."""
     return isinstance(value, _CONTAINERS) and any(isinstance(item, Array) for item in value)
 
 
-def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], replace: Callable[[Array], Any]) -> Any:
+def _call(function: object, args: tuple[Any, ...], kwargs: dict[str, Any], replace: Callable[[Array], Any]) -> object:
     args, values = mapped(lambda x: replace(x) if isinstance(x, Array) else x, (args, tuple(kwargs.values())))
     return as_callable(function)(*args, **dict(zip(kwargs, values, strict=True)))
 
 
-def query(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def query(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     return _call(function, args, kwargs, lambda array: stand_in(array.form))
 
 
-def export(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def export(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     return _call(function, args, kwargs, _Copies().fetch)
 
 
-def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str) -> Any:
+def fall_back(function: object, args: tuple[object, ...], kwargs: dict[str, object], cause: str) -> object:
     _warn(function, cause)
     copies = _Copies()
     try:
@@ -81,7 +81,7 @@ def fall_back(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caus
         copies.write_back()
 
 
-def _warn(function: Any, cause: str) -> None:
+def _warn(function: object, cause: str) -> None:
     if function in _warned or switches.is_plain():
         return
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
@@ -100,9 +100,9 @@ class _Copies:
     def __init__(self) -> None:
         self._wholes: dict[Storage, tuple[Array, np.ndarray]] = {}
         self._snapshots: dict[Storage, np.ndarray] = {}  # a callback may write to the `Array` itself meanwhile
-        self._pairs: list[tuple[Array, Any]] = []
+        self._pairs: list[tuple[Array, object]] = []
 
-    def fetch(self, array: Array) -> Any:
+    def fetch(self, array: Array) -> object:
         if array.storage not in self._wholes:
             snapshot = self._snapshots[array.storage] = array.storage.read()
             self._wholes[array.storage] = array, snapshot.copy()
@@ -116,7 +116,7 @@ class _Copies:
             if whole.tobytes() != self._snapshots[storage].tobytes():
                 storage.buffer = array.device.put(whole)
 
-    def send(self, result: Any) -> Any:
+    def send(self, result: Any) -> object:
         """The `Array` for one of NumPy's results, if there can be one."""
         is_numeric = type(result) is np.ndarray or isinstance(result, np.generic)
         if not is_numeric or not self._pairs or not dtypes.is_supported(result.dtype):

@@ -13,7 +13,7 @@ from numhlo.tracer.cells import READ_ONLY
 _ALL = slice(None)
 
 
-def _position(value: Any) -> Any:
+def _position(value: Any) -> object:
     """An integer scalar of any kind as an int."""
     if type(value) is Array:
         return operator.index(value) if value.form.is_scalar and value.dtype.kind in "iu" else value
@@ -21,7 +21,7 @@ def _position(value: Any) -> Any:
     return operator.index(value) if is_integer else value
 
 
-def _item(item: Any) -> Any:
+def _item(item: Any) -> object:
     if type(item) is int or item is None or item is Ellipsis:
         return item
     if type(item) is slice:
@@ -33,27 +33,27 @@ def _item(item: Any) -> Any:
     return _position(item)
 
 
-def _items(key: Any) -> tuple[Any, ...]:
+def _items(key: object) -> tuple[object, ...]:
     return tuple(map(_item, key)) if isinstance(key, tuple) else (_item(key),)
 
 
-def _is_element(array: Array, items: tuple[Any, ...]) -> bool:
+def _is_element(array: Array, items: tuple[object, ...]) -> bool:
     return len(items) == array.ndim and all(type(item) is int for item in items)
 
 
-def _is_basic(items: tuple[Any, ...]) -> bool:
+def _is_basic(items: tuple[object, ...]) -> bool:
     return all(type(item) in (int, slice) or item is None or item is Ellipsis for item in items)
 
 
-def _subscript(array: Array, items: tuple[Any, ...]) -> Any:
+def _subscript(array: Array, items: tuple[object, ...]) -> Any:
     return view(operator.getitem, array, (items,), {})
 
 
-def _sliced(array: Array, items: tuple[Any, ...]) -> tuple[Array, tuple[Any, ...]]:
+def _sliced(array: Array, items: tuple[Any, ...]) -> tuple[Array, tuple[object, ...]]:
     """An advanced index as the view that its slices make, and the same index with `:` in their place."""
     if all(type(item) is not slice or item == _ALL for item in items) or any(type(item) is list for item in items):
         return array, items
-    slices: list[Any] = []
+    slices: list[object] = []
     for item in items:
         if type(item) is slice or item is Ellipsis:
             slices.append(item)
@@ -66,7 +66,7 @@ def _sliced(array: Array, items: tuple[Any, ...]) -> tuple[Array, tuple[Any, ...
     return narrowed, tuple(_ALL if type(item) is slice else item for item in items)
 
 
-def get_item(array: Array, key: Any) -> Any:
+def get_item(array: Array, key: object) -> Any:
     items = _items(key)
     if _is_element(array, items):
         if array.form.is_scalar:
@@ -81,7 +81,7 @@ def get_item(array: Array, key: Any) -> Any:
     return programs.run(operator.getitem, (array, items), {})
 
 
-def set_item(array: Array, key: Any, value: Any) -> None:
+def set_item(array: Array, key: object, value: object) -> None:
     if not array.form.writeable and not array.form.is_scalar:
         raise ValueError(READ_ONLY)
     items = _items(key)
@@ -98,7 +98,7 @@ def set_item(array: Array, key: Any, value: Any) -> None:
     programs.run(operator.setitem, (array, items, value), {})
 
 
-def _is_same_view(target: Array, value: Any) -> bool:
+def _is_same_view(target: Array, value: object) -> bool:
     if type(value) is not Array:
         return False
     return value.storage is target.storage and value.form is target.form and value.starts == target.starts

@@ -21,12 +21,12 @@ _MULTIPLIED_OUT = range(-4, 9)  # exponents that stay constants, since a general
 
 
 @functools.lru_cache(maxsize=thresholds.EAGER_PROGRAMS_KEPT)
-def _compiled(function: Any, *kinds: Any) -> Compiled[..., Any]:
+def _compiled(function: Any, *kinds: object) -> Compiled[..., object]:
     """The kinds only keep each list of programs short. Its guards decide which one fits a call."""
     return Compiled(function, Options(strict=True))
 
 
-def _kind(value: Any) -> Any:
+def _kind(value: Any) -> object:
     cls = type(value)
     if cls is Array:
         return value.form
@@ -37,8 +37,8 @@ def _kind(value: Any) -> Any:
     return cls
 
 
-def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    kinds: list[Any] = []
+def run(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kinds: list[object] = []
     for arg in args:
         if type(arg) is not Array:
             args, kinds = _prepared(function, args)
@@ -65,7 +65,7 @@ def _known_integer(value: Any) -> Any:
     return value.on_host() if is_integer else value
 
 
-def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[Any]]:
+def _prepared(function: object, args: tuple[object, ...]) -> tuple[tuple[object, ...], list[object]]:
     """The arguments as the program takes them, and their kinds."""
     if list in map(type, args) and _takes_arrays(function, args):
         args = tuple(as_ndarray(x) if type(x) is list else x for x in args)
@@ -75,13 +75,13 @@ def _prepared(function: Any, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], li
     return args, kinds
 
 
-def _takes_arrays(function: Any, args: tuple[Any, ...]) -> bool:
+def _takes_arrays(function: object, args: tuple[object, ...]) -> bool:
     if function in UFUNCS or function in IN_PLACE:
         return not any(type(x) is Array and x.form.is_scalar for x in args)  # a scalar may repeat a list
     return isinstance(function, np.ufunc) and len(args) == function.nin
 
 
-def as_ndarray(items: list[Any], dtype: np.dtype | None = None) -> Any:
+def as_ndarray(items: list[object], dtype: np.dtype | None = None) -> object:
     """A list of numbers as one input, where a program would take each item apart."""
     if any(isinstance(item, Array) for item in items):
         return items

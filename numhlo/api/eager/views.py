@@ -40,7 +40,7 @@ class _ViewRecipe:
     moves: tuple[Shape, ...]  # the starts of its windows, if those of the original are all zero
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: Any) -> object:
     """A hashable key that `_thawed` turns back. Raises `TypeError` for what is not plain and constant."""
     cls = type(value)
     if cls in _PLAIN or isinstance(value, (np.integer, np.dtype)):
@@ -60,7 +60,7 @@ def _thawed(key: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(function: Any, form: Form, frozen: Any, keywords: tuple[str, ...]) -> Any:
+def _plan(function: object, form: Form, frozen: Any, keywords: tuple[str, ...]) -> object:
     """What `function` returns for an array of this form, with a `_ViewRecipe` for each array; or `NO_VIEW`."""
     args, values = _thawed(frozen)
     kwargs = dict(zip(keywords, values, strict=True))
@@ -84,7 +84,7 @@ def _plan(function: Any, form: Form, frozen: Any, keywords: tuple[str, ...]) -> 
     return type(result)(views) if several else views[0]
 
 
-def _made(array: Array, plan: Any) -> Any:
+def _made(array: Array, plan: Any) -> object:
     if type(plan) is not _ViewRecipe:
         return array if plan is _SAME else type(plan)(_made(array, each) for each in plan)
     starts = plan.moves
@@ -94,7 +94,7 @@ def _made(array: Array, plan: Any) -> Any:
     return Array(array.storage, plan.form, starts)
 
 
-def view(function: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def view(function: object, array: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     """`function(array, *args, **kwargs)` if that gives views of `array`, and otherwise `NO_VIEW`."""
     if type(array) is not Array or array.form.is_scalar:
         return NO_VIEW
@@ -107,12 +107,12 @@ def view(function: Any, array: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     return plan if plan is NO_VIEW else _made(array, plan)
 
 
-def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     result = view(function, args[0], args[1:], kwargs) if args else NO_VIEW
     return programs.run(function, args, kwargs) if result is NO_VIEW else result
 
 
-def reinterpret(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def reinterpret(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     """A view in another dtype is read-only, since a write would not reach the original."""
     result = run(function, args, kwargs)
     (original, *_), keywords = (*args, *kwargs.values()), kwargs if args else {}

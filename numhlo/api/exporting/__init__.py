@@ -21,7 +21,7 @@ class ExportFileError(NumhloError):
     """A file given to `load` is damaged, is of a newer format, or was not written by `export`."""
 
 
-def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+def export(g: Callable[..., Any], path: str | os.PathLike[str], /, *args: object, **kwargs: object) -> None:
     """Save `g`, for arguments of these shapes and types, with the arrays that it captures. Nothing is run.
 
     Raises `TraceError` if any part of the call would need Python.

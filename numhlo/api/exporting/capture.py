@@ -36,7 +36,7 @@ from numhlo.tracer.state import DEAD, ErrorSite, Experience, refusal
 from numhlo.tracer.terms import ARGS, KWARGS
 
 
-def capture(function: Any, options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]) -> archive.Contents:
+def capture(function: Any, options: Options, args: tuple[object, ...], kwargs: dict[str, object]) -> archive.Contents:
     name, parameters = getattr(function, "__name__", type(function).__name__), signatures.describe(function)
     args, kwargs = signatures.normalised(signatures.restore(parameters), args, kwargs)
     call = _Capture(function, *_own_copies(args, kwargs))
@@ -47,10 +47,10 @@ def capture(function: Any, options: Options, args: tuple[Any, ...], kwargs: dict
     return archive.Contents(manifest, modules.portable_artifact(module, archive.STABLEHLO_VERSION), weights)
 
 
-def _own_copies(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _own_copies(args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[tuple[object, ...], dict[str, object]]:
     """The examples with new identities, so that none is mistaken for a captured value, or for another example."""
 
-    def renewed(leaf: Any) -> Any:
+    def renewed(leaf: object) -> object:
         return leaf.view() if type(leaf) is np.ndarray else to_numpy(leaf) if isinstance(leaf, Array) else leaf
 
     args, kwargs = trees.map_leaves(renewed, (args, kwargs))
@@ -105,7 +105,7 @@ class _Capture:
                 return True
         return False
 
-    def _trace(self, run: Callable[[], Any]) -> tuple[_Captured, ArgumentSurvey]:
+    def _trace(self, run: Callable[[], object]) -> tuple[_Captured, ArgumentSurvey]:
         staging = current_staging()
         staging.outside = recorder = Recorder(staging.outside, self.specialisation)
         result = run()
@@ -113,7 +113,7 @@ class _Capture:
         if any(isinstance(cell.origin, Span) for cell in recorder.cells):
             raise refusal("An array that is written to shares memory with another input.", "Export with a copy.")
         arguments, labels = ArgumentSurvey(recorder), argument_labels(self.function, len(self.args))
-        manifest: dict[str, Any] = {
+        manifest: dict[str, object] = {
             "args": [arguments.describe(recorder.reads[ARGS.item(i)], label) for i, label in enumerate(labels)],
             "kwargs": {key: arguments.describe(recorder.reads[KWARGS.item(key)], key) for key in self.kwargs},
             "identity": _use_of_identity(staging),
@@ -157,7 +157,7 @@ def _meaning(graph: Region) -> list[int]:
     return of_region(graph, 0)
 
 
-def require_self_contained(staging: Staging, result: Any, how: str) -> None:
+def require_self_contained(staging: Staging, result: object, how: str) -> None:
     """Refuse a trace that calls Python, or that can only fail."""
     for node in staging.graph.walk():
         if node.op.calls_python:
@@ -178,7 +178,7 @@ def _use_of_identity(staging: Staging) -> str | None:
 
 
 def _describe_outcomes(
-    staging: Staging, arguments: ArgumentSurvey, inputs: dict[Cell, int], result: Any, manifest: dict[str, Any]
+    staging: Staging, arguments: ArgumentSurvey, inputs: dict[Cell, int], result: object, manifest: dict[str, object]
 ) -> list[Value]:
     """Add the result, the writes and the errors to the manifest, and return the values that they need."""
     outside = arguments.recorder
@@ -221,7 +221,7 @@ def _keeps_state(label: str) -> TraceError:
     return refusal(cause, "Make it an argument, or keep the state in an array that is written in place.")
 
 
-def _describe_site(site: ErrorSite) -> dict[str, Any]:
+def _describe_site(site: ErrorSite) -> dict[str, object]:
     return {
         "class": constants.lineage_of(site.type),
         "location": site.location,
@@ -231,7 +231,7 @@ def _describe_site(site: ErrorSite) -> dict[str, Any]:
     }
 
 
-def _describe_weight(cell: Cell) -> dict[str, Any]:
+def _describe_weight(cell: Cell) -> dict[str, object]:
     value = cell.initial
     return {"dtype": value.dtype.name, "shape": value.shape, "on_device": isinstance(cell.origin, StorageInput)}
 

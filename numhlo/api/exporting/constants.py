@@ -70,7 +70,7 @@ def encode(value: Any) -> Any:
     raise NotConstant(f"a value of type `{kind.__name__}`")
 
 
-def decode(stored: Any) -> Any:
+def decode(stored: object) -> Any:
     if not isinstance(stored, dict):
         return stored
     ((kind, parts),) = stored.items()
@@ -100,7 +100,7 @@ def decode(stored: Any) -> Any:
     raise NotConstant(shown(stored))
 
 
-def shown(stored: Any) -> str:
+def shown(stored: object) -> str:
     """How a message names an encoded value."""
     if isinstance(stored, dict) and (kind := next(iter(stored))) in ("class", "function", "member", "module", "ufunc"):
         return f"the {kind} `{stored[kind] if isinstance(stored[kind], str) else '.'.join(stored[kind])}`"

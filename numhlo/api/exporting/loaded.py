@@ -73,7 +73,7 @@ class Loaded(Compiled[..., Any]):
             Contents(self._stored.manifest, self._stored.module, list(map(np.asarray, self._stored.weights))),
         )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Loaded:
+    def __deepcopy__(self, memo: dict[int, object]) -> Loaded:
         return Loaded(*self.__reduce__()[1])
 
     @property
@@ -93,7 +93,7 @@ class Loaded(Compiled[..., Any]):
 
 
 @own_model
-def _call_stored(stored: Stored, /, *args: Any, **kwargs: Any) -> Any:
+def _call_stored(stored: Stored, /, *args: Any, **kwargs: object) -> object:
     staging, manifest = current_staging(), stored.manifest
     matcher = _matched(stored, args, kwargs)
     for position, weight in enumerate(stored.weights, stored.first_weight):

@@ -17,6 +17,7 @@ from numhlo.staging.models import dicts, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import MISSING, Choice, Mutable, Record, Unsupported, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import EQUALS, PYTHON_DTYPES
 from numhlo.tracer.state import refusal
 from numhlo.tracer.terms import applied
@@ -33,7 +34,7 @@ class Matcher:
         self._labels: dict[int, tuple[str, str]] = {}  # for each of those: its own, and its argument's
         self._argument = ""
 
-    def argument(self, described: Described, value: Any, label: str) -> None:
+    def argument(self, described: Described, value: Staged, label: str) -> None:
         self._argument = label
         self._match(described, value, label)
 
@@ -63,11 +64,11 @@ class Matcher:
         cause = f"`{self.name}` was exported with {wanted} for `{label}`, but is given {given}."
         return refusal(cause, "Pass what it was exported for, or export it again with these arguments.")
 
-    def _require(self, holds: Any, label: str, wanted: str, value: Any) -> None:
+    def _require(self, holds: Staged, label: str, wanted: str, value: Staged) -> None:
         if not holds:
             raise self.differs(label, wanted, _shown(value))
 
-    def _match(self, described: Described, value: Any, label: str) -> None:
+    def _match(self, described: Described, value: Staged, label: str) -> None:
         value = narrow(value)
         if isinstance(value, Unsupported) and described["kind"] != "unread":
             raise value.refusal()
@@ -75,20 +76,20 @@ class Matcher:
             self.found[described["id"]], self._labels[described["id"]] = value, (label, self._argument)
         getattr(self, f"_match_{described['kind']}")(described, value, label)
 
-    def _match_unread(self, described: Described, value: Any, label: str) -> None:
+    def _match_unread(self, described: Described, value: Staged, label: str) -> None:
         pass
 
-    def _match_same(self, described: Described, value: Any, label: str) -> None:
+    def _match_same(self, described: Described, value: Staged, label: str) -> None:
         if value is not self.found[described["as"]]:
             raise self.differs(label, f"the very object `{self._labels[described['as']][0]}`", "another")
 
-    def _match_number(self, described: Described, value: Any, label: str) -> None:
+    def _match_number(self, described: Described, value: Staged, label: str) -> None:
         kind = type_of(value) if isinstance(value, (TracedScalar, *NUMBERS)) else None
         fits = kind and (kind.__name__, kind in PYTHON_DTYPES) == (described["type"], described["python"])
         self._require(fits, label, f"a {'Python' if described['python'] else 'NumPy'} {described['type']}", value)
         self.inputs[described["input"]] = as_operand(value)
 
-    def _match_constant(self, described: Described, value: Any, label: str) -> None:
+    def _match_constant(self, described: Described, value: Staged, label: str) -> None:
         if isinstance(value, TracedScalar):
             value = concrete(value, f"`{label}`, on which `{self.name}` was specialised,")
         self._require(_encoded(value) == described["value"], label, constants.shown(described["value"]), value)
@@ -120,7 +121,7 @@ class Matcher:
         for index, item in enumerate(items):
             self._match(item, value[index], f"{label}[{index}]")
 
-    def _match_list(self, described: Described, value: Any, label: str) -> None:
+    def _match_list(self, described: Described, value: Staged, label: str) -> None:
         self._require(isinstance(value, ListValue), label, "a list", value)
         if described["length"] is None and not described["items"]:
             return  # it is only appended to
@@ -166,21 +167,21 @@ class Matcher:
             self._require((item := value.slot(key).get()) is MISSING, label_of(key), "nothing", item)
 
 
-def _memories(value: Any) -> Any:
+def _memories(value: Staged) -> Any:
     """What a write to this value may change."""
     if isinstance(value, TracedArray):
         return value.cell.sources
     return [value] if isinstance(value, Mutable) else []
 
 
-def _encoded(value: Any) -> Any:
+def _encoded(value: Staged) -> Staged:
     try:
         return MISSING if isinstance(value, (TracedArray, Mutable, Record, Choice)) else constants.encode(value)
     except constants.NotConstant:
         return MISSING
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Staged) -> str:
     if value is MISSING or type(value) is Choice:
         return "nothing" if value is MISSING else "a value whose type depends on the data"
     if isinstance(value, TracedArray):

@@ -14,6 +14,7 @@ from numhlo.staging.language import calls
 from numhlo.staging.models import dicts
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
 from numhlo.staging.values.objects import MISSING, UNREAD, Choice, ExceptionValue, Text, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import PYTHON_TYPES
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, new_array
@@ -25,9 +26,9 @@ Described = dict[str, Any]
 class Rebuilder:
     def __init__(self, matcher: Matcher, objects: Sequence[Described], outputs: Sequence[Value]) -> None:
         self.matcher, self.objects, self.outputs = matcher, objects, outputs
-        self._made: dict[int, Any] = {}
+        self._made: dict[int, Staged] = {}
 
-    def value(self, described: Described, keep: Callable[[Any], Any] = lambda made: made) -> Any:
+    def value(self, described: Described, keep: Callable[[Staged], Staged] = lambda made: made) -> Any:
         """`keep` gets a container before its items are made, since they may lead back to it."""
         match described["kind"]:
             case "constant":
@@ -72,19 +73,19 @@ class Rebuilder:
         self.change(made, described["items"])
         return made
 
-    def change(self, target: Any, changes: Any) -> None:
+    def change(self, target: Staged, changes: Any) -> None:
         if isinstance(target, ListValue):
             split(functools.partial(_replace_items, target), self.value(changes))
             return
         for key, item in changes:
             split(functools.partial(_store, target, constants.decode(key)), self.value(item))
 
-    def _shared(self, number: int) -> Any:
+    def _shared(self, number: int) -> Staged:
         if number not in self._made:
             self._made[number] = self.value(self.objects[number], functools.partial(self._made.setdefault, number))
         return self._made[number]
 
-    def _items(self, described: Described) -> list[Any]:
+    def _items(self, described: Described) -> list[Staged]:
         return [self.value(item) for item in described["items"]]
 
     def _class_given(self, described: Described) -> type | None:
@@ -114,14 +115,14 @@ class Rebuilder:
         return array
 
 
-def _replace_items(target: ListValue, items: tuple[Any, ...]) -> None:
+def _replace_items(target: ListValue, items: tuple[Staged, ...]) -> None:
     if items and items[0] is UNREAD:
         calls.call(list.extend, target, items[1:])
     else:
         target.contents.set(items)
 
 
-def _store(target: Any, key: Any, value: Any) -> None:
+def _store(target: Any, key: Staged, value: Staged) -> None:
     if value is UNREAD:
         return
     if not isinstance(target, DictValue):

@@ -63,7 +63,7 @@ class Recorder(Outside):
         found = {name: method_of(cls, name) for name in sorted(names)}
         return {name: identify(x) for name, x in found.items() if isinstance(x, types.FunctionType)}
 
-    def integer(self, host: Host) -> Any:
+    def integer(self, host: Host) -> object:
         return self.guards.pin(host)
 
     def _number(self, host: Host) -> Staged:
@@ -153,7 +153,7 @@ class ArgumentSurvey:
         present = value.example if is_dict else trees.attributes(value.example)
         labels = {key: f"{label}[{key!r}]" if is_dict else f"{label}.{key}" for key in present if key in read}
         try:
-            described: dict[str, Any] = {
+            described: dict[str, object] = {
                 "kind": "dict" if is_dict else "object",
                 "keys": list(map(constants.encode, present)) if self.is_surveyed(value) else None,
                 "items": [[constants.encode(key), self.describe(read[key], labels[key])] for key in labels],
@@ -168,7 +168,7 @@ class ArgumentSurvey:
         return described
 
 
-def is_setting(value: Any) -> bool:
+def is_setting(value: object) -> bool:
     """Whether an attribute of a class is a plain value, which an object that stands in for its instances must share."""
     return value is None or type(value) in (*PYTHON_DTYPES, str)
 
@@ -197,11 +197,11 @@ def digest_of_defaults(function: types.FunctionType) -> str:
     return digest.hexdigest()
 
 
-def _defaults(function: types.FunctionType) -> list[Any]:
+def _defaults(function: types.FunctionType) -> list[object]:
     return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
-def method_of(cls: type, name: str) -> Any:
+def method_of(cls: type, name: str) -> object:
     found: Any = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
     found = found.fget if isinstance(found, property) else found
     return found.__func__ if isinstance(found, (staticmethod, classmethod)) else inspect.unwrap(found)

@@ -14,8 +14,8 @@ _KINDS = {kind.name.lower(): kind for kind in inspect._ParameterKind}
 CAPTURED = Marker("<captured>")  # stands for a default that the file holds only as part of the program
 
 
-def describe(function: Callable[..., Any]) -> list[dict[str, Any]]:
-    described: list[dict[str, Any]] = []
+def describe(function: Callable[..., Any]) -> list[dict[str, object]]:
+    described: list[dict[str, object]] = []
     for name, parameter in _true_signature(function).parameters.items():
         described.append({"name": name, "kind": parameter.kind.name.lower()})
         if parameter.default is parameter.empty:
@@ -30,7 +30,7 @@ def describe(function: Callable[..., Any]) -> list[dict[str, Any]]:
 def _true_signature(function: Any) -> inspect.Signature:
     """One by which a call can be respelled safely. A user's decorator or a library may treat spellings differently."""
 
-    def is_users(each: Any) -> bool:
+    def is_users(each: object) -> bool:
         return hasattr(each, "__code__") and not is_own_file(each.__code__.co_filename)
 
     inner = inspect.unwrap(function, stop=is_users)
@@ -53,7 +53,7 @@ def is_plain(value: Any) -> bool:
 
 
 def restore(described: list[dict[str, Any]]) -> inspect.Signature:
-    def default(each: dict[str, Any]) -> Any:
+    def default(each: dict[str, object]) -> Any:
         if "default" in each:
             return constants.decode(each["default"])
         return CAPTURED if "captured" in each else inspect.Parameter.empty
@@ -61,7 +61,7 @@ def restore(described: list[dict[str, Any]]) -> inspect.Signature:
     return inspect.Signature([inspect.Parameter(x["name"], _KINDS[x["kind"]], default=default(x)) for x in described])
 
 
-def normalised(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def normalised(signature: inspect.Signature, args: Any, kwargs: Any) -> tuple[tuple[object, ...], dict[str, object]]:
     """The one way to spell this call, with its defaults filled in. Raises `TypeError` if it does not fit."""
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()

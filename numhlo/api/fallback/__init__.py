@@ -32,7 +32,7 @@ _NOT_OURS = "It calls a library."
 class Fallback:
     """The sites under the function `root`. `compiler` makes a `Compiled` of a function and a shared cache."""
 
-    def __init__(self, root: Any, compiler: Callable[[Any, Cache], Any]) -> None:
+    def __init__(self, root: object, compiler: Callable[[Any, Cache], Any]) -> None:
         self.root, self.compiler = root, compiler
         self.bodies: dict[types.CodeType, Body | None] = {}
         self.caches: dict[Any, Cache] = {}
@@ -62,7 +62,7 @@ class Fallback:
         """False for a closure, which may hold the arrays of the call that made it."""
         return function is self.root or "<locals>" not in function.__code__.co_qualname
 
-    def compiled(self, function: Any, key: Any) -> Any:
+    def compiled(self, function: object, key: object) -> Any:
         if key not in self.caches:
             self.caches[key] = Cache(thresholds.UNROLLED_IN_A_SITE)
         return self.compiler(function, self.caches[key])
@@ -72,7 +72,7 @@ class Fallback:
         return [site for site in sites if site.verdict != _NOT_OURS and (site.runs or site.verdict)]
 
 
-def _is_users(function: Any) -> bool:
+def _is_users(function: object) -> bool:
     if not isinstance(function, types.FunctionType):
         return False
     module = function.__globals__.get("__name__", "")
@@ -143,7 +143,7 @@ class OfferedSite:
         ):
             self.retire("It is faster in Python.")
 
-    def run_compiled(self, compiled: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def run_compiled(self, compiled: Any, args: object, kwargs: dict[str, object]) -> Any:
         """The result, or the `Declined` that says why there is none."""
         cache, start = compiled.cache, time.perf_counter()
         before = cache.compilations
@@ -171,9 +171,9 @@ class OfferedSite:
 class LoopSite(OfferedSite):
     kind = "loop"
     _started: tuple[float, int] | None = None
-    _outlined: tuple[Any, Any] = (None, None)
+    _outlined: tuple[object, object] = (None, None)
 
-    def offer(self, original: types.FunctionType, variables: list[Any]) -> Any:
+    def offer(self, original: types.FunctionType, variables: list[Any]) -> object:
         """(whether the function returns, its result or the variables), or None to run the loop in Python."""
         if self.verdict:
             return None
@@ -202,7 +202,7 @@ class CallSite(OfferedSite):
     _refusal = ""
     _idle_runs = 0
 
-    def __call__(self, function: Any) -> Any:
+    def __call__(self, function: Callable) -> Callable:
         if self.verdict:
             return function
         target = function.__func__ if isinstance(function, types.MethodType) else function
@@ -214,7 +214,7 @@ class CallSite(OfferedSite):
         self.retire(_NOT_OURS)
         return function
 
-    def _call_solver(self, solver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_solver(self, solver: Any, /, *args: Any, **kwargs: Any) -> object:
         """SciPy calls the user's functions, which can be compiled though it cannot."""
 
         def offered(key: Any, value: Any) -> Any:
@@ -227,7 +227,7 @@ class CallSite(OfferedSite):
 
         return solver(*map(offered, range(len(args)), args), **{key: offered(key, x) for key, x in kwargs.items()})
 
-    def _call(self, function: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, function: Any, target: Any, /, *args: Any, **kwargs: Any) -> object:
         if not self._refusal and self.is_pythons_turn():
             started = self.start_plain()
             result = function(*args, **kwargs)

@@ -33,7 +33,7 @@ def _parse(text: str, like: ast.AST) -> list[ast.stmt]:
     return body
 
 
-def _clone(node: Any) -> Any:
+def _clone(node: object) -> Any:
     """A copy of the syntax, without what analyses have attached to it."""
     if isinstance(node, list):
         return [_clone(each) for each in node]
@@ -98,7 +98,7 @@ class Outline:
             elif isinstance(node, (ast.For, ast.While)) and not shares:
                 self._outline(node, is_caught=node in caught)
 
-    def _may_compile(self, call: ast.Call, namespace: dict[str, Any]) -> bool:
+    def _may_compile(self, call: ast.Call, namespace: dict[str, object]) -> bool:
         """False for a call that is plainly a library's. SciPy counts, for the functions that are passed to it."""
         root = call.func
         while isinstance(root, ast.Attribute):
@@ -178,7 +178,7 @@ class _Offers(ast.NodeTransformer):
     def __init__(self, places: dict[ast.AST, tuple[int, Spot]]) -> None:
         self.places = places
 
-    def visit(self, node: ast.AST) -> Any:
+    def visit(self, node: ast.AST) -> object:
         self.generic_visit(node)
         if node not in self.places:
             return node
@@ -203,7 +203,7 @@ class _Offers(ast.NodeTransformer):
         return statements
 
 
-def instantiate(code: types.CodeType, original: types.FunctionType, **extra: Any) -> types.FunctionType:
+def instantiate(code: types.CodeType, original: types.FunctionType, **extra: object) -> types.FunctionType:
     """A function of `code` that shares the globals, closure and defaults of `original`."""
     cells = dict(zip(original.__code__.co_freevars, original.__closure__ or (), strict=True))
     extra[ABSENT] = UNBOUND

@@ -57,7 +57,7 @@ class Message:
         for value in values:
             self.add(number, value)
 
-    def add(self, number: int, value: Any) -> None:
+    def add(self, number: int, value: object) -> None:
         data = value.encode() if isinstance(value, (str, Message)) else value
         self._fields.setdefault(number, []).append((_VARINT if isinstance(data, int) else _BYTES, data))
 

@@ -16,16 +16,16 @@ from numhlo.staging.values.objects import models
 
 
 @functools.lru_cache(maxsize=thresholds.SHARED_CACHES)
-def _shared_cache(code: Any, transformation: Any) -> Cache:
+def _shared_cache(code: object, transformation: object) -> Cache:
     """A weak reference would free nothing, as the guards in a cache hold the code."""
     return Cache()
 
 
-def transformed(function: Any, original: Callable[..., Any]) -> Compiled[..., Any]:
+def transformed(function: Any, original: Callable[..., object]) -> Compiled[..., Any]:
     """Compile a transformation of `original`. Transformations of the same code share their programs."""
     if not callable(original):
         raise TypeError(f"only a function can be transformed, not {type(original).__name__}")
-    root: Any = original
+    root: object = original
     while isinstance(root, Compiled) or hasattr(root, "__wrapped__"):
         root = root.__wrapped__
     code: Any = getattr(root, "__code__", type(root))

@@ -30,7 +30,7 @@ class _WithRule(Reloadable):
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         self.fun = fun
         self.nondiff_argnums = tuple(nondiff_argnums)
-        self.rules: tuple[Callable[..., Any], ...] = ()
+        self.rules: tuple[Callable[..., object], ...] = ()
         _take_name(self, fun)
 
     def rewrap(self, function: Any) -> None:
@@ -40,7 +40,7 @@ class _WithRule(Reloadable):
 class custom_vjp(_WithRule):
     """A function whose reverse derivative is given with `defvjp`."""
 
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+    def defvjp(self, fwd: Callable[..., object], bwd: Callable[..., object]) -> None:
         """`fwd(*args)` returns (result, residuals). `bwd(*nondiff_args, residuals, cotangent)` returns a tuple with a
         cotangent for each other argument."""
         self.rules = (fwd, bwd)
@@ -64,7 +64,7 @@ class custom_jvp(_WithRule):
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, except that reverse mode keeps only what it reads, and computes the rest again when it needs it."""
 
-    def recomputed(*args: Any, **kwargs: Any) -> Any:
+    def recomputed(*args: object, **kwargs: object) -> Any:
         return custom_tracing.call_recomputed(f, args, kwargs)
 
     return _take_name(recomputed, f)
@@ -73,15 +73,15 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 def stop_gradient(tree: Any) -> Any:
     """A copy of `tree` that derivatives treat as a constant."""
 
-    def copy(leaf: Any) -> Any:
+    def copy(leaf: object) -> Any:
         return leaf.copy() if isinstance(leaf, (np.ndarray, Array)) and dtypes.is_inexact(leaf.dtype) else leaf
 
     return trees.map_leaves(copy, tree)
 
 
 @models(stop_gradient)
-def _detached(tree: Any) -> Any:
-    def detach(leaf: Any) -> Any:
+def _detached(tree: object) -> object:
+    def detach(leaf: object) -> object:
         if type(leaf) is Choice:
             return split(_detached, leaf)
         return like(leaf, ops.detach(contents(leaf))) if is_differentiable(leaf) else leaf

@@ -17,38 +17,39 @@ from numhlo.staging.models import dicts
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import models, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, concrete
 from numhlo.transforms import custom
 from numhlo.transforms.editing import Bookmark, new_variable
 
 
-def call_with_vjp(fun: Any, rules: Any, nondiff_argnums: Any, args: Any, kwargs: Any) -> Any:
+def call_with_vjp(fun: Any, rules: Staged, nondiff_argnums: object, args: Any, kwargs: Any) -> Staged:
     return fun(*args, **kwargs)
 
 
-def call_with_jvp(fun: Any, rules: Any, nondiff_argnums: Any, args: Any, kwargs: Any) -> Any:
+def call_with_jvp(fun: Any, rules: Staged, nondiff_argnums: object, args: Any, kwargs: Any) -> Staged:
     return fun(*args, **kwargs)
 
 
-def call_recomputed(f: Any, args: Any, kwargs: Any) -> Any:
+def call_recomputed(f: Any, args: Any, kwargs: Any) -> Staged:
     return f(*args, **kwargs)
 
 
 class _RuleCall:
-    def __init__(self, kind: Primitive, fun: Any, nondiff_argnums: Any, args: tuple[Any, ...]) -> None:
+    def __init__(self, kind: Primitive, fun: Staged, nondiff_argnums: object, args: tuple[Any, ...]) -> None:
         self.kind, self.name = kind, fun.title if isinstance(fun, Function) else type_of(fun).__name__
         constant = sorted(concrete(nondiff_argnums, "`nondiff_argnums`"))
         self.positions = [position for position in range(len(args)) if position not in constant]
         self.constants = [args[position] for position in constant]
         self.arguments = VariedArguments(args, self.positions, tied=False)
 
-    def pair(self, result: Any, parts: str) -> tuple[Any, ...]:
+    def pair(self, result: Staged, parts: str) -> tuple[Any, ...]:
         if not isinstance(result, (tuple, ListValue)) or len(items := iteration.items_of(result)) != 2:
             raise refusal(f"The `{self.kind.name}` rule of `{self.name}` must return a pair.", f"Return {parts}.")
         return items
 
-    def with_vjp(self, forward: Any, backward: Any) -> Any:
+    def with_vjp(self, forward: Staged, backward: Staged) -> Staged:
         start = Bookmark()
         with self.arguments.written_back():
             result, residuals = self.pair(calls.call(forward, *self.arguments.copies), "(result, residuals)")
@@ -63,7 +64,7 @@ class _RuleCall:
         rule = _as_region([output.type for output in outputs], [x.type for x in self.arguments.values], pull)
         return fill(template, custom.attach_rule(self.kind, self.name, nodes, self.arguments.values, outputs, rule))
 
-    def with_jvp(self, jvp: Any) -> Any:
+    def with_jvp(self, jvp: Staged) -> Staged:
         """The rule runs on zero tangents to give the result. What it does with the tangents is then set apart."""
         arguments = self.arguments
         tangents = [new_variable(ops.zeros(value.type)) for value in arguments.values]
@@ -98,7 +99,7 @@ def _as_region(inputs: Sequence[Type], outputs: Sequence[Type], run: Callable[..
 
 
 @contextmanager
-def _within_rule(key: Any) -> Iterator[None]:
+def _within_rule(key: Staged) -> Iterator[None]:
     rules = current_staging().open_rules
     rules.append(key)
     try:
@@ -107,8 +108,8 @@ def _within_rule(key: Any) -> Iterator[None]:
         rules.pop()
 
 
-def _model(kind: Primitive, trace: Callable[..., Any]) -> Callable[..., Any]:
-    def call(fun: Any, rules: tuple[Any, ...], nondiff_argnums: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _model(kind: Primitive, trace: Callable[..., Staged]) -> Callable[..., Staged]:
+    def call(fun: Any, rules: tuple[Staged, ...], nondiff_argnums: object, args: tuple[Any, ...], kwargs: Any) -> Any:
         staging, keywords = current_staging(), dict(dicts.pairs(kwargs))
         key = fun.syntax() if isinstance(fun, Function) and staging.derivative_order else fun
         # A rule may call its own function. Each enclosing derivative needs one level of that, and no more.
@@ -130,7 +131,7 @@ models(call_with_jvp)(_model(marks.custom_jvp, _RuleCall.with_jvp))
 
 
 @models(call_recomputed)
-def _call_recomputed(f: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _call_recomputed(f: Any, args: tuple[Any, ...], kwargs: Any) -> Staged:
     staging, start, since = current_staging(), Bookmark(), now()
     with staging.recording() as written:
         result = calls.call(f, *args, **dict(dicts.pairs(kwargs)))
@@ -148,13 +149,13 @@ def _call_recomputed(f: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
     return _with_scalars(result, marked)
 
 
-def _scalars_in(result: Any) -> list[Value]:
+def _scalars_in(result: Staged) -> list[Value]:
     if isinstance(result, tuple):
         return [value for item in result for value in _scalars_in(item)]
     return [result.value] if isinstance(result, TracedScalar) and result.host is None else []
 
 
-def _with_scalars(result: Any, new: dict[Value, Value]) -> Any:
+def _with_scalars(result: Staged, new: dict[Value, Value]) -> Staged:
     if isinstance(result, tuple):
         return tuple.__new__(type(result), [_with_scalars(item, new) for item in result])
     return next((like(result, new[value]) for value in _scalars_in(result) if value in new), result)

@@ -21,7 +21,7 @@ def value_and_grad(
     argument, with None for leaves that are not floating point.
     """
 
-    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+    def value_and_gradient(*args: object, **kwargs: object) -> Any:
         return differentiation.value_and_gradient(f, argnums, has_aux, args, kwargs)
 
     return transformed(value_and_gradient, f)
@@ -30,7 +30,7 @@ def value_and_grad(
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
     """As `value_and_grad`, but the function returns only the gradient or, with `has_aux`, the pair (gradient, aux)."""
 
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def gradient(*args: Any, **kwargs: Any) -> object:
         result, gradients = differentiation.value_and_gradient(f, argnums, has_aux, args, kwargs)
         return (gradients, result[1]) if has_aux else gradients
 
@@ -43,7 +43,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     `tangents` has the structure of `primals`. None stands for zeros, and suits leaves that are not floating point.
     """
 
-    def with_tangent(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    def with_tangent(primals: Sequence[object], tangents: Sequence[object]) -> object:
         return differentiation.value_and_tangent(f, has_aux, primals, tangents)
 
     return transformed(with_tangent, f)(primals, tangents)
@@ -55,13 +55,13 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     The pullback maps a cotangent of the result to a tuple with one for each primal. It does not run `f` again.
     """
 
-    def forward(*primals: Any) -> Any:
+    def forward(*primals: object) -> Any:
         return pullbacks.value_and_residuals(f, has_aux, primals)
 
-    def backward(residuals: Any, cotangent: Any) -> Any:
+    def backward(residuals: Any, cotangent: object) -> object:
         return pullbacks.pull(residuals, cotangent)
 
-    def pullback(cotangent: Any) -> Any:
+    def pullback(cotangent: object) -> Any:
         return compiled_backward(residuals, cotangent)
 
     result, aux, residuals = transformed(forward, f)(*primals)
@@ -76,7 +76,7 @@ def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: b
     leaf and then those of the argument's. Forward mode is used unless the result has fewer elements than the argument.
     """
 
-    def jacobian_of(*args: Any, **kwargs: Any) -> Any:
+    def jacobian_of(*args: object, **kwargs: object) -> object:
         return differentiation.jacobian(f, argnums, has_aux, args, kwargs)
 
     return transformed(jacobian_of, f)

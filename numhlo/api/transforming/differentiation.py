@@ -29,6 +29,7 @@ from numhlo.staging.language import calls, iteration
 from numhlo.staging.models import dicts
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.objects import own_model, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import concrete
 from numhlo.transforms.batching import Batcher, first_failure
@@ -45,7 +46,7 @@ _LOSS_REMEDIES = {
 class Differentiation:
     """One call, with variables for the arguments at `argnums`. `template` has the structure of their derivatives."""
 
-    def __init__(self, args: Sequence[Any], argnums: Any) -> None:
+    def __init__(self, args: Sequence[Any], argnums: object) -> None:
         single = issubclass(type_of(argnums), (int, np.integer))
         positions = concrete([argnums] if single else iteration.items_of(argnums), "`argnums`")
         if not all(np.issubdtype(type(each), np.integer) and -len(args) <= each < len(args) for each in positions):
@@ -57,7 +58,7 @@ class Differentiation:
         self.inputs = self.arguments.values
         self.template = self.arguments.template[0] if single else self.arguments.template
 
-    def run(self, f: Any, has_aux: Any, kwargs: Any = ()) -> tuple[Any, Any]:
+    def run(self, f: Any, has_aux: object, kwargs: Any = ()) -> tuple[Any, Any]:
         """The result and the auxiliary result, in terms of the variables."""
         staging = current_staging()
         self.start = Bookmark()
@@ -77,7 +78,7 @@ class Differentiation:
 
 
 @own_model
-def value_and_gradient(f: Any, argnums: Any, has_aux: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def value_and_gradient(f: Staged, argnums: object, has_aux: object, args: tuple[Staged, ...], kwargs: Staged) -> Any:
     call = Differentiation(args, argnums)
     result, aux = call.run(f, has_aux, kwargs)
     if call.template is None:
@@ -89,7 +90,7 @@ def value_and_gradient(f: Any, argnums: Any, has_aux: Any, args: tuple[Any, ...]
     return (result, aux) if concrete(has_aux) else result, fill(call.template, cotangents)
 
 
-def _as_loss(value: Any) -> Any:
+def _as_loss(value: Staged) -> Staged:
     if type_of(value) is int:
         return calls.call(float, value)
     if not is_numeric(value) or contents(value).shape or dtypes.kind(contents(value).dtype) != "f":
@@ -102,7 +103,7 @@ def _as_loss(value: Any) -> Any:
 
 
 @own_model
-def value_and_tangent(f: Any, has_aux: Any, primals: Any, tangents: Any) -> Any:
+def value_and_tangent(f: Staged, has_aux: object, primals: Staged, tangents: Staged) -> Staged:
     if not all(isinstance(each, (tuple, ListValue)) for each in (primals, tangents)):
         raise refusal("`jvp` takes its primals and tangents as tuples or lists.", "Write `jvp(f, (x,), (t,))`.")
     args = iteration.items_of(primals)
@@ -116,14 +117,14 @@ def value_and_tangent(f: Any, has_aux: Any, primals: Any, tangents: Any) -> Any:
     return (*pair, aux) if concrete(has_aux) else pair
 
 
-def require_fixed_lengths(name: str, *templates: Any) -> None:
+def require_fixed_lengths(name: str, *templates: Staged) -> None:
     if any(leaf.lengths for template in templates for leaf in leaves_of(template)):
         cause = f"`{name}` needs arguments and results whose lengths do not depend on the data."
         raise refusal(cause, "Take the slice or mask inside the function, and reduce over it there.")
 
 
 @own_model
-def jacobian(f: Any, argnums: Any, has_aux: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def jacobian(f: Staged, argnums: object, has_aux: object, args: tuple[Staged, ...], kwargs: Staged) -> Staged:
     call = Differentiation(args, argnums)
     result, aux = call.run(f, has_aux, kwargs)
     template, outputs = take_apart(result)
@@ -133,7 +134,7 @@ def jacobian(f: Any, argnums: Any, has_aux: Any, args: tuple[Any, ...], kwargs: 
     return (found, aux) if concrete(has_aux) else found
 
 
-def _row(leaf: Leaf | None, arguments: Any, blocks: list[list[Value]]) -> Any:
+def _row(leaf: Leaf | None, arguments: Staged, blocks: list[list[Value]]) -> Any:
     return None if leaf is None else fill(arguments, blocks[leaf.position])
 
 

@@ -17,6 +17,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.effects import callbacks
 from numhlo.staging.values.objects import own_model
 from numhlo.staging.values.outside import Outside
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import ErrorSite, refusal
 from numhlo.tracer.values import new_array
 from numhlo.transforms.replay import recall
@@ -38,7 +39,7 @@ Outside.importers[ReverseGraph] = Outside.constant
 
 
 @own_model
-def value_and_residuals(f: Any, has_aux: Any, primals: tuple[Any, ...]) -> Any:
+def value_and_residuals(f: Staged, has_aux: object, primals: tuple[Staged, ...]) -> Staged:
     staging, call = current_staging(), Differentiation(primals, tuple(range(len(primals))))
     result, aux = call.run(f, has_aux)
     template, outputs = take_apart(result)
@@ -79,7 +80,7 @@ class _Transplanter(Copier):
             cause = "This pullback must repeat a long loop whose effects ran in an earlier call."
             raise refusal(cause, "Differentiation `vjp` and its pullback inside one compiled function.")
 
-        def with_own_objects(error: Any, run_id: Any, *arrays: Any) -> Any:
+        def with_own_objects(error: Staged, run_id: Any, *arrays: Staged) -> Staged:
             run = callbacks.RUNS[int(run_id)]
             objects, run.objects = run.objects, tuple(run.objects[position] for position in positions)
             try:
@@ -91,7 +92,7 @@ class _Transplanter(Copier):
 
 
 @own_model
-def pull(saved: tuple[Any, ...], cotangent: Any) -> Any:
+def pull(saved: tuple[Any, ...], cotangent: Staged) -> Staged:
     graph, result_template, template, residuals, objects = saved
     staging = current_staging()
     copier = Copier() if graph.origin is staging.graph else _Transplanter(objects)

@@ -17,6 +17,7 @@ from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import MISSING, Choice, Unsettled, options_of, type_of
 from numhlo.staging.values.outside import Outside
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_operand, new_array
@@ -25,7 +26,7 @@ from numhlo.tracer.windows import Lengths, real_elements
 Copies = dict[int, tuple[Any, Any]]  # by id: (original, copy)
 
 
-def children(value: Any) -> dict[Any, Any] | None:
+def children(value: Staged) -> dict[Staged, Staged] | None:
     """The branches of a tree by position, key or name; None for a leaf."""
     if isinstance(value, (tuple, ListValue)):
         return dict(enumerate(value if isinstance(value, tuple) else lists.fixed_items(value)))
@@ -43,7 +44,7 @@ def children(value: Any) -> dict[Any, Any] | None:
     return {name: item for name in names if (item := value.slot(name).get()) is not MISSING}
 
 
-def rebuilt(tree: Any, branch: Callable[[Any, Any], Any], done: Copies) -> Any:
+def rebuilt(tree: Any, branch: Callable[[Staged, Staged], Staged], done: Copies) -> Staged:
     """A copy of the root of `tree`, with `branch(key, item)` for each of its branches."""
     items = (children(tree) or {}).items()
     if isinstance(tree, tuple):
@@ -63,11 +64,11 @@ def rebuilt(tree: Any, branch: Callable[[Any, Any], Any], done: Copies) -> Any:
     return made
 
 
-def map_tree(function: Callable[[Any], Any], tree: Any, done: Copies | None = None, tied: bool = True) -> Any:
+def map_tree(function: Callable[[Any], Staged], tree: Staged, done: Copies | None = None, tied: bool = True) -> Any:
     """A copy of a tree with each leaf replaced. If `tied`, an array that is reached twice is replaced once."""
     done = {} if done is None else done
 
-    def visit(_: Any, value: Any) -> Any:
+    def visit(_: Staged, value: Staged) -> Staged:
         value = narrow(value)
         if id(value) in done:
             return done[id(value)][1]
@@ -81,15 +82,15 @@ def map_tree(function: Callable[[Any], Any], tree: Any, done: Copies | None = No
     return visit(None, tree)
 
 
-def is_numeric(leaf: Any) -> bool:
+def is_numeric(leaf: Staged) -> bool:
     return isinstance(leaf, (TracedArray, TracedScalar, *NUMBERS))
 
 
-def is_differentiable(leaf: Any) -> bool:
+def is_differentiable(leaf: Staged) -> bool:
     return is_numeric(leaf) and not isinstance(leaf, int) and dtypes.is_inexact(as_operand(leaf).dtype)
 
 
-def contents(leaf: Any) -> Value:
+def contents(leaf: Staged) -> Value:
     return leaf.padded if isinstance(leaf, TracedArray) else as_operand(leaf).value
 
 
@@ -97,7 +98,7 @@ def varying_structure() -> Unsettled:
     return Unsettled("The structure or type of a transformed value depends on the data.")
 
 
-def with_one_type(leaf: Any) -> Any:
+def with_one_type(leaf: Staged) -> Staged:
     """A number whose type depends on the path taken, as a NumPy scalar of the widest of those types."""
 
     if type(leaf) is not Choice:
@@ -125,7 +126,7 @@ class Leaf:
             position, value.type, is_array, kind if kind in PYTHON_DTYPES else None, leaf.lengths if is_array else ()
         )
 
-    def holding(self, value: Value) -> Any:
+    def holding(self, value: Value) -> Staged:
         """`value` as the kind of tracer that the leaf was."""
         if self.is_array or value.shape:
             return new_array(value, self.lengths)
@@ -136,15 +137,15 @@ class Leaf:
 Outside.importers[Leaf] = Outside.constant
 
 
-def like(leaf: Any, value: Value) -> Any:
+def like(leaf: Staged, value: Value) -> Staged:
     return Leaf.of(leaf, value).holding(value)
 
 
-def take_apart(tree: Any, keep_others: bool = False) -> tuple[Any, list[Value]]:
+def take_apart(tree: Staged, keep_others: bool = False) -> tuple[Staged, list[Value]]:
     """A template of a function's result, and the values of its floating-point leaves. Other leaves become None."""
     values: list[Value] = []
 
-    def place(leaf: Any) -> Any:
+    def place(leaf: Staged) -> Any:
         if not is_differentiable(leaf := with_one_type(leaf)):
             return leaf if keep_others else None
         values.append(contents(leaf))
@@ -153,10 +154,10 @@ def take_apart(tree: Any, keep_others: bool = False) -> tuple[Any, list[Value]]:
     return map_tree(place, tree, tied=False), values
 
 
-def fill(template: Any, values: Sequence[Value], others: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
+def fill(template: Staged, values: Sequence[Value], others: Callable[[Staged], Staged] = lambda leaf: leaf) -> Staged:
     made: dict[int, Any] = {}
 
-    def place(leaf: Any) -> Any:
+    def place(leaf: Staged) -> Any:
         if not isinstance(leaf, Leaf):
             return others(leaf)
         return made.setdefault(leaf.position, leaf.holding(values[leaf.position]))
@@ -164,13 +165,13 @@ def fill(template: Any, values: Sequence[Value], others: Callable[[Any], Any] = 
     return map_tree(place, template)
 
 
-def leaves_of(template: Any) -> list[Leaf]:
+def leaves_of(template: Staged) -> list[Leaf]:
     found: dict[int, Leaf] = {}
     map_tree(lambda leaf: found.setdefault(leaf.position, leaf) if isinstance(leaf, Leaf) else leaf, template)
     return [found[position] for position in sorted(found)]
 
 
-def matched(template: Any, tree: Any, what: str, summed: bool = False) -> list[Value]:
+def matched(template: Staged, tree: Staged, what: str, summed: bool = False) -> list[Value]:
     """The values that `tree` has for the leaves of `template`. None stands for zeros, at any depth.
 
     A leaf that is reached twice gets the first of its values or, if `summed`, their sum.
@@ -189,7 +190,7 @@ def matched(template: Any, tree: Any, what: str, summed: bool = False) -> list[V
     return [found[leaf.position] if leaf.position in found else ops.zeros(leaf.type) for leaf in leaves_of(template)]
 
 
-def _pair_up(template: Any, tree: Any, what: str, seen: set[int]) -> Iterator[tuple[Leaf, Any]]:
+def _pair_up(template: Staged, tree: Staged, what: str, seen: set[int]) -> Iterator[tuple[Leaf, Staged]]:
     tree, branches = narrow(tree), children(template)
     if tree is None or id(template) in seen:
         return

@@ -22,6 +22,7 @@ from numhlo.staging.control.merging import committed
 from numhlo.staging.models import dicts
 from numhlo.staging.values.containers import DictValue, Entries, ListValue
 from numhlo.staging.values.objects import MISSING, Choice, Mutable
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete, evaluate
 from numhlo.tracer.state import Slot, refusal
 from numhlo.tracer.values import TracedArray
@@ -43,11 +44,11 @@ class Variables:
     Positions in `template` count from `first`. Unless `tied`, an array that is reached twice gives two variables.
     """
 
-    def __init__(self, tree: Any, first: int = 0, tied: bool = True) -> None:
+    def __init__(self, tree: Staged, first: int = 0, tied: bool = True) -> None:
         self.values: list[Value] = []
         self._first = first
         self._leaves: dict[int, Leaf] = {}  # by id of a copied leaf
-        self._originals: dict[int, Any] = {}
+        self._originals: dict[int, object] = {}
         copies: Copies = {}
         self.copy = map_tree(self._variable, tree, copies, tied)
         self.template = map_tree(lambda leaf: self._leaves.get(id(leaf)), self.copy)
@@ -59,21 +60,21 @@ class Variables:
             slot: _SlotState(slot.value, slot.reads) for pair in self._pairs for each in pair for slot in slots_of(each)
         }
 
-    def _variable(self, leaf: Any) -> Any:
+    def _variable(self, leaf: Any) -> Staged:
         if type(leaf) is Choice:
             raise varying_structure()
         if not is_differentiable(leaf):
             return leaf
         value = new_variable(contents(leaf))
         copy = like(leaf, value)
-        if isinstance(leaf, TracedArray):
+        if isinstance(leaf, TracedArray) and isinstance(copy, TracedArray):
             copy.layout, copy.writeable = leaf.layout, leaf.writeable
             copy.cell.error_at_birth = current_staging().no_error
         self._leaves[id(copy)], self._originals[id(copy)] = Leaf.of(leaf, value, self._first + len(self.values)), leaf
         self.values.append(value)
         return copy
 
-    def restored(self, value: Any) -> Any:
+    def restored(self, value: Staged) -> Staged:
         """`value` with the originals in place of their copies."""
         if isinstance(value, tuple):
             return tuple.__new__(type(value), [self.restored(item) for item in value])
@@ -87,16 +88,16 @@ class Variables:
     def _was_read(self, slot: Slot) -> bool:
         return slot.reads != self._before.get(slot, _NEW).reads
 
-    def _has_sibling(self, original: Any, copy: Any) -> bool:
+    def _has_sibling(self, original: Staged, copy: Staged) -> bool:
         """Whether another variable was read from the memory that `copy` is written back to."""
         own = set(slots_of(original))
         others = [(source, other) for source, other in self._pairs if other is not copy]
         return any(not own.isdisjoint(slots_of(source)) and not _are_apart(original, source) for source, _ in others)
 
-    def _is_written(self, copy: Any) -> bool:
+    def _is_written(self, copy: Staged) -> bool:
         return any(map(self._changed, slots_of(copy)))
 
-    def _has_diverged(self, original: Any, copy: Any) -> bool:
+    def _has_diverged(self, original: Staged, copy: Staged) -> bool:
         """Whether a write to one of the two should have been seen through the other."""
         slots = [slot for slot in slots_of(original) if slot in self._before]
         original_is_written = any(map(self._changed, slots))
@@ -121,7 +122,7 @@ class Variables:
                         store(original.slot(key), self.restored(committed(slot.value)))
 
 
-def slots_of(value: Any) -> list[Slot]:
+def slots_of(value: Staged) -> list[Slot]:
     if isinstance(value, TracedArray):
         return [cell.slot for cell in value.cell.sources]
     if isinstance(value, Entries):
@@ -129,7 +130,7 @@ def slots_of(value: Any) -> list[Slot]:
     return list(value.slots()) if isinstance(value, Mutable) else []
 
 
-def _are_apart(a: Any, b: Any) -> bool:
+def _are_apart(a: Staged, b: Staged) -> bool:
     """Whether two views of one cell are known to share no element."""
     if not (isinstance(a, TracedArray) and isinstance(b, TracedArray)) or a.cell is not b.cell:
         return False
@@ -169,7 +170,7 @@ class VariedArguments:
             for each in self._variables.values():
                 each.write_back()
 
-    def restored(self, result: Any) -> Any:
+    def restored(self, result: Staged) -> Staged:
         for each in self._variables.values():
             result = each.restored(result)
         return result

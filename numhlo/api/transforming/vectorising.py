@@ -25,6 +25,7 @@ from numhlo.staging.control.merging import VARYING, CommonForm, Flattened, Unpac
 from numhlo.staging.language import calls
 from numhlo.staging.models import dicts
 from numhlo.staging.values.objects import Choice, Mutable, Raised, Record, own_model, raised, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, concrete, new_array
 from numhlo.transforms.batching import Batcher, first_to_fail
@@ -39,13 +40,15 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     a tree its own. Keyword arguments are mapped along axis 0.
     """
 
-    def vectorised(*args: Any, **kwargs: Any) -> Any:
+    def vectorised(*args: Staged, **kwargs: Staged) -> Staged:
         return _vectorise(f, in_axes, out_axes, args, kwargs)
 
     return transformed(vectorised, f)
 
 
-def _along_axes(function: Callable[[Any, Any], Any], tree: Any, axes: Any, done: Copies, mapped_only: bool) -> Any:
+def _along_axes(
+    function: Callable[[Any, Any], Any], tree: Staged, axes: Staged, done: Copies, mapped_only: bool
+) -> Any:
     """`tree` with `function(leaf, axis)` for each leaf. `axes` has its structure down to some depth."""
     tree = narrow(tree)
     if (by_key := children(axes)) is not None:
@@ -149,7 +152,7 @@ class _BatchedOutput:
     axis: int | None
 
     @staticmethod
-    def of(leaf: Any, axis: int | None) -> Any:
+    def of(leaf: Staged, axis: int | None) -> Staged:
         if is_numeric(leaf := with_one_type(leaf)):
             value = leaf.value if isinstance(leaf, TracedArray) and axis is not None else contents(leaf)
             return _BatchedOutput(Leaf.of(leaf, value), value, axis)
@@ -157,7 +160,7 @@ class _BatchedOutput:
             raise refusal(f"`vmap` cannot stack results of type {type_of(leaf).__name__}.", "Return arrays.")
         return leaf
 
-    def stacked(self, batcher: Batcher) -> Any:
+    def stacked(self, batcher: Batcher) -> Staged:
         if self.axis is not None:
             return new_array(ops.untranspose(batcher.batch_of(self.value), _order(self.axis, self.value.ndim + 1)))
         if not batcher.batched.isdisjoint([self.value, *self.leaf.lengths]):
@@ -166,7 +169,7 @@ class _BatchedOutput:
 
 
 @own_model
-def _vectorise(f: Any, in_axes: Any, out_axes: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
+def _vectorise(f: Any, in_axes: Staged, out_axes: Staged, args: tuple[Any, ...], kwargs: Any) -> Staged:
     staging, entered, examples = current_staging(), now(), _Examples(args, in_axes, kwargs)
     start, since, fails = Bookmark(), now(), False
     staging.mapped_since.append(entered)

@@ -39,3 +39,15 @@ def floats_to_integers(node: Node) -> Value | None:
     else:
         wide = (_to_unsigned if dtype in (np.uint32, np.uint64) else _to_signed)(x, size)
     return ops.convert(wide, dtype)
+
+
+@rule(p.convert)
+def round_once_to_half(node: Node) -> Value | None:
+    """XLA may go through float32, and so round twice. An odd last bit there marks an inexact first step."""
+    (x,) = node.inputs
+    if x.dtype != np.float64 or node.output.dtype != np.float16:
+        return None
+    single = ops.convert(x, FLOAT32)
+    rounded = ops.convert(single, x.dtype)
+    bits = ops.bitcast(single, dtypes.INT32) - ops.convert(ops.abs_(rounded) > ops.abs_(x), dtypes.INT32)
+    return ops.convert(ops.bitcast(bits | ops.convert(ops.ne(rounded, x), dtypes.INT32), FLOAT32), node.output.dtype)

@@ -13,6 +13,7 @@ from numhlo.ir.intervals import hull, interval_of
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.merging import CommonForm, Flattened, Unpacker, local_objects, narrow
 from numhlo.staging.values.objects import MISSING, Choice, Raised
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import DEAD, ErrorSite, Slot, current_trace, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedScalar
 
@@ -86,7 +87,7 @@ def predicate_of(condition: Any) -> Value | bool:
     return condition if known is None else known
 
 
-def branch(condition: Any, taken: Thunk, otherwise: Thunk = lambda: None) -> Any:
+def branch(condition: Staged, taken: Thunk, otherwise: Thunk = lambda: None) -> Staged:
     """The result of one of two functions, with their effects on every slot merged."""
     predicate = predicate_of(condition)
     if isinstance(predicate, bool):
@@ -105,7 +106,7 @@ def branch(condition: Any, taken: Thunk, otherwise: Thunk = lambda: None) -> Any
     kept_slots: list[Slot] = []
     for side in sides:
         with side.resumed():
-            roots: dict[Any, Any] = {slot: side.value_of(slot) for slot in slots} | {_RESULT: side.result}
+            roots: dict[Staged, Staged] = {slot: side.value_of(slot) for slot in slots} | {_RESULT: side.result}
             # An object that is reached twice, or cannot be rebuilt, lives on, and its slots are merged one by one.
             counts = local_objects(list(roots.values()), since)
             kept = {each for each, count in counts.items() if count > 1 or each.take_apart() is None}
@@ -137,7 +138,7 @@ def _emit_cond(predicate: Value, taken: Region, otherwise: Region) -> list[Value
     return [merged[pair] if pair in merged else ops.select(predicate, *pair) for pair in pairs]
 
 
-def split(function: Callable[..., Any], *values: Any) -> Any:
+def split(function: Callable[..., Staged], *values: Staged) -> Any:
     """`function(*values)`, traced once for each option of the choices among them."""
     for index, value in enumerate(values):
         if type(value) is Choice:
@@ -145,7 +146,7 @@ def split(function: Callable[..., Any], *values: Any) -> Any:
     return function(*values)
 
 
-def _each_option(choice: Choice, function: Callable[[Any], Any]) -> Any:
+def _each_option(choice: Choice, function: Callable[[Staged], Staged]) -> Staged:
     value = narrow(choice)
     if type(value) is not Choice:
         return function(value)
@@ -153,7 +154,7 @@ def _each_option(choice: Choice, function: Callable[[Any], Any]) -> Any:
     return branch(when, lambda: function(first), lambda: _each_option(Choice(rest), function))
 
 
-def holds(value: Any, test: Callable[[Any], bool]) -> Value | bool:
+def holds(value: Staged, test: Callable[[Staged], bool]) -> Value | bool:
     """Whether a value, or the option that a choice takes, passes a test that needs no tracing."""
     value = narrow(value)
     if type(value) is not Choice:
@@ -167,11 +168,11 @@ def holds(value: Any, test: Callable[[Any], bool]) -> Value | bool:
     return result
 
 
-def substitute(value: Any, replacements: dict[Any, Any]) -> Any:
+def substitute(value: Staged, replacements: dict[Staged, Staged]) -> Staged:
     """Replace markers in a value or among its options. Those replaced by `DEAD` are known not to occur."""
     if type(value) is not Choice:
         return next((new for old, new in replacements.items() if old is value), value)
-    joined: dict[int, tuple[Value, Any]] = {}
+    joined: dict[int, tuple[Value, Staged]] = {}
     for when, option in value.options:
         if (option := substitute(option, replacements)) is not DEAD:
             joined[id(option)] = (joined[id(option)][0] | when if id(option) in joined else when), option

@@ -3,8 +3,6 @@
 A counter moves by at most `STEP` at a time. No program runs the 2**57 steps that would take it past `LIMIT`.
 """
 
-from typing import Any
-
 from numhlo.ir import Value
 from numhlo.ir import primitives as p
 from numhlo.ir.intervals import Interval, contains, interval_of
@@ -18,15 +16,15 @@ class Counters:
     """Assumes that each carried integer is a counter that only rises, then just a counter, then nothing."""
 
     def __init__(self) -> None:
-        self._setbacks: dict[Any, int] = {}
+        self._setbacks: dict[object, int] = {}
 
-    def assumed(self, key: Any, initial: Value) -> Interval | None:
+    def assumed(self, key: object, initial: Value) -> Interval | None:
         setbacks = self._setbacks.get(key, 0)
         if setbacks > 1 or not contains((-LIMIT - _SLACK, LIMIT + _SLACK), interval_of(initial)):
             return None
         return -LIMIT if setbacks else min(interval_of(initial)[0], 0), LIMIT
 
-    def confirm(self, key: Any, head: Value, end: Value) -> bool:
+    def confirm(self, key: object, head: Value, end: Value) -> bool:
         """Whether one trip, from `head` to `end`, keeps to what was assumed. If not, less is assumed next time."""
         if head.interval is None:
             return True

@@ -29,6 +29,18 @@ T = TypeVar("T")
 _FROZEN = "This was appended to a list in a compiled loop, so a write to it cannot be followed."
 
 
+class InColumn(str):
+    """Why an appended array is frozen. It also tells which column got the array, and a merge keeps it."""
+
+    place: tuple[ItemForm, int]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, InColumn) and self.place == other.place
+
+    def __hash__(self) -> int:
+        return hash(self.place)
+
+
 class Remeasure(Exception):
     """The buffers of a growing list were not the right ones. Its loop is traced again."""
 
@@ -115,14 +127,14 @@ class Appended(Record):
         return ops.bounded(self.parts[0], 0, self.tag.capacity)
 
     def item(self, position: Value) -> Staged:
-        def leaf(buffer: Value, column: Column) -> Staged:
-            cls, (shape, _) = column
+        def leaf(index: int, buffer: Value) -> Staged:
+            cls, (shape, _) = self.tag.columns[index]
             value = ops.reshape(ops.dynamic_slice(buffer, [position, *[0] * len(shape)], (1, *shape)), shape)
             if cls is np.ndarray:
-                return _frozen(new_array(value))
+                return _frozen(new_array(value), self.tag, index)
             return TracedScalar(value, cls if cls in PYTHON_DTYPES else None)
 
-        return self.tag.assemble(list(map(leaf, self.parts[1:], self.tag.columns)), Structure.put_together)
+        return self.tag.assemble(list(itertools.starmap(leaf, enumerate(self.parts[1:]))), Structure.put_together)
 
     def stacked(self) -> Value:
         """All rows, padding too, as `np.array` would lay them out."""
@@ -137,17 +149,17 @@ class Appended(Record):
         return self.tag.assemble(self.parts[1:], join)
 
 
-def _frozen(value: T) -> T:
-    if isinstance(value, (ListValue, TracedArray)):
-        (value.contents if isinstance(value, ListValue) else value.cell).frozen = _FROZEN
-    return value
+def _frozen(array: TracedArray, form: ItemForm, position: int) -> TracedArray:
+    array.cell.frozen = reason = InColumn(_FROZEN)
+    reason.place = form, position
+    return array
 
 
 def was_appended(array: TracedArray) -> bool:
-    return array.cell.frozen == _FROZEN
+    return isinstance(array.cell.frozen, InColumn)
 
 
-def has_runs(items: Any) -> bool:
+def has_runs(items: Staged) -> bool:
     return type(items) is tuple and Appended in map(type, items)
 
 
@@ -170,24 +182,30 @@ def _template_of(value: Staged, form: ItemForm, leaves: list[tuple[Column, Value
         if any(option.cell.born < form.since for option in options):
             raise Remeasure(form, peel=True)
         contents = as_array(value).value
-        leaves.append((Column(type_of(value), contents.type), contents, {_frozen(x).cell for x in options}))
+        cells = {_frozen(option, form, len(leaves)).cell for option in options}
+        leaves.append((Column(type_of(value), contents.type), contents, cells))
         return len(leaves) - 1
-    is_new_list = isinstance(value, ListValue) and value.born > form.since and type(value.contents.value) is tuple
-    if (is_new_list or isinstance(value, (tuple, _EitherNumber))) and (apart := take_apart(_frozen(value))):
+    if isinstance(value, ListValue) and value.born > form.since and type(value.contents.value) is tuple:
+        value.contents.frozen = _FROZEN
+    elif not isinstance(value, (tuple, _EitherNumber)):
+        value = None
+    if apart := take_apart(value):
         return apart[0], tuple(_template_of(part, form, leaves) for part in apart[1])
     raise Unsettled("This loop appends to a list what is not numbers or arrays of one type.", ONE_TYPE)
 
 
-def is_growing(items: tuple[Any, ...]) -> bool:
+def is_growing(items: tuple[Staged, ...]) -> bool:
     return bool(items) and type(items[-1]) is Appended and items[-1].tag.is_open
 
 
-def append(items: tuple[Any, ...], value: Any, is_watched: bool) -> tuple[Any, ...]:
+def append(items: tuple[Any, ...], value: Staged, is_watched: bool) -> tuple[Any, ...]:
     staging, run, form = current_staging(), items[-1], items[-1].tag
     leaves: list[tuple[Column, Value, set[Cell]]] = []
     template, columns = _template_of(value, form, leaves), [column for column, _, _ in leaves]
     if form.template is not None and (form.template, form.columns) != (template, columns):
         raise Remeasure(form, peel=True)
+    if any(old & cells for old, (*_, cells) in zip(form.cells, leaves, strict=False)):
+        raise Unsettled("This loop appends one array to a list twice in a trip.", ONE_TYPE)
     form.cells = [old | cells for old, (*_, cells) in zip(form.cells or itertools.repeat(set()), leaves, strict=False)]
     trips = [most() for most in staging.trip_limits[form.depth :]]
     known = math.prod(most for most in trips if most is not None)
@@ -217,14 +235,14 @@ def append(items: tuple[Any, ...], value: Any, is_watched: bool) -> tuple[Any, .
     return *items[:-1], Appended(form, count + (ops.convert(staging.ok(), count.dtype) if is_watched else 1), *updated)
 
 
-def length(items: tuple[Any, ...]) -> Any:
+def length(items: tuple[Staged, ...]) -> Any:
     if not has_runs(items):
         return len(items)
     counts = [item.count if type(item) is Appended else 1 for item in items]
     return TracedScalar(ops.as_index(sum(counts)), int).folded()
 
 
-def options_at(items: tuple[Any, ...], position: Value) -> list[tuple[Value, Any]]:
+def options_at(items: tuple[Staged, ...], position: Value) -> list[tuple[Value, Staged]]:
     """The items that a position in range may hold, each with its condition."""
     options, start = [], ops.as_index(0)
     for item in items:
@@ -240,7 +258,7 @@ def options_at(items: tuple[Any, ...], position: Value) -> list[tuple[Value, Any
     return options
 
 
-def expanded(items: tuple[Any, ...], limit: int) -> tuple[Any, ...]:
+def expanded(items: tuple[Staged, ...], limit: int) -> tuple[Staged, ...]:
     """The items one by one, which needs the counts."""
     if not has_runs(items):
         return items
@@ -257,7 +275,7 @@ def expanded(items: tuple[Any, ...], limit: int) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def as_rows(items: tuple[Any, ...]) -> TracedArray:
+def as_rows(items: tuple[Staged, ...]) -> TracedArray:
     """What `np.array` makes of the list. Items that are not runs are tracers or native values already."""
     runs = [item for item in items if type(item) is not Appended or item.tag.template is not None]
     parts = [

@@ -15,6 +15,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, holds, predicate_of, substitute
 from numhlo.staging.control.rolling import Control, Loop, Rotates
 from numhlo.staging.values.frames import BREAK, CONTINUE, NORMAL
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import INT64_RANGE, SMALL_INTEGER
 from numhlo.tracer.state import DEAD, Slot, now, refusal
@@ -25,7 +26,7 @@ SAMPLED_WORK = 1000  # or fewer trips, if they come to this much
 FORECAST_MARGIN = 3  # later trips may be cheaper
 
 
-def when_normal(status: Slot, run: Callable[[], Any]) -> None:
+def when_normal(status: Slot, run: Callable[[], Staged]) -> None:
     """Run unless a `break`, `continue` or `return` is on its way."""
     value = status.value
     if value is NORMAL:
@@ -72,7 +73,7 @@ def _too_long(reason: TraceError | None) -> TraceError:
     return refusal(f"This loop must be unrolled, and has more than {limits}.", "Loop over an array or a range.")
 
 
-def counted_loop(key: Any, status: Slot, count: Any, trip: Callable[[Any], None]) -> None:
+def counted_loop(key: object, status: Slot, count: Any, trip: Callable[[Staged], None]) -> None:
     """Run `trip(0)`, `trip(1)` and so on, `count` times or until `status` says otherwise."""
     staging = current_staging()
     count = count.folded() if isinstance(count, TracedScalar) else count
@@ -96,7 +97,7 @@ def counted_loop(key: Any, status: Slot, count: Any, trip: Callable[[Any], None]
 
 
 def _roll_counted(
-    key: Any, status: Slot, count: Any, trip: Callable[[Any], None], stride: int = 1
+    key: object, status: Slot, count: Any, trip: Callable[[Staged], None], stride: int = 1
 ) -> TraceError | None:
     """With a `stride`, each trip of the rolled loop makes that many, and the last few are made after it."""
     total = count.value if isinstance(count, TracedScalar) else ops.as_index(min(count, INT64_RANGE[1]))
@@ -139,7 +140,7 @@ def _roll_counted(
 
 
 def while_loop(
-    key: Any, status: Slot, test: Callable[[], Any], body: Callable[[], None], tidy: Callable[[], None]
+    key: object, status: Slot, test: Callable[[], Staged], body: Callable[[], None], tidy: Callable[[], None]
 ) -> None:
     """The test runs once before the loop and then at the end of each trip, so that it may have effects."""
     staging = current_staging()

@@ -126,7 +126,7 @@ Key = Position | Case | CarriedCell | Holds  # Each leaf has one.
 Claims = list[tuple[Any, Value]]  # Where an array or a cell has been met, and under which condition.
 
 
-def narrow(value: Any) -> Any:
+def narrow(value: Staged) -> Any:
     """Drop the options of a choice that the enclosing branches rule out."""
     if type(value) is not Choice:
         return value
@@ -290,13 +290,13 @@ def _defer_to(claims: Claims, when: Value) -> tuple[Claims, Value]:
     return taken, when
 
 
-def same_leaf(a: Any, b: Any) -> bool:
+def same_leaf(a: Staged, b: Staged) -> bool:
     if isinstance(a, (Value, TracedScalar)) or isinstance(b, (Value, TracedScalar)):
         return a is b or (isinstance(a, TracedScalar) and isinstance(b, TracedScalar) and a.host is b.host)
     return repr(a) == repr(b)
 
 
-def leaf_value(leaf: Any, type: Type) -> Value:
+def leaf_value(leaf: Staged, type: Type) -> Value:
     if isinstance(leaf, (Value, TracedScalar)):
         return leaf if isinstance(leaf, Value) else leaf.value
     if isinstance(leaf, int) and not contains(INT64_RANGE, (leaf, leaf)):
@@ -441,7 +441,7 @@ def _new_cell(contents: Value, frozen: str) -> Cell:
     return cell
 
 
-def committed(value: Any, slot: Slot | None = None) -> Any:
+def committed(value: Staged, slot: Slot | None = None) -> Staged:
     """The value of a slot as an error left it. It also joins the options of a choice that are of one kind."""
     root = slot or "value"
     flat = Flattened({root: value}, NEVER)
@@ -449,7 +449,7 @@ def committed(value: Any, slot: Slot | None = None) -> Any:
     return Unpacker(common, common.pack(flat)).root(root)
 
 
-def delivered(value: Any, slot: Slot) -> Any:
+def delivered(value: Staged, slot: Slot) -> Staged:
     """As `committed`, for the caller. It must get the very array that other results hold, which a merged one is not."""
     if type(value) is not Pending:
         return slot.resolve(value)
@@ -458,5 +458,5 @@ def delivered(value: Any, slot: Slot) -> Any:
     return Choice([(value.ok, delivered(value.new, slot)), (~value.ok, delivered(value.old, slot))])
 
 
-def _holds_array(value: Any) -> bool:
+def _holds_array(value: Staged) -> bool:
     return any(map(_holds_array, value)) if isinstance(value, tuple) else isinstance(value, TracedArray)

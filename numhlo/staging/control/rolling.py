@@ -37,7 +37,7 @@ from numhlo.staging.control.merging import (
 from numhlo.staging.values.containers import ListSlot
 from numhlo.staging.values.frames import CONTINUE, NORMAL
 from numhlo.staging.values.objects import MISSING, UNREAD, Unsettled
-from numhlo.staging.values.structure import Structure
+from numhlo.staging.values.structure import Staged, Structure
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.state import Pending, Slot, now, refusal
 from numhlo.tracer.values import TracedArray
@@ -78,7 +78,7 @@ class Control:
 
 
 class Loop:
-    def __init__(self, key: Any, status: Slot, control: Control) -> None:
+    def __init__(self, key: object, status: Slot, control: Control) -> None:
         self.staging = current_staging()
         self.key, self.status, self.control = key, status, control
         self.since = now()
@@ -220,7 +220,7 @@ class Loop:
         self.params.update(region.params)
         Unpacker(common, region.params).assign(slots, self.staging.store)
 
-    def _trace_body(self, common: CommonForm, slots: list[Slot], limits: dict[Any, Any]) -> Side:
+    def _trace_body(self, common: CommonForm, slots: list[Slot], limits: dict[object, Staged]) -> Side:
         staging, region = self.staging, Region()
 
         def run() -> None:

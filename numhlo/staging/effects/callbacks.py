@@ -38,13 +38,13 @@ class Run:
     If it `may_be_abandoned`, the launcher ends it with `abandon` or `clean_up`.
     """
 
-    def __init__(self, execute: Callable[..., Any], may_be_abandoned: bool, *objects: Any) -> None:
+    def __init__(self, execute: Callable[..., Any], may_be_abandoned: bool, *objects: object) -> None:
         self.may_be_abandoned = may_be_abandoned
         self.journal = redo.Journal(objects, may_be_abandoned) if may_be_abandoned or redo.CREDITS else None
         self.execute = execute
         self.objects = objects  # of the caller's
         self.made: dict[HostObject, Any] = {}
-        self.cleanups: list[Callable[[], Any]] = []
+        self.cleanups: list[Callable[[], object]] = []
         self.exception: BaseException | None = None
         self.deferral = Deferral()
 
@@ -88,14 +88,14 @@ class _Fixed:
 
     value: Any
 
-    def __call__(self, arrays: Sequence[np.ndarray], run: Run) -> Any:
+    def __call__(self, arrays: Sequence[np.ndarray], run: Run) -> object:
         return self.value
 
 
 class Shipment:
     """Turns the interpreter's values into graph values, and a function that makes real values of their contents."""
 
-    def __init__(self, shared: Sequence[Any]) -> None:
+    def __init__(self, shared: Sequence[object]) -> None:
         self.shared = shared  # containers and arrays of the caller's that go as they are
         self.copy_objects = False  # else the caller's objects go as they are, without the trace's writes
         self.values: list[Value] = []
@@ -168,7 +168,7 @@ class Shipment:
         keyword_names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
         keywords = tuple((name, x) for name in keyword_names if (x := function.default(name)) is not MISSING)
 
-        def make(defaults: tuple[Any, ...], keywords: Any, *contents: Any) -> Any:
+        def make(defaults: tuple[Any, ...], keywords: Any, *contents: object) -> object:
             cells = tuple(map(types.CellType, contents))
             made = types.FunctionType(code, environment.globals.example, None, defaults, cells)
             made.__kwdefaults__ = dict(keywords)
@@ -183,7 +183,7 @@ def _unpadded(array: np.ndarray, *lengths: Any) -> np.ndarray:
     return np.array(array[real])
 
 
-def _caller_at(location: Location, namespace: dict[str, Any]) -> Callable[..., Any]:
+def _caller_at(location: Location, namespace: dict[str, object]) -> Callable[..., object]:
     """A function that makes a call from the user's line, which is where logs and warnings say that they came from."""
     code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
     return types.FunctionType(
@@ -192,7 +192,7 @@ def _caller_at(location: Location, namespace: dict[str, Any]) -> Callable[..., A
     )
 
 
-def checked(name: str, result: Any, type: Type) -> np.ndarray:
+def checked(name: str, result: object, type: Type) -> np.ndarray:
     """`result` as an array of `type`. A Python number takes that dtype if NumPy's promotion would give it."""
     if (array := np.asarray(result, order="C")).dtype is type.dtype and array.shape == type.shape:
         return array
@@ -211,7 +211,7 @@ class _Target:
     name: str
     call: Callable[..., Any]
     rebuild: Rebuild
-    finish: Callable[[Any, Run], Sequence[Any]]
+    finish: Callable[[object, Run], Sequence[object]]
     types: Sequence[Type]
     codes: dict[type[BaseException], int]
     once: Once | None
@@ -260,14 +260,14 @@ def run_id() -> Value:
 
 def call_back(
     name: str,
-    function: Any,
-    args: Sequence[Any],
+    function: object,
+    args: Sequence[object],
     kwargs: dict[str, Any],
     types: Sequence[Type] = (),
     finish: Callable[[Any, Run], Sequence[Any]] = lambda result, run: (),
     copy_objects: bool = False,
     once: Once | None = None,
-    shared: Sequence[Any] = (),
+    shared: Sequence[object] = (),
 ) -> Sequence[Value]:
     """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result.
 
@@ -278,7 +278,7 @@ def call_back(
     shipment.copy_objects, shipment.shared = copy_objects, ()
     arguments = shipment.pack((tuple(args), tuple(kwargs), tuple(kwargs.values())))
 
-    def rebuild(arrays: Sequence[np.ndarray], run: Run) -> tuple[Any, ...]:
+    def rebuild(arrays: Sequence[np.ndarray], run: Run) -> tuple[object, ...]:
         return callee(arrays, run), *arguments(arrays, run)
 
     # The class of an exception is not known yet, so there is a code for each class that a handler here could name.
@@ -294,13 +294,13 @@ def call_back(
 
 
 def make_on_host(
-    name: str, cls: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any], once: Once
+    name: str, cls: type, function: object, args: Sequence[object], kwargs: dict[str, object], once: Once
 ) -> HostObject:
     if current_staging().mapped_since:
         raise refusal(f"Under `vmap`, `{name}` cannot make an object for each example.", "Make it outside.")
     made = HostObject(cls)
 
-    def keep(result: Any, run: Run) -> tuple[()]:
+    def keep(result: object, run: Run) -> tuple[()]:
         run.made[made] = result
         return ()
 

@@ -25,18 +25,22 @@ def _repeatable(outlet: Outlet, owner: Any, fresh: Callable[[], int]) -> int:
     return bits
 
 
-def _numpys_bits(randbits: Callable[[int], int], module: Any, count: int) -> int:
+def _numpys_bits(randbits: Callable[[int], int], module: object, count: int) -> int:
     return _repeatable(_NUMPYS, module, lambda: randbits(count))
 
 
-def _pythons_seed(seed: Callable[..., None], cls: type, /, self: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
+def _pythons_seed(
+    seed: Callable[..., None], cls: type, /, self: object, a: object = None, *args: object, **kwargs: object
+) -> None:
     seed(self, _repeatable(_PYTHONS, cls, lambda: secrets.randbits(256)) if a is None else a, *args, **kwargs)
 
 
 _NUMPYS, _PYTHONS = Outlet("randbits", _numpys_bits), Outlet("seed", _pythons_seed)
 
 
-def seeding(journal: redo.Journal, perform: Callable[[], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def seeding(
+    journal: redo.Journal, perform: Callable[[], object], args: Sequence[object], kwargs: dict[str, object]
+) -> Any:
     """For a callback that makes or seeds a generator."""
     if any(isinstance(each, (int, np.integer)) for each in (*args, *kwargs.values())):
         return perform()

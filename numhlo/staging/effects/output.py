@@ -20,10 +20,11 @@ from numhlo.staging.language import calls, iteration, text
 from numhlo.staging.language.iteration import Indexed, IteratorValue
 from numhlo.staging.models import builtins
 from numhlo.staging.values.containers import ObjectValue
-from numhlo.staging.values.objects import METHOD_MODELS, MODELS, BoundCall, Unsupported, models, own_model
+from numhlo.staging.values.objects import METHOD_MODELS, MODELS, BoundCall, Reason, Unsupported, models, own_model
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.state import Slot
-from numhlo.tracer.terms import applied
+from numhlo.tracer.terms import applied, constant
 
 BAR_UPDATES = 500  # of one progress bar; each costs a call to Python
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
@@ -31,7 +32,7 @@ _BAR_METHODS = {*shown.BAR_METHODS, "close", "write"}
 
 
 def _noted(note: shown.Note) -> Once:
-    def once(journal: Journal, perform: Callable[[], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def once(journal: Journal, perform: Callable[[], object], args: Sequence[object], kwargs: dict[str, object]) -> Any:
         results = perform()
         note(journal, args, kwargs)
         return results
@@ -39,8 +40,8 @@ def _noted(note: shown.Note) -> Once:
     return once
 
 
-def _model(function: Any, note: shown.Note) -> Callable[..., None]:
-    def emit(*args: Any, **kwargs: Any) -> None:
+def _model(function: Staged, note: shown.Note) -> Callable[..., None]:
+    def emit(*args: Staged, **kwargs: Staged) -> None:
         """The caller's objects are not up to date until the program ends, so they cannot be shown."""
         keywords = {name: value if name == "file" else text.snapshot(value) for name, value in kwargs.items()}
         call_back(table.display_name(function), function, text.snapshot(args), keywords, once=_noted(note))
@@ -48,7 +49,7 @@ def _model(function: Any, note: shown.Note) -> Callable[..., None]:
     return emit
 
 
-_NOTES: dict[Any, shown.Note] = {
+_NOTES: dict[object, shown.Note] = {
     print: shown.printed,
     warnings.warn: shown.warned,
     **{getattr(logging, level): functools.partial(shown.logged, logging.root, level) for level in _LEVELS},
@@ -57,11 +58,11 @@ MODELS.update({function: _model(function, note) for function, note in _NOTES.ite
 
 
 @own_model
-def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Staged) -> Staged:
     """The method is looked up when it is called, on the real object."""
     keywords, is_callers = {key: text.snapshot(x) for key, x in kwargs.items()}, not isinstance(receiver, Bar)
 
-    def note(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def note(journal: Journal, args: Sequence[object], kwargs: dict[str, object]) -> None:
         real, _, *rest = args
         if isinstance(real, logging.Logger):
             shown.logged(real, name, journal, rest, kwargs)
@@ -72,11 +73,13 @@ def _call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     call_back(name, _invoke, (receiver, name, *text.snapshot(args)), keywords, once=_noted(note))
     return (
-        Unsupported((f"The result of `{name}` cannot be used in compiled code.", "None")) if name == "write" else None
+        Unsupported(Reason(f"The result of `{name}` cannot be used in compiled code.", constant(None)))
+        if name == "write"
+        else None
     )
 
 
-def _invoke(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
+def _invoke(receiver: object, name: str, /, *args: object, **kwargs: Any) -> None:
     method = getattr(receiver, name)
     if isinstance(getattr(method, "__self__", None), logging.Logger):
         kwargs["stacklevel"] = kwargs.get("stacklevel", 1) + 1  # past this frame
@@ -84,12 +87,12 @@ def _invoke(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
 
 
 @models(logging.getLogger)
-def _get_logger(name: str | None = None) -> Any:
+def _get_logger(name: str | None = None) -> Staged:
     outside = current_staging().outside
     return outside.read(applied(logging.getLogger, name), logging.getLogger(name), "logger")
 
 
-def _is_bar(cls: Any) -> bool:
+def _is_bar(cls: object) -> bool:
     return isinstance(cls, type) and "tqdm" in sys.modules and issubclass(cls, sys.modules["tqdm"].tqdm)
 
 
@@ -107,18 +110,18 @@ METHOD_MODELS.append(_method)
 
 
 class Bar(HostObject):
-    iterable: Any = None
+    iterable: Staged = None
 
 
 _entered = own_model(lambda bar: bar)
 _left = own_model(lambda bar, *_: _call_method("close", bar))
 
 
-def _written_by_class(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def _written_by_class(journal: Journal, args: Sequence[object], kwargs: dict[str, object]) -> None:
     shown.written_past_bars(journal, args[1:], kwargs)
 
 
-def progress_model(function: Any) -> Callable[..., Any] | None:
+def progress_model(function: Any) -> Callable[..., Staged] | None:
     """The model for `tqdm`, `trange` or `tqdm.write`. The package is optional, so these are known by name."""
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     if module is None or module.__name__.partition(".")[0] != "tqdm":
@@ -130,13 +133,13 @@ def progress_model(function: Any) -> Callable[..., Any] | None:
     return _model(function, _written_by_class) if function.__name__ == "write" else None
 
 
-def _open_bar(cls: type, /, iterable: Any = None, *args: Any, **kwargs: Any) -> Bar:
+def _open_bar(cls: type, /, iterable: Staged = None, *args: Staged, **kwargs: Staged) -> Bar:
     bar = Bar(cls)
     bar.iterable = iterable
     if iterable is not None and not isinstance(iterable, IteratorValue) and len(args) < 2:
         kwargs.setdefault("total", calls.call(len, iterable))
 
-    def keep(made: Any, run: Run) -> tuple[()]:
+    def keep(made: object, run: Run) -> tuple[()]:
         run.made[bar] = made
         run.cleanups += [lambda: _finish(made)] if iterable is not None else []
         if run.journal is not None:
@@ -157,14 +160,14 @@ def _finish(bar: Any) -> None:
     bar.close()
 
 
-def _report(bar: Bar, done: Any, is_last: Any) -> None:
+def _report(bar: Bar, done: Staged, is_last: object) -> None:
     call_back("tqdm", _advance, (bar, done, is_last), {})
 
 
 def _iterate_lazily(bar: Bar, source: Iterator[Any]) -> IteratorValue:
     """Taking an item may run the user's code, so it waits for its trip. Any item may be the last."""
 
-    def reported(pair: tuple[int, Any]) -> Any:
+    def reported(pair: Any) -> Any:
         _report(bar, pair[0], True)
         return pair[1]
 
@@ -176,7 +179,7 @@ def _iterate_lazily(bar: Bar, source: Iterator[Any]) -> IteratorValue:
 
 
 @own_model
-def _iterate(bar: Any) -> IteratorValue:
+def _iterate(bar: Staged) -> IteratorValue:
     if not isinstance(bar, Bar) or bar.iterable is None:
         raise calls.unsupported(bar, "Iterating over")
     source = iteration.source_of(bar.iterable)
@@ -188,13 +191,13 @@ def _iterate(bar: Any) -> IteratorValue:
     inner, apply = source, calls.call
     stride = apply(max, apply(operator.floordiv, inner.length, BAR_UPDATES), 1)
 
-    def item(index: Any) -> Any:
+    def item(index: Staged) -> Any:
         is_last = apply(operator.eq, apply(operator.add, index, 1), inner.length)
         due = apply(operator.or_, is_last, apply(operator.eq, apply(operator.mod, index, stride), 0))
         branch(due, lambda: _report(bar, index, is_last))
         return inner.item(index)
 
-    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+    def push(status: Slot, visit: Callable[[Staged], None]) -> None:
         builtins.for_each(bar.stands_for, IteratorValue(Indexed(inner.length, item)), status, visit)
         call_back("tqdm", _finish, (bar,), {})
 

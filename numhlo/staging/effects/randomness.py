@@ -16,12 +16,13 @@ from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.models import direct
 from numhlo.staging.values.containers import ListValue, ObjectValue
 from numhlo.staging.values.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_dtype, concrete, has_tracers, new_array
 
-_SCRATCH: dict[type, Callable[[], Any]] = {
+_SCRATCH: dict[type, Callable[[], Staged]] = {
     np.random.Generator: lambda: np.random.default_rng(0),
     np.random.RandomState: lambda: np.random.RandomState(0),
     random.Random: lambda: random.Random(0),
@@ -39,7 +40,7 @@ def _method(receiver: ObjectValue, name: str) -> Any:
 METHOD_MODELS.append(_method)
 
 
-def _maker(function: Any, cls: type) -> Callable[..., Any]:
+def _maker(function: object, cls: type) -> Callable[..., object]:
     return lambda *args, **kwargs: make_on_host(cls.__name__, cls, function, args, kwargs, seeding)
 
 
@@ -49,17 +50,17 @@ MODELS[random.Random] = _maker(random.Random, random.Random)
 
 
 @models(np.random.seed)
-def _seed(*args: Any, **kwargs: Any) -> None:
+def _seed(*args: Staged, **kwargs: Staged) -> None:
     call_back("seed", np.random.seed, args, kwargs, once=seeding)
 
 
-def _invoke(generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _invoke(generator: object, name: str, /, *args: object, **kwargs: object) -> object:
     result = getattr(generator, name)(*args, **kwargs)
     return args[0] if name == "shuffle" else result
 
 
 @own_model
-def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Any) -> Any:
+def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Staged) -> Staged:
     if "out" in kwargs:
         raise refusal("A random draw with `out=` cannot be compiled.", "Assign its result.")
     if name == "seed":
@@ -85,22 +86,22 @@ def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Any) -> An
     return None
 
 
-def _may_be_wide(name: str, args: tuple[Any, ...]) -> bool:
+def _may_be_wide(name: str, args: tuple[Staged, ...]) -> bool:
     if name == "getrandbits":
         return any(concrete(bits, "The number of bits") > 63 for bits in args)
     largest = {"randint": 2**63 - 1, "randrange": 2**63}.get(name)
     return largest is not None and any(type(x) is int and abs(x) > largest for x in args)
 
 
-def _draw_exported(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _draw_exported(name: str, generator: ObjectValue, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
     return direct.with_exported(lambda args, kwargs: _draw_numbers(name, generator, args, kwargs), args, kwargs)
 
 
-def _from_range(values: range, position: Any) -> Any:
+def _from_range(values: range, position: Staged) -> Staged:
     return calls.call(operator.add, values.start, calls.call(operator.mul, position, values.step))
 
 
-def _draw_numbers(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _draw_numbers(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Staged]) -> Staged:
     kwargs = {key: concrete(x, f"The `{key}` of a draw") if key in _SIZE_KEYWORDS else x for key, x in kwargs.items()}
     args, model = _rehearse(name, generator.stands_for, args, kwargs)
     array = np.asarray(model)
@@ -118,10 +119,12 @@ def _draw_numbers(name: str, generator: ObjectValue, args: tuple[Any, ...], kwar
     )
 
 
-def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], Any]:
+def _rehearse(
+    name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Staged]
+) -> tuple[tuple[Staged, ...], Staged]:
     """Draw from a scratch generator to learn the result's type. Arguments that decide its shape become constants."""
 
-    def attempt(args: tuple[Any, ...], bumped: int | None = None) -> Any:
+    def attempt(args: tuple[Staged, ...], bumped: int | None = None) -> Any:
         for fill in (_rising, _shares):
             counter = iter(range(1, 1000))
             given = [
@@ -151,7 +154,7 @@ def _rehearse(name: str, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any
     return args, model
 
 
-def _is_integer(x: Any) -> bool:
+def _is_integer(x: Staged) -> bool:
     return (
         all(map(_is_integer, x))
         if isinstance(x, (tuple, list))
@@ -167,7 +170,7 @@ def _shares(shape: tuple[int, ...], dtype: np.dtype, order: int) -> np.ndarray:
     return np.full(shape, 100 * order if dtype.kind in "iu" else 1 / shape[-1] if shape else 1000.0 * order, dtype)
 
 
-def _stand_in(x: Any, fill: Callable[..., np.ndarray], counter: Iterator[int], bumped: bool) -> Any:
+def _stand_in(x: Staged, fill: Callable[..., np.ndarray], counter: Iterator[int], bumped: bool) -> Staged:
     if isinstance(x, (tuple, list)):
         if fill is _shares and has_tracers(x) and not _is_integer(x) and all(np.ndim(item) == 0 for item in x):
             return [1 / len(x)] * len(x)

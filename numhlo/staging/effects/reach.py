@@ -53,15 +53,15 @@ Places = dict[int, tuple[Any, set[Any]]]  # by id: an object, and its keys
 class _LibraryMethod:
     """Of an object whose code is not looked into."""
 
-    def __init__(self, receiver: Any, name: str) -> None:
+    def __init__(self, receiver: object, name: str) -> None:
         self.receiver, self.name = receiver, name
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return isinstance(value, (np.ndarray, TracedArray)) or hasattr(type(value), "storage")
 
 
-def _objects(values: Iterable[Any]) -> Objects:
+def _objects(values: Iterable[object]) -> Objects:
     """The values that have state. One of the caller's instances reaches Python as itself."""
     found = {}
     for value in values:
@@ -73,7 +73,7 @@ def _objects(values: Iterable[Any]) -> Objects:
     return list(found.values())
 
 
-def _is_open(value: Any) -> bool:
+def _is_open(value: object) -> bool:
     """Whether its state is in attributes that Python code reads and sets."""
     if isinstance(value, (type, types.ModuleType)):
         return not source.is_library(value.__module__ if isinstance(value, type) else value.__name__)
@@ -89,7 +89,7 @@ class Reach:
         self.reads: Places = {}
         self.writes: Places = {}
         self._traced_items = traced_items
-        self._results: dict[Any, tuple[Any, Objects]] = {}
+        self._results: dict[object, tuple[object, Objects]] = {}
         self._steps, self._is_late = STEPS, False
         self._installed_calls = INSTALLED_CALLS
         self._postponed: Objects = []
@@ -99,13 +99,13 @@ class Reach:
         self._is_late = True
         self.use(getattr(x, "example", x) if id(x) in self.writes else x for x in self._postponed)
 
-    def read(self, owner: Any, key: Any) -> None:
+    def read(self, owner: object, key: object) -> None:
         self.reads.setdefault(id(owner), (owner, set()))[1].add(key)
 
-    def write(self, owner: Any, key: Any) -> None:
+    def write(self, owner: object, key: object) -> None:
         self.writes.setdefault(id(owner), (owner, set()))[1].add(key)
 
-    def use(self, values: Iterable[Any]) -> None:
+    def use(self, values: Iterable[object]) -> None:
         """Code that is not looked into may read all that these hold."""
         pending = list(values)
         while pending and self._steps > 0:
@@ -126,7 +126,7 @@ class Reach:
             return _objects(list(value.values() if isinstance(value, dict) else value))
         return [value] if is_array(value) and value.ndim > 1 else []
 
-    def item(self, value: Any, key: Any = WHOLE) -> Objects:
+    def item(self, value: object, key: object = WHOLE) -> Objects:
         self.read(value, key if isinstance(value, dict) and key is not WHOLE else _ITEMS)
         if isinstance(value, dict) and key is not WHOLE:
             return _objects([dict.get(value, key)])
@@ -134,7 +134,7 @@ class Reach:
             self.use([value])
         return self._items(value)
 
-    def attribute(self, owner: Any, name: str) -> Objects:
+    def attribute(self, owner: object, name: str) -> Objects:
         if is_array(owner) and name in _FORM:
             return []
         if is_array(owner) and name in ("T", "flat", "real", "imag"):
@@ -157,6 +157,12 @@ class Reach:
             return self.call(member.fget if isinstance(member, property) else member.func, [[owner]], {})
         binds = callable(member) and hasattr(type(member), "__get__")
         return [functools.partial(member, owner)] if binds else _objects([member])
+
+    def inherited(self, owner: object, name: str) -> Objects:
+        """All that `super()` may find."""
+        members = (vars(cls).get(name) for cls in type(owner).__mro__)
+        methods = [functools.partial(each, owner) for each in members if isinstance(each, types.FunctionType)]
+        return [*methods] or self.attribute(owner, name)
 
     def call(self, function: Any, args: Sequence[Objects], kwargs: dict[str, Objects]) -> Objects:
         self._steps -= 1
@@ -190,14 +196,15 @@ class Reach:
             return self._enter(function, args, kwargs)
         return self._call_unseen(function, args, kwargs)
 
-    def _call_unseen(self, function: Any, args: Sequence[Objects], kwargs: dict[str, Objects]) -> Objects:
+    def _call_unseen(self, function: object, args: Sequence[Objects], kwargs: dict[str, Objects]) -> Objects:
         given = [each for values in (*args, *kwargs.values()) for each in values]
         name = function.name if isinstance(function, _LibraryMethod) else getattr(function, "__name__", None)
         if function is isinstance or function is id:
             return []
         if function is len:
             given = [each for each in given if not is_array(each)]
-        changed = list(kwargs.get("out", ()))
+        outputs = args[function.nin :] if isinstance(function, np.ufunc) else ()
+        changed = [each for values in (*outputs, kwargs.get("out", ())) for each in values]
         if isinstance(function, _LibraryMethod):
             is_container = isinstance(function.receiver, (*_CONTAINERS, *STAND_INS)) or is_array(function.receiver)
             changed += [function.receiver] * (is_container and name in _MUTATORS)
@@ -239,7 +246,7 @@ class Reach:
         return [] if owner == types.CellType() else _objects([owner.cell_contents])
 
 
-def overlap(first: set[Any], second: set[Any]) -> bool:
+def overlap(first: set[object], second: set[object]) -> bool:
     """Whether two sets of one object's keys name a place in common."""
     return bool(first and second) and not (first.isdisjoint(second) and {WHOLE, _ITEMS}.isdisjoint(first | second))
 
@@ -320,6 +327,9 @@ class _FunctionBody:
                 return []
             case ast.Name():
                 return self._load(node.id)
+            case ast.Attribute(value=ast.Call(func=ast.Name(id="super"))) if self.node.args.args:
+                owners = self.variables[self.node.args.args[0].arg]
+                return [found for owner in owners for found in reach.inherited(owner, node.attr)]
             case ast.Attribute():
                 return [found for owner in self.visit(node.value) for found in reach.attribute(owner, node.attr)]
             case ast.Subscript():
@@ -386,5 +396,5 @@ class _FunctionBody:
             self.reach.use(self.visit(node))
 
 
-def _key(node: ast.Subscript) -> Any:
+def _key(node: ast.Subscript) -> object:
     return node.slice.value if isinstance(node.slice, ast.Constant) else WHOLE

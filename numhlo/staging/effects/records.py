@@ -21,7 +21,7 @@ class Log:
         self._file: IO[bytes] | None = None
         self._exceptions: list[BaseException] = []  # they stay in memory, as not all can be pickled
 
-    def add(self, entry: Any, times: int = 1, size: int = 0) -> None:
+    def add(self, entry: object, times: int = 1, size: int = 0) -> None:
         if self._entries and self._entries[-1][0] is entry:
             self._entries[-1][1] += times
             return
@@ -37,7 +37,7 @@ class Log:
         _Pickler(self._file, self._exceptions).dump(self._entries)
         self._entries, self._size, self._batches = [], 0, self._batches + 1
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         for batch in self._all_batches():
             for entry, times in batch:
                 yield from itertools.repeat(entry, times)
@@ -55,7 +55,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.exceptions = exceptions
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         if not isinstance(value, BaseException):
             return None
         self.exceptions.append(value)

@@ -35,15 +35,15 @@ _GENERATORS = tuple(_STATES)
 Key = tuple[Outlet | None, int, Any]  # an outlet, the id of its owner, and what tells its effects apart
 
 
-def is_generator(value: Any) -> bool:
+def is_generator(value: object) -> bool:
     return issubclass(type(value), _GENERATORS) and not isinstance(value, random.SystemRandom)
 
 
-def state_of(generator: Any) -> Any:
+def state_of(generator: object) -> object:
     return next(read for cls, (read, _) in _STATES.items() if isinstance(generator, cls))(generator)
 
 
-def set_state(generator: Any, state: Any) -> None:
+def set_state(generator: object, state: object) -> None:
     next(write for cls, (_, write) in _STATES.items() if isinstance(generator, cls))(generator, state)
 
 
@@ -51,9 +51,9 @@ class Credit:
     """The effects that abandoned runs have made, and that the present attempt has not come to yet."""
 
     def __init__(self) -> None:
-        self.answers: dict[Key, Iterator[Any]] = {}
+        self.answers: dict[Key, Iterator[object]] = {}
         self.removers: list[Callable[[], None]] = []
-        self.rewound: dict[int, Any] = {}  # the generators, by id
+        self.rewound: dict[int, object] = {}  # the generators, by id
 
 
 class _Thread(threading.local):
@@ -65,14 +65,14 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def take(outlet: Outlet | None, owner: Any = None, detail: Any = None) -> Any:
+def take(outlet: Outlet | None, owner: object = None, detail: object = None) -> Any:
     """What an abandoned run noted for this effect, or `NEW`."""
     credit = _thread.credit
     answers = credit and credit.answers.get((outlet, id(owner), detail))
     return next(answers, NEW) if answers else NEW
 
 
-def rewound(identity: int) -> Any:
+def rewound(identity: int) -> object:
     assert _thread.credit is not None
     return _thread.credit.rewound[identity]
 
@@ -106,15 +106,21 @@ def settle() -> None:
 class Journal:
     """The effects of one run. Unless it `is_kept`, the run cannot be abandoned, and only takes from the credit."""
 
-    def __init__(self, objects: Sequence[Any], is_kept: bool) -> None:
+    def __init__(self, objects: Sequence[object], is_kept: bool) -> None:
         self.is_kept, self.credit = is_kept, _thread.credit
         self.generators = [each for each in objects if is_generator(each)]
-        self.undo: list[Callable[[], Any]] = []
+        self.undo: list[Callable[[], object]] = []
         self._states = list(map(state_of, self.generators)) if is_kept else []
-        self._logs: dict[Key, tuple[Any, Log]] = {}
+        self._logs: dict[Key, tuple[object, Log]] = {}
 
     def note(
-        self, outlet: Outlet | None, owner: Any, answer: Any = None, times: int = 1, size: int = 0, detail: Any = None
+        self,
+        outlet: Outlet | None,
+        owner: object,
+        answer: object = None,
+        times: int = 1,
+        size: int = 0,
+        detail: object = None,
     ) -> None:
         """An effect that was made or taken. The outlet is tapped for the next attempt, unless there is none."""
         if self.is_kept:

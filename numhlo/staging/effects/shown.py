@@ -19,7 +19,7 @@ from numhlo.staging.effects.taps import Outlet
 Note = Callable[[Journal, Sequence[Any], dict[str, Any]], None]  # gets the arguments of the call
 
 
-def _write(write: Callable[..., Any], stream: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _write(write: Callable[..., object], stream: object, /, *args: Any, **kwargs: object) -> object:
     """Progress bars, NumPy's warnings and the like share the stream, and their writes were not counted."""
     caller = sys._getframe(2)
     module = caller.f_globals.get("__name__", "")
@@ -29,25 +29,25 @@ def _write(write: Callable[..., Any], stream: Any, /, *args: Any, **kwargs: Any)
     return write(*args, **kwargs)
 
 
-def _handle(handle: Callable[..., Any], logger: Any, record: Any) -> None:
+def _handle(handle: Callable[..., object], logger: object, record: object) -> None:
     if redo.take(_RECORD, logger) is NEW:
         handle(record)
 
 
-def _show(show: Callable[..., Any], module: Any, warning: Any) -> None:
+def _show(show: Callable[..., object], module: object, warning: Any) -> None:
     """Filters drop some warnings before this, so they are told apart by their text."""
     if redo.take(_WARNING, module, str(warning.message)) is NEW:
         show(warning)
 
 
-def _open(initialise: Callable[..., None], cls: type, bar: Any, /, *args: Any, **kwargs: Any) -> None:
+def _open(initialise: Callable[..., None], cls: type, bar: object, /, *args: object, **kwargs: object) -> None:
     earlier = redo.take(_OPENING, cls) if type(bar) is cls else NEW
     is_shown = earlier is not NEW and not vars(earlier).get("is_erased")
     initialise(bar, *args, **kwargs | ({"disable": True} if is_shown else {}))
 
 
 def _bar_outlet(name: str) -> Outlet:
-    def handler(method: Callable[..., Any], bar: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def handler(method: Callable[..., object], bar: object, /, *args: object, **kwargs: object) -> object:
         is_inner = sys._getframe(2).f_globals.get("__name__", "").startswith("tqdm.")
         return method(*args, **kwargs) if is_inner or redo.take(outlet, bar) is NEW else None
 
@@ -63,17 +63,17 @@ BAR_METHODS = {
 }
 
 
-def written(journal: Journal, stream: Any, times: int = 1) -> None:
+def written(journal: Journal, stream: object, times: int = 1) -> None:
     if (stream := sys.stdout if stream is None else stream) is not None:
         journal.note(_WRITE, stream, times=times)
 
 
-def printed(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def printed(journal: Journal, args: Sequence[object], kwargs: dict[str, object]) -> None:
     """`print` writes each item, and then a separator or the ending."""
     written(journal, kwargs.get("file"), max(2 * len(args), 1))
 
 
-def written_past_bars(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def written_past_bars(journal: Journal, args: Sequence[object], kwargs: dict[str, object]) -> None:
     """`tqdm.write` writes its text, and then the ending."""
     written(journal, args[1] if len(args) > 1 else kwargs.get("file"), 2)
 
@@ -84,7 +84,7 @@ def logged(logger: logging.Logger, name: str, journal: Journal, args: Sequence[A
         journal.note(_RECORD, logger)
 
 
-def warned(journal: Journal, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def warned(journal: Journal, args: Sequence[object], kwargs: dict[str, object]) -> None:
     journal.note(_WARNING, warnings, detail=str(args[0] if args else kwargs["message"]))
 
 

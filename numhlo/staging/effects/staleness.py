@@ -6,7 +6,7 @@ A program reads the caller's state when it starts and writes it when it ends, so
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def _traced_items(container: Any) -> Iterable[Any]:
     return [items] if type(items := container.items()) is Choice else items
 
 
-def watch(name: str, function: Any) -> list[Any]:
+def watch(name: str, function: Any) -> Sequence[object]:
     """Note a function that the program calls. Returns the interpreter's values that it must get as the real objects."""
     staging = current_staging()
     reach, stack = Reach(function, _traced_items), staging.call_stack()
@@ -58,7 +58,7 @@ def _check(staging: Staging, name: str, reach: Reach, stack: Any) -> None:
                 raise TraceError(f"`{name}`, called through `host_call`, {what.format(place)}.", _REMEDY, stack)
 
 
-def _keys_of(owner: Any, places: Places) -> set[Any]:
+def _keys_of(owner: object, places: Places) -> set[object]:
     if not is_array(owner):
         return places.get(id(owner), (None, set()))[1]
     return {WHOLE} if any(_share_memory(owner, other) for other, _ in places.values()) else set()
@@ -79,7 +79,7 @@ def _touched(staging: Staging) -> Iterable[tuple[str, Any, set[Any], set[Any]]]:
     outside = staging.outside
     measured, indexed = staging.guards.inspected(len, list), staging.guards.inspected(len, list, operator.getitem)
 
-    def whole(holds: bool) -> set[Any]:
+    def whole(holds: bool) -> set[object]:
         return {WHOLE} if holds else set()
 
     for each in outside.mutables:
@@ -94,8 +94,7 @@ def _touched(staging: Staging) -> Iterable[tuple[str, Any, set[Any], set[Any]]]:
     for term, slot in outside.closure_cells.items():
         read, written = ({CONTENTS} if holds else set() for holds in (_is_read(slot), slot.is_written()))
         yield outside.label(term), outside.original_of(slot), read, written
-    used = {value for node in staging.graph.walk() for value in node.operands()}
     for array in outside.imported.values():
         if isinstance(array, TracedArray):
             cell = array.cell
-            yield cell.initial.name, outside.original_of(array), whole(cell.initial in used), whole(cell.was_written())
+            yield cell.initial.name, outside.original_of(array), whole(cell.slot.reads > 0), whole(cell.was_written())

@@ -19,7 +19,7 @@ class Outlet:
     """A method by which effects leave. While it is tapped, `handler(method, owner, ...)` gets its calls."""
 
     name: str
-    handler: Callable[..., Any]
+    handler: Callable[..., object]
 
 
 @dataclass
@@ -42,7 +42,7 @@ def install(outlet: Outlet, owner: Any) -> Callable[[], None]:
         if key not in _taps:
             method = getattr(holder, name)
 
-            def tapped(*args: Any, **kwargs: Any) -> Any:
+            def tapped(*args: object, **kwargs: object) -> Any:
                 if holder is owner:
                     return outlet.handler(method, owner, *args, **kwargs)
                 return outlet.handler(functools.partial(method, args[0]), *args, **kwargs)

@@ -51,14 +51,14 @@ class Super(Record):
     """What `super()` returns. The tag is the class to start after."""
 
 
-def or_else(value: Any, otherwise: Any) -> Any:
+def or_else(value: Staged, otherwise: Any) -> Staged:
     """`value`, or what the function `otherwise` gives where it is `MISSING`."""
     if type(value) is not Choice:
         return otherwise() if value is MISSING else value
     return branch(holds(value, lambda x: x is MISSING), otherwise, lambda: substitute(value, {MISSING: DEAD}))
 
 
-def module_attribute(namespace: dict[str, Any], name: str) -> Any:
+def module_attribute(namespace: dict[str, object], name: str) -> Staged:
     """A library's constants stay constants. Its functions are guarded, since they can be patched."""
     outside = current_staging().outside
     value = namespace.get(name)
@@ -67,7 +67,7 @@ def module_attribute(namespace: dict[str, Any], name: str) -> Any:
     return outside.namespace(namespace).slot(name).get()
 
 
-def builtin(name: str) -> Any:
+def builtin(name: str) -> Staged:
     return module_attribute(vars(builtins), name)
 
 
@@ -93,11 +93,11 @@ class _DataclassInit(Record):
     pass
 
 
-def _is_generated(member: Any) -> bool:
+def _is_generated(member: Staged) -> bool:
     return isinstance(member, types.FunctionType) and member.__code__.co_filename == "<string>"
 
 
-def _bound(member: Any, instance: Any, cls: type, name: str) -> Any:
+def _bound(member: Any, instance: Any, cls: type, name: str) -> Staged:
     """Apply the descriptor protocol. `instance` is `MISSING` for access through the class."""
     if isinstance(member, staticmethod):
         return _imported(member.__func__)
@@ -123,12 +123,12 @@ def _bound(member: Any, instance: Any, cls: type, name: str) -> Any:
     return BoundCall.of(member, instance) if is_method and not isinstance(member, Tracer) else member
 
 
-def library_method(value: Any, name: str) -> Any:
+def library_method(value: Staged, name: str) -> Staged:
     found = (model(value, name) for model in METHOD_MODELS) if isinstance(value, ObjectValue) else ()
     return next(filter(None, found), None)
 
 
-def special_method(value: Any, name: str) -> Any:
+def special_method(value: Staged, name: str) -> Staged:
     """A method that Python finds on the type, bound; `MISSING` if there is none but `object`'s."""
     cls = type_of(value)
     if not hasattr(cls, name) or getattr(cls, name) is getattr(object, name, None):
@@ -139,15 +139,15 @@ def special_method(value: Any, name: str) -> Any:
     return member if member is MISSING else _bound(member, value, cls, name)
 
 
-def _absent(value: Any, name: str) -> Any:
+def _absent(value: Staged, name: str) -> Staged:
     raise raised(AttributeError, f"'{type_of(value).__name__}' object has no attribute '{name}'")
 
 
-def get_attribute(value: Any, name: str) -> Any:
+def get_attribute(value: Staged, name: str) -> Staged:
     return split(lambda x: or_else(find_attribute(x, name), lambda: _absent(x, name)), value)
 
 
-def find_attribute(value: Any, name: str) -> Any:
+def find_attribute(value: Any, name: str) -> Staged:
     """The attribute, or `MISSING`."""
     cls = type_of(value)
     if name == "__class__":
@@ -186,7 +186,7 @@ def find_attribute(value: Any, name: str) -> Any:
     return _constant_attribute(value, name)
 
 
-def _module_member(module: types.ModuleType, name: str) -> Any:
+def _module_member(module: types.ModuleType, name: str) -> Staged:
     is_computed = "__getattr__" in vars(module) or hasattr(type(module), name) or type(module) is not types.ModuleType
     if name not in vars(module) and (source.is_library(module.__name__) or module.__name__ == "numhlo"):
         with without_warnings():
@@ -198,7 +198,7 @@ def _module_member(module: types.ModuleType, name: str) -> Any:
     return module_attribute(vars(module), name)
 
 
-def _constant_attribute(value: Any, name: str) -> Any:
+def _constant_attribute(value: Staged, name: str) -> Staged:
     cls = type(value)
     if isinstance(value, np.generic) and callable(member := getattr(np.ndarray, name, None)) and table.lookup(member):
         return BoundCall.of(member, value)
@@ -231,12 +231,12 @@ def _instance_attribute(value: ObjectValue, name: str) -> Any:
     static = next((vars(owner)[name] for owner in cls.__mro__ if name in vars(owner)), None)
     stored = isinstance(static, types.MemberDescriptorType)
 
-    def inherited() -> Any:
+    def inherited() -> Staged:
         member = MISSING if stored else class_lookup(cls, name)
         bind = functools.partial(split, lambda x: _bound(x, value, cls, name), member)
         return or_else(_missing_if_raised(bind) if hasattr(cls, "__getattr__") else bind(), last_resort)
 
-    def last_resort() -> Any:
+    def last_resort() -> Staged:
         method = special_method(value, "__getattr__")
         return MISSING if method is MISSING else calls.call(method, name)
 
@@ -245,7 +245,7 @@ def _instance_attribute(value: ObjectValue, name: str) -> Any:
     return or_else(value.slot(name).get(), inherited)
 
 
-def _tracer_attribute(value: Any, name: str) -> Any:
+def _tracer_attribute(value: Any, name: str) -> Staged:
     cls = type_of(value)
     if not hasattr(cls, name):
         return MISSING
@@ -262,11 +262,11 @@ def _tracer_attribute(value: Any, name: str) -> Any:
 
 
 @own_model
-def _conjugate_number(value: TracedScalar) -> Any:
+def _conjugate_number(value: TracedScalar) -> Staged:
     return calls.call(complex, value.real, -value.imag) if value.python is complex else value.real
 
 
-def _storage(value: Any, name: str) -> Entries:
+def _storage(value: Staged, name: str) -> Entries:
     outside = current_staging().outside
     if isinstance(value, types.ModuleType) and not source.is_library(value.__name__):
         return outside.namespace(vars(value))
@@ -280,8 +280,8 @@ def _storage(value: Any, name: str) -> Entries:
     return value
 
 
-def set_attribute(target: Any, name: str, value: Any) -> None:
-    def assign(target: Any) -> None:
+def set_attribute(target: Staged, name: str, value: Staged) -> None:
+    def assign(target: Staged) -> None:
         cls = type_of(target)
         if isinstance(target, ObjectValue) and isinstance(cls.__setattr__, types.FunctionType):
             if not _is_generated(cls.__setattr__):
@@ -299,7 +299,7 @@ def set_attribute(target: Any, name: str, value: Any) -> None:
 
 
 @models(object.__setattr__)
-def _plain_set(target: Any, name: str, value: Any) -> None:
+def _plain_set(target: Any, name: str, value: Staged) -> None:
     static = getattr(type_of(target), name, None) if isinstance(target, ObjectValue) else None
     if isinstance(static, property):
         if class_lookup(type_of(target), name).fset is None:
@@ -316,7 +316,7 @@ def _plain_set(target: Any, name: str, value: Any) -> None:
 
 
 @models(delattr)
-def delete_attribute(target: Any, name: str) -> None:
+def delete_attribute(target: Staged, name: str) -> None:
     cls = type_of(target)
     if isinstance(cls.__delattr__, types.FunctionType) or isinstance(getattr(cls, name, None), property):
         raise calls.unsupported(target, f"Deleting `{name}` of")
@@ -333,7 +333,7 @@ def _name(name: Any) -> str:
     return name
 
 
-def _missing_if_raised(read: Callable[[], Any]) -> Any:
+def _missing_if_raised(read: Callable[[], Staged]) -> Staged:
     sites = current_staging().sites
     first = len(sites)
     try:
@@ -347,20 +347,20 @@ def _missing_if_raised(read: Callable[[], Any]) -> Any:
             raise refusal("Whether this attribute exists depends on the data.")
 
 
-def _find_or_catch(value: Any, name: Any) -> Any:
+def _find_or_catch(value: Staged, name: Staged) -> Staged:
     return _missing_if_raised(lambda: find_attribute(value, _name(name)))
 
 
 @models(getattr)
-def _getattr(value: Any, name: Any, *default: Any) -> Any:
+def _getattr(value: Staged, name: Staged, *default: Staged) -> Staged:
     if not default:
         return split(lambda x: get_attribute(value, _name(x)), name)
     return or_else(split(_find_or_catch, value, name), lambda: default[0])
 
 
 @models(hasattr)
-def _hasattr(value: Any, name: Any) -> Any:
-    def has(x: Any, name: Any) -> Any:
+def _hasattr(value: Staged, name: Staged) -> Staged:
+    def has(x: Staged, name: Staged) -> Staged:
         if isinstance(x, (Tracer, ListValue, DictValue)):
             return hasattr(type_of(x), _name(name))
         return split(lambda found: found is not MISSING, _find_or_catch(x, name))

@@ -35,11 +35,12 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
 
 
-def unsupported(value: Any, doing: str) -> TraceError:
+def unsupported(value: Staged, doing: str) -> TraceError:
     if isinstance(value, Unsupported):
         return value.refusal()
     if type(value) is Choice:
@@ -68,7 +69,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     raise raised(TypeError, f"'{type_of(function).__name__}' object is not callable")
 
 
-def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_known(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
     if function in MODELS:
         return MODELS[function](*args, **kwargs)
     if table.lookup(function):
@@ -85,7 +86,7 @@ def _call_known(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     raise _unknown(function)
 
 
-def _unknown(function: Any) -> TraceError:
+def _unknown(function: Staged) -> TraceError:
     name = table.display_name(function)
     remedy = "Call it outside the compiled function and pass its result in, or call it through `numhlo.host_call`."
     if name in ("breakpoint", "pdb.set_trace"):
@@ -96,12 +97,12 @@ def _unknown(function: Any) -> TraceError:
 
 
 def _bind(
-    function: Function, parameters: ast.arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
+    function: Function, parameters: ast.arguments, args: tuple[Staged, ...], kwargs: dict[str, Staged]
+) -> dict[str, Staged]:
     positional = [a.arg for a in (*parameters.posonlyargs, *parameters.args)]
     by_keyword = [a.arg for a in (*parameters.args, *parameters.kwonlyargs)]
     bound = dict(zip(positional, args, strict=False))
-    extra: dict[str, Any] = {}
+    extra: dict[str, Staged] = {}
     if parameters.vararg:
         bound[parameters.vararg.arg] = args[len(positional) :]
     elif len(args) > len(positional):
@@ -163,7 +164,7 @@ def _run_body(function: Function, node: source.FunctionNode, frame: Frame) -> An
         staging.location, staging.namespace = location, namespace
 
 
-def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _instantiate(cls: type, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
     if issubclass(cls, BaseException) and not kwargs:
         return ExceptionValue(cls, *args)
     is_named_tuple = issubclass(cls, tuple) and is_plain_named_tuple(cls)
@@ -184,7 +185,7 @@ def _instantiate(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return instance
 
 
-def _named_tuple(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _named_tuple(cls: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
     """A default that can change is the caller's state, like any other."""
     outside, given = current_staging().outside, {*cls._fields[: len(args)], *kwargs}
     defaults = {
@@ -196,7 +197,7 @@ def _named_tuple(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 
 @own_model
-def initialise_dataclass(cls: Any, instance: ObjectValue, /, *args: Any, **kwargs: Any) -> None:
+def initialise_dataclass(cls: Any, instance: ObjectValue, /, *args: Any, **kwargs: Staged) -> None:
     """The `__init__` that `dataclasses` writes, which has no source."""
     outside = current_staging().outside
     signature = inspect.signature(cls.__init__)

@@ -20,6 +20,7 @@ from numhlo.staging.source import FunctionNode
 from numhlo.staging.values.containers import DictValue, ListValue
 from numhlo.staging.values.frames import NORMAL, Frame, Function
 from numhlo.staging.values.objects import MISSING, UNBOUND, Choice, raised
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import DEAD, Slot, now, refusal
 from numhlo.tracer.values import concrete
 
@@ -51,7 +52,7 @@ OPERATORS: dict[type, str] = {
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-def apply_operator(op: ast.AST, *operands: Any, in_place: bool = False) -> Any:
+def apply_operator(op: ast.AST, *operands: Staged, in_place: bool = False) -> Staged:
     if isinstance(op, (ast.In, ast.NotIn, ast.Is, ast.IsNot)):
         membership = isinstance(op, (ast.In, ast.NotIn))
         found = operations.contains(*operands[::-1]) if membership else operations.identical(*operands)
@@ -118,7 +119,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
     raise refusal(f"`{type(node).__name__}` expressions cannot be compiled.")
 
 
-def test(frame: Frame, node: ast.expr) -> Any:
+def test(frame: Frame, node: ast.expr) -> Staged:
     """The truth of an expression. Unlike its value, that has one type."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return operations.negation(test(frame, node.operand))
@@ -138,7 +139,7 @@ def _fixed(frame: Frame, namespace: dict[str, Any], name: str) -> Any:
 def read_name(frame: Frame, name: str) -> Any:
     slot = frame.find(name)
 
-    def absent() -> Any:
+    def absent() -> Staged:
         if name in frame.variables:
             raise raised(
                 UnboundLocalError, f"cannot access local variable '{name}' where it is not associated with a value"
@@ -156,7 +157,7 @@ def read_name(frame: Frame, name: str) -> Any:
     return attributes.or_else(value, absent) if value is MISSING or type(value) is Choice else value
 
 
-def _binary(frame: Frame, node: ast.BinOp) -> Any:
+def _binary(frame: Frame, node: ast.BinOp) -> Staged:
     chain = [node]  # a long sum nests to the left, deeper than recursion may go
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
@@ -179,7 +180,7 @@ def _spread(frame: Frame, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
     return tuple(items)
 
 
-def _call(frame: Frame, node: ast.Call) -> Any:
+def _call(frame: Frame, node: ast.Call) -> Staged:
     function, args, kwargs = evaluate(frame, node.func), _spread(frame, node.args), {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -193,7 +194,7 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     return calls.call(function, *args, **kwargs)
 
 
-def _compare(frame: Frame, left: Any, ops: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Any:
+def _compare(frame: Frame, left: Staged, ops: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Staged:
     right = evaluate(frame, rest[0])
     result = apply_operator(ops[0], left, right)
     if len(ops) == 1:
@@ -201,7 +202,7 @@ def _compare(frame: Frame, left: Any, ops: Sequence[ast.cmpop], rest: Sequence[a
     return branch(operations.truth(result), lambda: _compare(frame, right, ops[1:], rest[1:]), lambda: result)
 
 
-def _short_circuit(frame: Frame, nodes: Sequence[ast.expr], goes_on: bool) -> Any:
+def _short_circuit(frame: Frame, nodes: Sequence[ast.expr], goes_on: bool) -> Staged:
     value = evaluate(frame, nodes[0])
     if len(nodes) == 1:
         return value
@@ -243,7 +244,7 @@ def _comprehension_frame(frame: Frame, node: Comprehension) -> Frame:
     return inner
 
 
-def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Any:
+def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Staged:
     inner, collected = _comprehension_frame(frame, node), ListValue(())
 
     def collect() -> None:
@@ -260,7 +261,7 @@ def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.DictComp
 
 
 def visit_all(
-    frame: Frame, clauses: Sequence[ast.comprehension], iterable: Any, status: Slot, visit: Callable[[], None]
+    frame: Frame, clauses: Sequence[ast.comprehension], iterable: Staged, status: Slot, visit: Callable[[], None]
 ) -> None:
     """Run the loops and filters of a comprehension."""
     clause = clauses[0]
@@ -273,7 +274,7 @@ def visit_all(
         else:
             visit()
 
-    def each(item: Any) -> None:
+    def each(item: Staged) -> None:
         assign(frame, clause.target, item)
         filtered(clause.ifs)
 
@@ -286,7 +287,7 @@ def _generator(frame: Frame, node: ast.GeneratorExp) -> iteration.IteratorValue:
     if not isinstance(first, iteration.GeneratorValue):
         first = iteration.IteratorValue(iteration.source_of(first))
 
-    def pull(clauses: Sequence[ast.comprehension], iterable: Any) -> Iterator[Any]:
+    def pull(clauses: Sequence[ast.comprehension], iterable: Staged) -> Iterator[Staged]:
         for item in iteration.one_by_one(iteration.source_of(iterable)):
             assign(inner, clauses[0].target, item)
             if all(concrete(test(inner, condition), "This filter") for condition in clauses[0].ifs):
@@ -294,13 +295,13 @@ def _generator(frame: Frame, node: ast.GeneratorExp) -> iteration.IteratorValue:
                     pull(clauses[1:], evaluate(inner, clauses[1].iter)) if clauses[1:] else [evaluate(inner, node.elt)]
                 )
 
-    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+    def push(status: Slot, visit: Callable[[Staged], None]) -> None:
         visit_all(inner, node.generators, first, status, lambda: visit(evaluate(inner, node.elt)))
 
     return iteration.IteratorValue(pull(node.generators, first), push)
 
 
-def assign(frame: Frame, target: ast.expr, value: Any) -> None:
+def assign(frame: Frame, target: ast.expr, value: Staged) -> None:
     match target:
         case ast.Name():
             frame.slot(target.id).set(value)
@@ -317,7 +318,7 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
                 assign(frame, each.value if isinstance(each, ast.Starred) else each, item)
 
 
-def _taken(value: Any, targets: Sequence[ast.expr]) -> Any:
+def _taken(value: Staged, targets: Sequence[ast.expr]) -> Staged:
     """The items that unpacking takes. One too many is enough for the error, and an iterator keeps the rest."""
     if not isinstance(value, iteration.IteratorValue) or any(isinstance(each, ast.Starred) for each in targets):
         return calls.call(tuple, value)
@@ -328,7 +329,7 @@ def _taken(value: Any, targets: Sequence[ast.expr]) -> Any:
     return items
 
 
-def _unpacked(items: tuple[Any, ...], targets: Sequence[ast.expr]) -> tuple[Any, ...]:
+def _unpacked(items: tuple[Staged, ...], targets: Sequence[ast.expr]) -> tuple[Any, ...]:
     star = next((i for i, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
     needed = len(targets) - (star is not None)
     if len(items) < needed:

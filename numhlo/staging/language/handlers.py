@@ -17,11 +17,24 @@ from numhlo.staging.control.branches import branch, record_error, split
 from numhlo.staging.control.merging import committed
 from numhlo.staging.language import attributes, calls, expressions, operations, statements, text
 from numhlo.staging.values.frames import NORMAL, Frame
-from numhlo.staging.values.objects import MISSING, Choice, ExceptionValue, Raised, Record, Unsupported, models, run_now
+from numhlo.staging.values.objects import (
+    MISSING,
+    Choice,
+    ExceptionValue,
+    Raised,
+    RaisedInPython,
+    Reason,
+    Record,
+    Unsupported,
+    models,
+    run_now,
+)
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import ErrorSite, Pending, refusal
+from numhlo.tracer.terms import constant
 from numhlo.tracer.values import TracedScalar
 
-_TRACEBACK = Unsupported(("A traceback cannot be looked at in compiled code.", "None"))
+_TRACEBACK = Unsupported(Reason("A traceback cannot be looked at in compiled code.", constant(None)))
 _FROM_PYTHON = "An exception from a call to Python cannot be looked at or kept in compiled code."
 
 
@@ -32,14 +45,14 @@ class Caught(NamedTuple):
     cause: Callable[[], Any]
 
 
-def as_cause(value: Any) -> Any:
+def as_cause(value: Staged) -> Staged:
     """Of `raise ... from value`. What a callback raised is the latest exception that its run has seen."""
-    if isinstance(value, Unsupported) and value.tag[0] == _FROM_PYTHON:
-        return Unsupported((_FROM_PYTHON, "run.exception"))
+    if isinstance(value, Unsupported) and value.tag.cause == _FROM_PYTHON:
+        return RaisedInPython(Reason(_FROM_PYTHON))
     return calls.call(value) if isinstance(value, type) else value
 
 
-def _classes(handled: Any) -> list[Any]:
+def _classes(handled: Staged) -> list[Any]:
     return [cls for each in handled for cls in _classes(each)] if isinstance(handled, (tuple, list)) else [handled]
 
 
@@ -66,7 +79,7 @@ class Attempt:
         numbered = list(enumerate(self.trace.sites, 1))[first:]
         self.sites = {code: site for code, site in numbered if not site.beyond_program}
 
-    def raised(self, classes: Any = BaseException) -> Value:
+    def raised(self, classes: Staged = BaseException) -> Value:
         codes = [code for code, site in self.sites.items() if run_now(issubclass, site.type, classes)]
         return functools.reduce(ops.or_, [ops.eq(self.code, code) for code in codes], ops.constant(False))
 
@@ -81,7 +94,7 @@ class Attempt:
 
         def exception(site: ErrorSite) -> Any:
             if site.from_python:
-                return Unsupported((_FROM_PYTHON, ""))
+                return Unsupported(Reason(_FROM_PYTHON))
             if site.args is None:
                 return split(lambda parts: ExceptionValue(site.type, *parts), args)
             if site.formatted:
@@ -90,10 +103,10 @@ class Attempt:
 
         matching = {code: site for code, site in self.sites.items() if issubclass(site.type, classes)}
 
-        def of_the_site(part: Callable[[ErrorSite], Any]) -> Any:
+        def of_the_site(part: Callable[[ErrorSite], Staged]) -> Staged:
             return committed(Choice([(ops.eq(self.code, code), part(site)) for code, site in matching.items()]))
 
-        def its_cause() -> Any:
+        def its_cause() -> Staged:
             if not any(site.has_cause for site in matching.values()):
                 return MISSING
             return of_the_site(lambda site: cause if site.has_cause else None)
@@ -109,7 +122,7 @@ class Attempt:
         self.catch()
         self.doubt_iterators()
 
-    def go_on(self, then: Callable[[], Any] = lambda: None) -> None:
+    def go_on(self, then: Callable[[], Staged] = lambda: None) -> None:
         """The path on which nothing was caught."""
         if self.always_raises:
             raise Raised(None)
@@ -183,7 +196,7 @@ class Passive(Record):
 
 
 @models(np.errstate)
-def _errstate(**modes: Any) -> Passive:
+def _errstate(**modes: Staged) -> Passive:
     if not set(modes.values()) <= {"ignore", "warn"}:
         raise refusal("Compiled code raises no floating-point errors, so `np.errstate` may only ignore or warn.")
     return Passive(())
@@ -193,7 +206,7 @@ models(contextlib.suppress)(lambda *classes: Passive(classes))
 models(contextlib.nullcontext)(lambda enter_result=None: Passive((), enter_result))
 
 
-def _class_of(exception: Any) -> Any:
+def _class_of(exception: Any) -> Staged:
     return exception if isinstance(exception, Unsupported) else exception.tag
 
 
@@ -203,7 +216,7 @@ def run_with(frame: Frame, node: ast.With, items: Sequence[ast.withitem]) -> Non
         return
     manager = expressions.evaluate(frame, items[0].context_expr)
 
-    def block(entered: Any) -> None:
+    def block(entered: Staged) -> None:
         if items[0].optional_vars:
             expressions.assign(frame, items[0].optional_vars, entered)
         run_with(frame, node, items[1:])

@@ -20,7 +20,7 @@ from numhlo.staging.models import dicts, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.frames import NORMAL
 from numhlo.staging.values.objects import MISSING, Choice, Mutable, Raised, Record, Unsettled, raised, type_of
-from numhlo.staging.values.structure import Realiser
+from numhlo.staging.values.structure import Realiser, Staged
 from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
 
@@ -61,7 +61,7 @@ class IteratorValue(Mutable):
         self.position = Slot(0, self.born, catchable=True)  # None once a loop has taken the rest
         self.overrun = False  # it gave items that a run may not have reached
 
-    def _position(self) -> Any:
+    def _position(self) -> Staged:
         position, self.push = self.position.get(), None
         undoable = isinstance(self.source, Indexed) or current_staging().is_newer_than_undo_log(self.born)
         if position is None or type(position) is Choice or not undoable or self.overrun:
@@ -79,7 +79,7 @@ class IteratorValue(Mutable):
         add = functools.partial(calls.call, operator.add, start)
         return Indexed(calls.call(operator.sub, source.length, start), lambda index: source.item(add(index)))
 
-    def feed(self, status: Slot, visit: Callable[[Any], None]) -> None:
+    def feed(self, status: Slot, visit: Callable[[Staged], None]) -> None:
         """Give all items to a loop by `push`."""
         push = self.push
         self._position()
@@ -88,12 +88,12 @@ class IteratorValue(Mutable):
             raise Unsettled("This generator is used twice.", "Make it a list.")
         push(status, visit)
 
-    def _watched(self, source: Iterator[Any]) -> Iterator[Any]:
+    def _watched(self, source: Iterator[Staged]) -> Iterator[Staged]:
         while (item := self._fetch(source)) is not MISSING:
             self.overrun |= current_staging().is_reading_ahead
             yield item
 
-    def _fetch(self, source: Iterator[Any]) -> Any:
+    def _fetch(self, source: Iterator[Staged]) -> Staged:
         staging = current_staging()
         if self.overrun and not staging.is_reading_ahead:
             raise Unsettled(_REUSED, "Make it a list.")
@@ -101,13 +101,13 @@ class IteratorValue(Mutable):
             staging.advanced_in_doubt.append(self)
         return next(source, MISSING)
 
-    def next(self) -> Any:
+    def next(self) -> Staged:
         """The next item, or `MISSING`."""
         source, position = self.source, self._position()
         if not isinstance(source, Indexed):
             return self._fetch(source)
 
-        def advance() -> Any:
+        def advance() -> Staged:
             self.position.set(calls.call(operator.add, position, 1))
             return source.item(position)
 
@@ -118,19 +118,19 @@ class GeneratorValue(IteratorValue):
     """What a generator function returns. It can only `push`: its body runs around that of the loop over it."""
 
     def __init__(self, push: Callable[[Slot, Callable[[Any], None]], None]) -> None:
-        def pull() -> Any:
+        def pull() -> Staged:
             raise refusal("A generator function can only feed a loop, or be read whole.", "Have it return a list.")
 
         super().__init__(iter(pull, None), push)
 
 
-def until_break(source: Iterator[Any], status: Slot) -> Iterator[Any]:
+def until_break(source: Iterator[Staged], status: Slot) -> Iterator[Staged]:
     """The items for an unrolled loop. Once it may have ended, fetching one must change nothing."""
     while (item := next(source, MISSING) if status.value is NORMAL else _read_ahead(source)) is not MISSING:
         yield item
 
 
-def _read_ahead(source: Iterator[Any]) -> Any:
+def _read_ahead(source: Iterator[Staged]) -> Staged:
     staging, since = current_staging(), now()
     outer, staging.is_reading_ahead = staging.is_reading_ahead, True
     try:
@@ -178,7 +178,7 @@ def source_of(value: Any) -> Source:
     raise raised(TypeError, f"'{type_of(value).__name__}' object is not iterable")
 
 
-def row_at(array: TracedArray, index: Any) -> Any:
+def row_at(array: TracedArray, index: Staged) -> Staged:
     """No check is needed: the position is below the length."""
     staging = current_staging()
     checks, staging.checks = staging.checks, False
@@ -211,7 +211,7 @@ def _range_source(start: Any, stop: Any, step: Any) -> Indexed:
         count = (ops.maximum(high - low, 0) + (abs(step) - 1)) / abs(step)
         length = TracedScalar(count, int) if span is None else len(range(0, span, abs(step)))
 
-    def item(index: Any) -> Any:
+    def item(index: Staged) -> Any:
         if not isinstance(index, Tracer):
             return calls.call(operator.add, start, index * step)
         value = first + index.value * step
@@ -240,7 +240,7 @@ def one_by_one(source: Source, may_stop_early: bool = False) -> Iterator[Any]:
     return map(source.item, range(length))
 
 
-def items_of(value: Any) -> tuple[Any, ...]:
+def items_of(value: Staged) -> tuple[Staged, ...]:
     if isinstance(value, tuple):
         return tuple(value)
     if isinstance(value, GeneratorValue):
@@ -253,7 +253,7 @@ def items_of(value: Any) -> tuple[Any, ...]:
     return items
 
 
-def mapped(iterable: Any, function: Callable[[Any], Any]) -> IteratorValue:
+def mapped(iterable: Staged, function: Callable[[Any], Staged]) -> IteratorValue:
     source = source_of(iterable)
     if isinstance(source, Indexed):
         return IteratorValue(Indexed(source.length, lambda index: function(source.item(index)), runs_code=True))

@@ -33,6 +33,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.guards import IS_NOT
 from numhlo.tracer.state import OUTSIDE, refusal
@@ -41,12 +42,12 @@ from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, con
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
-def boolean(verdict: Value | bool) -> Any:
+def boolean(verdict: Value | bool) -> Staged:
     return verdict if isinstance(verdict, bool) else TracedScalar(verdict, bool).folded()
 
 
 @models(bool, operator.truth)
-def truth(value: Any = False) -> Any:
+def truth(value: Any = False) -> Staged:
     """A Python bool, or a traced one."""
     if type(value) is Choice:
         return split(truth, value)
@@ -65,7 +66,7 @@ def truth(value: Any = False) -> Any:
 
 
 @models(operator.not_)
-def negation(value: Any) -> Any:
+def negation(value: Staged) -> Staged:
     verdict = truth(value)
     if not isinstance(verdict, TracedScalar):
         return not verdict
@@ -73,7 +74,7 @@ def negation(value: Any) -> Any:
 
 
 @models(operator.is_)
-def identical(a: Any, b: Any) -> Any:
+def identical(a: Staged, b: Any) -> Staged:
     if type(a) is Choice and b is None:
         return boolean(holds(a, lambda option: option is None))
     if type(a) is Choice or type(b) is Choice:
@@ -99,7 +100,7 @@ def identical(a: Any, b: Any) -> Any:
     return _same_object(a, b)
 
 
-def _same_object(a: Any, b: Any) -> bool:
+def _same_object(a: Staged, b: Staged) -> bool:
     outside = current_staging().outside
     if a is not b and id(a) in outside.terms and id(b) in outside.terms and not isinstance(a, tuple):
         outside.guards.require(outside.terms[id(a)], IS_NOT, outside.terms[id(b)])
@@ -109,7 +110,7 @@ def _same_object(a: Any, b: Any) -> bool:
 models(operator.is_not)(lambda a, b: negation(identical(a, b)))
 
 
-def any_of(verdicts: Iterable[Callable[[], Any]], wanted: bool = True) -> Any:
+def any_of(verdicts: Iterable[Callable[[], Staged]], wanted: bool = True) -> Staged:
     """Whether some function gives the truth `wanted`. None runs after one has."""
     found: Any = False
     for verdict in verdicts:
@@ -119,12 +120,12 @@ def any_of(verdicts: Iterable[Callable[[], Any]], wanted: bool = True) -> Any:
     return found
 
 
-def _same_or_equal(a: Any, b: Any) -> Any:
+def _same_or_equal(a: Staged, b: Staged) -> Staged:
     return a is b or calls.call(operator.eq, a, b)
 
 
 @models(operator.contains)
-def contains(container: Any, item: Any) -> Any:
+def contains(container: Staged, item: Staged) -> Staged:
     if type(container) is Choice or type(item) is Choice:
         return split(contains, container, item)
     if isinstance(container, (DictValue, dicts.View)) and getattr(container, "tag", "keys") == "keys":
@@ -149,11 +150,11 @@ def contains(container: Any, item: Any) -> Any:
     return any_of(functools.partial(_same_or_equal, item, each) for each in items)
 
 
-def _is_numeric(value: Any) -> bool:
+def _is_numeric(value: Staged) -> bool:
     return isinstance(value, (Tracer, *NUMBERS))
 
 
-def _operate(function: Callable[..., Any], *operands: Any) -> Any:
+def _operate(function: Callable[..., Any], *operands: Any) -> Staged:
     if any(type(x) is Choice for x in operands):
         return split(functools.partial(_operate, function), *operands)
     if all(map(_is_numeric, operands)):
@@ -190,12 +191,12 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     return direct.call_table(function, operands, {})
 
 
-def _overrides(value: tuple[Any, ...], function: Callable[..., Any]) -> bool:
+def _overrides(value: tuple[Staged, ...], function: Callable[..., Staged]) -> bool:
     names = [f"__{prefix}{function.__name__.rstrip('_')}__" for prefix in ("", "r")]
     return any(getattr(type(value), name, None) is not getattr(tuple, name, None) for name in names)
 
 
-def _by_methods(function: Callable[..., Any], *operands: Any) -> Any:
+def _by_methods(function: Callable[..., Staged], *operands: Staged) -> Staged:
     """Python's protocol of `__add__` and `__radd__`, for the user's classes."""
     name = IN_PLACE.get(function, function).__name__.rstrip("_")
     attempts = [(f"__{name}__", operands)]
@@ -231,7 +232,7 @@ MODELS.update({function: functools.partial(_operate, function) for function in (
 MODELS[abs] = MODELS[operator.abs]
 
 
-def _special(container: Any, name: str, *args: Any) -> Any:
+def _special(container: Staged, name: str, *args: Staged) -> Staged:
     method = attributes.special_method(container, name) if isinstance(container, ObjectValue) else MISSING
     if method is not MISSING:
         return calls.call(method, *args)
@@ -244,7 +245,7 @@ def _special(container: Any, name: str, *args: Any) -> Any:
 
 
 @models(operator.getitem)
-def get_item(container: Any, key: Any) -> Any:
+def get_item(container: Any, key: Staged) -> Any:
     if type(container) is Choice or type(key) is Choice:
         return split(get_item, container, key)
     if isinstance(container, (Tracer, np.generic)):
@@ -268,14 +269,14 @@ def get_item(container: Any, key: Any) -> Any:
     return _special(container, "__getitem__", key)
 
 
-def concrete_key(key: Any) -> Any:
+def concrete_key(key: Staged) -> Any:
     if isinstance(key, slice):
         return slice(*concrete((key.start, key.stop, key.step), "This slice"))
     return tuple(map(concrete_key, key)) if type(key) is tuple else concrete(key, "This index")
 
 
 @models(operator.setitem)
-def set_item(container: Any, key: Any, value: Any) -> None:
+def set_item(container: Staged, key: Staged, value: Staged) -> None:
     if type(container) is Choice or type(key) is Choice:
         split(lambda x, k: set_item(x, k, value), container, key)
     elif isinstance(container, TracedArray):
@@ -289,7 +290,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 
 @models(operator.delitem)
-def delete_item(container: Any, key: Any) -> None:
+def delete_item(container: Staged, key: Any) -> None:
     if type(container) is Choice or type(key) is Choice:
         split(delete_item, container, key)
     elif isinstance(container, ListValue):

@@ -6,7 +6,6 @@ import ast
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.language import attributes, calls, expressions, operations, statements
@@ -15,6 +14,7 @@ from numhlo.staging.scopes import assigned_names
 from numhlo.staging.values.containers import DictValue, ListValue
 from numhlo.staging.values.frames import Frame
 from numhlo.staging.values.objects import MISSING, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, refusal
 
 _CONTAINER = 1 << 5 | 1 << 6  # the flags of classes that match as sequences and as mappings
@@ -38,22 +38,22 @@ def run_match(frame: Frame, node: ast.Match) -> None:
     try_cases(node.cases)
 
 
-def _restore(before: dict[Slot, Any]) -> None:
+def _restore(before: dict[Slot, Staged]) -> None:
     """A pattern that fails binds nothing, even in the parts that matched."""
     for slot, value in before.items():
         slot.set(value)
 
 
-def _all_match(frame: Frame, pairs: Iterable[tuple[ast.pattern, Any]]) -> Any:
+def _all_match(frame: Frame, pairs: Iterable[tuple[ast.pattern, Staged]]) -> Staged:
     tests = (functools.partial(_matches, frame, pattern, value) for pattern, value in pairs)
     return operations.negation(operations.any_of(tests, False))
 
 
-def _matches(frame: Frame, pattern: ast.pattern, subject: Any) -> Any:
+def _matches(frame: Frame, pattern: ast.pattern, subject: Staged) -> Staged:
     return split(lambda value: value is not MISSING and _match_one(frame, pattern, value), subject)
 
 
-def _match_one(frame: Frame, pattern: ast.pattern, value: Any) -> Any:
+def _match_one(frame: Frame, pattern: ast.pattern, value: Staged) -> Staged:
     match pattern:
         case ast.MatchValue():
             return operations.truth(calls.call(operator.eq, value, expressions.evaluate(frame, pattern.value)))
@@ -80,7 +80,7 @@ def _match_one(frame: Frame, pattern: ast.pattern, value: Any) -> Any:
     return False
 
 
-def _match_sequence(frame: Frame, patterns: list[ast.pattern], items: tuple[Any, ...]) -> Any:
+def _match_sequence(frame: Frame, patterns: list[ast.pattern], items: tuple[Staged, ...]) -> Staged:
     star = next((i for i, each in enumerate(patterns) if isinstance(each, ast.MatchStar)), None)
     if star is not None and len(items) >= len(patterns) - 1:
         end = star + len(items) - len(patterns) + 1
@@ -88,7 +88,7 @@ def _match_sequence(frame: Frame, patterns: list[ast.pattern], items: tuple[Any,
     return len(items) == len(patterns) and _all_match(frame, zip(patterns, items, strict=True))
 
 
-def _match_class(frame: Frame, pattern: ast.MatchClass, value: Any) -> Any:
+def _match_class(frame: Frame, pattern: ast.MatchClass, value: Staged) -> Staged:
     cls = expressions.evaluate(frame, pattern.cls)
     if not calls.call(isinstance, value, cls):
         return False

@@ -6,7 +6,6 @@ import ast
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from numhlo.errors import Location, is_own_file
 from numhlo.staging.context import current_staging
@@ -16,6 +15,7 @@ from numhlo.staging.language import attributes, calls, expressions, generators, 
 from numhlo.staging.models import builtins
 from numhlo.staging.values.frames import BREAK, CONTINUE, NORMAL, RETURN, Frame
 from numhlo.staging.values.objects import MISSING, ExceptionValue, Raised, raised, run_now
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import current_trace, refusal
 
 
@@ -100,13 +100,13 @@ def _run(frame: Frame, node: ast.stmt) -> None:
             raise refusal(f"`{type(node).__name__}` statements cannot be compiled.")
 
 
-def _jump(frame: Frame, node: ast.stmt, status: Any) -> None:
+def _jump(frame: Frame, node: ast.stmt, status: Staged) -> None:
     frame.forget_after(node)
     frame.status.set(status)
 
 
 def _augment(frame: Frame, node: ast.AugAssign) -> None:
-    def updated(old: Any) -> Any:
+    def updated(old: Staged) -> Staged:
         value = expressions.evaluate(frame, node.value)
         locate(frame, node)
         return expressions.apply_operator(node.op, old, value, in_place=True)
@@ -142,7 +142,7 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
         loops.while_loop(node, frame.status, lambda: expressions.test(frame, node.test), body, tidy)
     else:
 
-        def visit(item: Any) -> None:
+        def visit(item: Staged) -> None:
             expressions.assign(frame, node.target, item)
             body()
             tidy()
@@ -158,7 +158,7 @@ def _fail_assertion(frame: Frame, node: ast.Assert) -> None:
 
 
 def _raise(frame: Frame, node: ast.Raise) -> None:
-    def throw(value: Any) -> None:
+    def throw(value: Staged) -> None:
         value = calls.call(value) if isinstance(value, type) else value
         if not isinstance(value, ExceptionValue):
             raise calls.unsupported(value, "Raising")

@@ -15,11 +15,12 @@ from numhlo.staging.language import calls
 from numhlo.staging.models import dicts, direct
 from numhlo.staging.values.containers import DictValue, ListValue
 from numhlo.staging.values.objects import MISSING, Choice, ExceptionValue, Mutable, Record, Text, models, run_now
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.values import TracedArray, TracedScalar
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Staged) -> Any:
     """A copy of `value` as it is now, which later writes leave alone."""
     if type(value) is Choice:
         return split(snapshot, value)
@@ -36,7 +37,7 @@ def snapshot(value: Any) -> Any:
     return value
 
 
-def formatted(function: Callable[..., Any], *parts: Any) -> Any:
+def formatted(function: Callable[..., Any], *parts: Any) -> Staged:
     if direct.is_constant(parts):
         return run_now(function, *parts)
     copies = snapshot(parts)
@@ -77,12 +78,12 @@ def join(*pieces: str) -> str:
     return "".join(pieces)
 
 
-def format_field(value: Any, conversion: int, specification: str) -> str:
+def format_field(value: object, conversion: int, specification: str) -> str:
     convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(conversion)
     return format(convert(value) if convert else value, specification)
 
 
-def operate(function: Callable[..., Any], *operands: Any) -> Any:
+def operate(function: Callable[..., Staged], *operands: Staged) -> Staged:
     """`+` and `%` on strings; `MISSING` for anything else."""
     is_text = [isinstance(x, (str, Text)) for x in operands]
     if (function is operator.add and all(is_text)) or (function is operator.mod and is_text[0]):
@@ -90,7 +91,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     return MISSING
 
 
-def _format_method(template: str, args: tuple[Any, ...], names: tuple[str, ...], values: tuple[Any, ...]) -> str:
+def _format_method(template: str, args: tuple[object, ...], names: tuple[str, ...], values: tuple[object, ...]) -> str:
     return template.format(*args, **dict(zip(names, values, strict=True)))
 
 

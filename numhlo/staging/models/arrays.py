@@ -13,6 +13,7 @@ from numhlo.staging.language import calls
 from numhlo.staging.language.iteration import Indexed, IteratorValue
 from numhlo.staging.models import direct
 from numhlo.staging.values.objects import Record, models, raised
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import DetachedCell
 from numhlo.tracer.state import refusal
@@ -48,7 +49,7 @@ models(np.flatiter.copy)(lambda self: self.array.flatten())
 
 
 @models(np.flatiter.__setitem__)
-def _set_flat(self: FlatValue, key: Any, value: Any) -> None:
+def _set_flat(self: FlatValue, key: Staged, value: Staged) -> None:
     direct.call_table(flat.write_flat, (self.whole(), key, value), {})
 
 
@@ -100,7 +101,7 @@ def _require_changeable(x: TracedArray, what: str, remedy: str) -> None:
 
 
 @models(np.ndarray.setflags)
-def _setflags(x: TracedArray, write: Any = None) -> None:
+def _setflags(x: TracedArray, write: Staged = None) -> None:
     if write is not None and calls.call(bool, write) is not False:
         raise refusal("Making an array writable cannot be compiled.", "Use a `.copy()`.")
     if write is not None:
@@ -108,7 +109,7 @@ def _setflags(x: TracedArray, write: Any = None) -> None:
         x.writeable = False
 
 
-def _set_shape(x: TracedArray, shape: Any) -> None:
+def _set_shape(x: TracedArray, shape: Staged) -> None:
     _require_changeable(x, "shape", "Use `a = a.reshape(...)`.")
     view = calls.call(np.reshape, x, shape)
     if view.cell is not x.cell:

@@ -12,6 +12,7 @@ import numpy as np
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.language import calls, operations, text
 from numhlo.staging.values.objects import raised, run_now
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import refusal
 
 
@@ -29,7 +30,7 @@ def _check(function: Any, /, *args: Any, **kwargs: Any) -> None:
     if options["strict"] is not False:
         raise refusal(f"`{function.__name__}` with `strict=` cannot be compiled.")
 
-    def agree(a: Any, b: Any) -> Any:
+    def agree(a: Any, b: Any) -> Staged:
         if a.ndim and b.ndim and a.unpadded().shape != b.unpadded().shape:
             return False
         if "rtol" in options:
@@ -42,7 +43,7 @@ def _check(function: Any, /, *args: Any, **kwargs: Any) -> None:
     branch(split(agree, *(calls.call(np.asarray, x) for x in given.args[:2])), lambda: None, fail)
 
 
-def _complaint(function: Any, *args: Any) -> str:
+def _complaint(function: Any, *args: Staged) -> str:
     try:
         function(*args)
     except AssertionError as error:

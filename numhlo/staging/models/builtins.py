@@ -34,6 +34,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, give_up_if, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 
@@ -42,8 +43,8 @@ _DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, np.ndarray, type(
 
 
 @models(len)
-def _len(value: Any) -> Any:
-    def measure(x: Any) -> Any:
+def _len(value: Staged) -> Staged:
+    def measure(x: Any) -> Staged:
         if isinstance(x, TracedArray) and x.ndim:
             return direct.adopted(x.shape[0])
         if isinstance(x, ListValue):
@@ -65,19 +66,19 @@ def _len(value: Any) -> Any:
     return split(measure, value)
 
 
-def _class_of(value: Any) -> type:
+def _class_of(value: Staged) -> type:
     """Some of the interpreter's values stand for several classes."""
     if isinstance(value, (BoundCall, IteratorValue, dicts.View)):
         raise refusal("The class of a bound method, an iterator or a dictionary's view is not known when compiling.")
     return type_of(value)
 
 
-def _is_users(cls: Any) -> bool:
+def _is_users(cls: object) -> bool:
     """Whether no object that Python itself makes can be an instance of `cls`."""
     return type(cls) is type and not source.is_library(cls.__module__)
 
 
-def _is_instance(value: Any, classes: Any) -> bool:
+def _is_instance(value: Any, classes: Staged) -> bool:
     if isinstance(classes, (tuple, types.UnionType)):
         members = classes if isinstance(classes, tuple) else classes.__args__
         return any(_is_instance(value, each) for each in members)
@@ -90,12 +91,12 @@ def _is_instance(value: Any, classes: Any) -> bool:
 
 
 @models(isinstance)
-def _isinstance(value: Any, classes: Any) -> Any:
+def _isinstance(value: Staged, classes: Staged) -> Staged:
     return split(lambda x: _is_instance(x, classes), value)
 
 
 @models(callable)
-def _callable(value: Any) -> Any:
+def _callable(value: Staged) -> Staged:
     return split(
         lambda x: isinstance(x, (Function, BoundCall)) or any("__call__" in vars(c) for c in type_of(x).__mro__),
         value,
@@ -108,9 +109,9 @@ models(slice)(lambda *args: run_now(slice, *args))
 models(set)(lambda iterable=(): {dicts.as_key(item) for item in iteration.items_of(iterable)})
 
 
-def _conversion(function: Any, method_name: str) -> None:
+def _conversion(function: Staged, method_name: str) -> None:
     @models(function)
-    def convert(*args: Any, **kwargs: Any) -> Any:
+    def convert(*args: Staged, **kwargs: Staged) -> Any:
         if (
             args
             and isinstance(args[0], ObjectValue)
@@ -125,20 +126,20 @@ for _function in (int, float, complex, round):
 
 
 @models(pow)
-def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+def _pow(base: Staged, exp: Staged, mod: Staged = None) -> Staged:
     return calls.call(operator.pow, base, exp) if mod is None else direct.call_table(pow, (base, exp, mod), {})
 
 
 @models(operator.index)
-def _index(value: Any) -> Any:
+def _index(value: Staged) -> Staged:
     calls.call(range, value)  # raises unless it is an integer
     return calls.call(int, value)
 
 
-def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]) -> None:
+def for_each(key: Staged, iterable: Staged, status: Slot, visit: Callable[[Staged], None]) -> None:
     """The loop behind `for`, `sum` and their kin: rolled where the iterable allows."""
 
-    def run(value: Any) -> None:
+    def run(value: Staged) -> None:
         if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
             if not isinstance(iterator := calls.call(method), IteratorValue):
                 raise calls.unsupported(value, "Iterating over")
@@ -153,10 +154,12 @@ def for_each(key: Any, iterable: Any, status: Slot, visit: Callable[[Any], None]
     split(run, iterable)
 
 
-def fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, done: Callable[[Any], Any] | None = None) -> Any:
+def fold(
+    iterable: Staged, step: Callable[[Any, Any], Any], start: Staged, done: Callable[[Any], Any] | None = None
+) -> Staged:
     total, status = Slot(start, now()), Slot(NORMAL, now())
 
-    def visit(item: Any) -> None:
+    def visit(item: Staged) -> None:
         total.set(step(total.get(), item))
         if done:
             branch(done(total.get()), lambda: status.set(BREAK))
@@ -166,38 +169,38 @@ def fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any, done: Calla
 
 
 @models(sum)
-def _sum(iterable: Any, start: Any = 0) -> Any:
+def _sum(iterable: Staged, start: Staged = 0) -> Staged:
     return fold(iterable, functools.partial(calls.call, operator.add), start)
 
 
 @models(any)
-def _any(iterable: Any) -> Any:
+def _any(iterable: Staged) -> Staged:
     return fold(iterable, lambda _, item: operations.truth(item), False, lambda found: found)
 
 
 @models(all)
-def _all(iterable: Any) -> Any:
+def _all(iterable: Staged) -> Staged:
     return fold(iterable, lambda _, item: operations.truth(item), True, operations.negation)
 
 
-def fold_from_first(iterable: Any, step: Callable[[Any, Any], Any], empty: Callable[[], Any]) -> Any:
+def fold_from_first(iterable: Staged, step: Callable[[Staged, Staged], Staged], empty: Callable[[], Staged]) -> Staged:
     result = fold(iterable, lambda total, item: _first_or(total, item, step), MISSING)
     return attributes.or_else(result, empty)
 
 
-def _first_or(total: Any, item: Any, step: Callable[[Any, Any], Any]) -> Any:
+def _first_or(total: Staged, item: Staged, step: Callable[[Staged, Staged], Staged]) -> Staged:
     return split(lambda x: item if x is MISSING else step(x, item), total)
 
 
-def _extremum(builtin: Callable[..., Any], beats: Callable[..., Any]) -> None:
-    def pick(best: Any, item: Any) -> Any:
+def _extremum(builtin: Callable[..., Staged], beats: Callable[..., Staged]) -> None:
+    def pick(best: Staged, item: Staged) -> Staged:
         scalars = all(isinstance(x, (TracedScalar, *NUMBERS)) for x in (best, item))
         if scalars and type_of(best) is type_of(item) and not issubclass(type_of(best), (complex, np.complexfloating)):
             return direct.call_table(builtin, (best, item), {})
         return branch(operations.truth(calls.call(beats, item, best)), lambda: item, lambda: best)
 
     @models(builtin)
-    def extremum(*args: Any, key: Any = None, default: Any = MISSING) -> Any:
+    def extremum(*args: Staged, key: Staged = None, default: Staged = MISSING) -> Staged:
         def empty() -> Any:
             if default is MISSING:
                 raise raised(ValueError, f"{builtin.__name__}() iterable argument is empty")
@@ -209,7 +212,7 @@ def _extremum(builtin: Callable[..., Any], beats: Callable[..., Any]) -> None:
         if key is None:
             return fold_from_first(iterable, pick, empty)
 
-        def better(best: Any, item: Any) -> Any:
+        def better(best: Any, item: Any) -> Staged:
             return branch(operations.truth(calls.call(beats, item[0], best[0])), lambda: item, lambda: best)
 
         keyed = iteration.mapped(iterable, lambda item: (calls.call(key, item), item))
@@ -221,7 +224,7 @@ _extremum(min, operator.lt)
 
 
 @models(sorted)
-def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListValue:
+def _sorted(iterable: Staged, *, key: Any = None, reverse: bool = False) -> ListValue:
     items, reverse = iteration.items_of(iterable), concrete(operations.truth(reverse), "The direction of a sort")
     keys = tuple(item if key is None else calls.call(key, item) for item in items)
     if _vary_with_the_data(keys) and len(items) <= thresholds.SORTED_ITEMS:
@@ -232,7 +235,7 @@ def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> ListVal
     return ListValue(items[i] for i in run_now(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse))
 
 
-def _vary_with_the_data(keys: tuple[Any, ...]) -> bool:
+def _vary_with_the_data(keys: tuple[Staged, ...]) -> bool:
     """Whether these are real numbers of one dtype, and not just integers that the program can be specialised on."""
     if not all(map(fits_a_graph_value, keys)):
         return False
@@ -242,7 +245,7 @@ def _vary_with_the_data(keys: tuple[Any, ...]) -> bool:
     return any(isinstance(x, TracedScalar) and (kind == "f" or x.host is None) for x in keys)
 
 
-def _order(keys: TracedArray, reverse: bool) -> tuple[Any, ...]:
+def _order(keys: TracedArray, reverse: bool) -> tuple[Staged, ...]:
     give_up_if(as_array(np.isnan(keys)).value, ValueError, "a key to sort by is NaN")
     if reverse:  # equal keys stay in order
         return iteration.items_of(len(keys) - 1 - np.argsort(keys[::-1], kind="stable")[::-1])
@@ -250,8 +253,8 @@ def _order(keys: TracedArray, reverse: bool) -> tuple[Any, ...]:
 
 
 @models(filter)
-def _filter(function: Any, iterable: Any) -> IteratorValue:
-    def keeps(item: Any) -> bool:
+def _filter(function: Staged, iterable: Staged) -> IteratorValue:
+    def keeps(item: Staged) -> bool:
         return concrete(operations.truth(item if function is None else calls.call(function, item)), "This filter")
 
     return IteratorValue(filter(keeps, iteration.one_by_one(iteration.source_of(iterable))))

@@ -15,33 +15,34 @@ from numhlo.staging.language import attributes, calls, iteration, operations
 from numhlo.staging.models import builtins
 from numhlo.staging.values.containers import ListValue, ObjectValue
 from numhlo.staging.values.objects import models, raised, run_now
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, concrete
 
 
-def _array(x: Any, dtype: Any = None) -> Any:
+def _array(x: Staged, dtype: Staged = None) -> Any:
     return calls.call(np.asarray, x, dtype)
 
 
-def _repeat(counts: range, body: Callable[[Any], Any]) -> None:
-    def step(_: None, index: Any) -> None:
+def _repeat(counts: range, body: Callable[[Staged], Staged]) -> None:
+    def step(_: None, index: Staged) -> None:
         body(index)
 
     builtins.fold(counts, step, None)
 
 
 @models(np.fromfunction)
-def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def _fromfunction(function: Staged, shape: Staged, *, dtype: Staged = float, **kwargs: Staged) -> Staged:
     return calls.call(function, *iteration.items_of(calls.call(np.indices, shape, dtype)), **kwargs)
 
 
 @models(np.mask_indices)
-def _mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
+def _mask_indices(n: Staged, mask_func: Staged, k: Staged = 0) -> Staged:
     return calls.call(np.nonzero, calls.call(mask_func, calls.call(np.ones, (n, n), int), k))
 
 
 @models(np.fromiter)
-def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
+def _fromiter(iter: Staged, dtype: Any, count: Staged = -1) -> Staged:
     if (count := concrete(count, "The number of items")) < 0:
         items = iteration.items_of(iter)
     else:
@@ -56,7 +57,7 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 
 @models(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def _apply_along_axis(func1d: Staged, axis: Any, arr: Any, *args: Staged, **kwargs: Staged) -> Staged:
     x = _array(arr).unpadded()
     axis = run_now(normalize_axis_index, concrete(axis, "An axis"), x.ndim)
     rows = np.moveaxis(x, axis, -1)
@@ -67,10 +68,10 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     def at(index: Any) -> tuple[Any, ...]:
         return calls.call(np.unravel_index, index, outer) if len(outer) > 1 else (index,)[: len(outer)]
 
-    def result_at(index: Any) -> Any:
+    def result_at(index: Staged) -> Staged:
         return _array(calls.call(func1d, operations.get_item(rows, (*at(index), ...)), *args, **kwargs))
 
-    def complete(first: TracedArray) -> Any:
+    def complete(first: TracedArray) -> Staged:
         out = calls.call(np.full, outer + first.unpadded().shape, first)
         _repeat(range(1, math.prod(outer)), lambda index: operations.set_item(out, at(index), result_at(index)))
         return out.rearranged([*range(axis), *range(len(outer), out.ndim), *range(axis, len(outer))])
@@ -79,7 +80,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
 
 
 @models(np.apply_over_axes)
-def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
+def _apply_over_axes(func: Staged, a: Staged, axes: Staged) -> Staged:
     value = _array(a)
     for given in np.ravel(concrete(_array(axes), "An axis")).tolist():
         axis = given + value.ndim if given < 0 else given
@@ -92,7 +93,7 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
 
 
 @models(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Staged, **kw: Staged) -> Staged:
     x, pieces, conditions = _array(x), iteration.items_of(funclist), _array(condlist, bool)
     if conditions.bounds == (0,):
         raise raised(IndexError, "index 0 is out of bounds for axis 0 with size 0")
@@ -104,7 +105,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         raise raised(ValueError, f"with {len(masks)} condition(s), either as many functions or one more are expected")
     result = np.zeros_like(x)
 
-    def assign(mask: Any, piece: Any) -> None:
+    def assign(mask: Staged, piece: Staged) -> None:
         if not calls.call(callable, piece):
             operations.set_item(result, mask, piece)
             return
@@ -121,7 +122,12 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 @models(np.vectorize)
 def _vectorize(
-    pyfunc: Any, otypes: Any = None, doc: Any = None, excluded: Any = None, cache: Any = False, signature: Any = None
+    pyfunc: Staged,
+    otypes: Staged = None,
+    doc: Staged = None,
+    excluded: Staged = None,
+    cache: Staged = False,
+    signature: Staged = None,
 ) -> ObjectValue:
     fields = {
         "pyfunc": pyfunc,
@@ -134,7 +140,7 @@ def _vectorize(
 
 
 @models(np.vectorize.__call__)
-def _call_vectorized(self: ObjectValue, /, *args: Any, **kwargs: Any) -> Any:
+def _call_vectorized(self: ObjectValue, /, *args: Staged, **kwargs: Staged) -> Staged:
     function, otypes, excluded, cache, signature = (
         attributes.get_attribute(self, name) for name in ("pyfunc", "otypes", "excluded", "cache", "signature")
     )
@@ -144,22 +150,22 @@ def _call_vectorized(self: ObjectValue, /, *args: Any, **kwargs: Any) -> Any:
     mapped = {key: _array(value).unpadded() for key, value in given.items() if key not in iteration.items_of(excluded)}
     shape = run_now(np.broadcast_shapes, *(x.shape for x in mapped.values()))
 
-    def call_with(elements: dict[Any, Any]) -> Any:
+    def call_with(elements: dict[Any, Any]) -> Staged:
         values = given | elements
         return calls.call(function, *(values[key] for key in range(len(args))), **{key: values[key] for key in kwargs})
 
-    def fill(dtypes: list[Any]) -> Any:
+    def fill(dtypes: list[Any]) -> Staged:
         flat = {key: np.broadcast_to(x, shape).flatten() for key, x in mapped.items()}
         outputs = [calls.call(np.zeros, math.prod(shape), dtype) for dtype in dtypes]
 
-        def store(index: Any, result: Any) -> None:
+        def store(index: Staged, result: Staged) -> None:
             parts = result if len(outputs) > 1 else (result,)
             if not isinstance(parts, tuple) or len(parts) != len(outputs):
                 raise refusal("This vectorized function does not return one value for each output.")
             for out, part in zip(outputs, parts, strict=True):
                 operations.set_item(out, index, part)
 
-        def compute(index: Any) -> None:
+        def compute(index: Staged) -> None:
             elements = {key: calls.call(np.ndarray.item, operations.get_item(x, index)) for key, x in flat.items()}
             split(lambda result: store(index, result), call_with(elements))
 
@@ -167,7 +173,7 @@ def _call_vectorized(self: ObjectValue, /, *args: Any, **kwargs: Any) -> Any:
         results = tuple(out.reshaped(shape) for out in outputs)
         return results if len(results) > 1 else results[0]
 
-    def fill_like(*parts: Any) -> Any:
+    def fill_like(*parts: Staged) -> Staged:
         return fill([_array(part).dtype for part in parts])
 
     if not mapped:

@@ -42,7 +42,7 @@ class View(Record):
 
     stands_for: type = type({}.keys())
 
-    def iterate(self) -> Iterator[Any]:
+    def iterate(self) -> Iterator[Staged]:
         (target,) = self.parts
         for key in each_key(target):
             if self.tag == "keys":
@@ -108,7 +108,7 @@ def each_key(target: DictValue) -> Iterator[Any]:
             raise refusal("This dictionary's keys change during a loop over it.", "Loop over a `list` of them.")
 
 
-def _lookup(target: DictValue, key: Any) -> Any:
+def _lookup(target: DictValue, key: Staged) -> Staged:
     """The value or `MISSING`. A number that depends on the data is compared with each key."""
     try:
         return target.slot(as_key(key)).get()
@@ -128,24 +128,24 @@ def _lookup(target: DictValue, key: Any) -> Any:
     return committed(Choice([*options, (unmatched, MISSING)]))
 
 
-def contains(target: Any, key: Any) -> Any:
+def contains(target: Any, key: Staged) -> Staged:
     target = target.parts[0] if isinstance(target, View) else target
     return operations.boolean(holds(_lookup(target, key), lambda x: x is not MISSING))
 
 
 @models(dict.get)
-def _get(target: DictValue, key: Any, default: Any = None) -> Any:
+def _get(target: DictValue, key: Staged, default: Staged = None) -> Staged:
     return attributes.or_else(split(lambda k: _lookup(target, k), key), lambda: default)
 
 
-def get_item(target: DictValue, key: Any) -> Any:
-    def absent() -> Any:
+def get_item(target: DictValue, key: Staged) -> Any:
+    def absent() -> Staged:
         raise raised(KeyError, key if isinstance(key, TracedScalar) else as_key(key))
 
     return attributes.or_else(_lookup(target, key), absent)
 
 
-def set_item(target: DictValue, key: Any, value: Any) -> None:
+def set_item(target: DictValue, key: Any, value: Staged) -> None:
     key = as_key(key)
     slot = target.slot(key)
     if target.example is not None and key in target.example:
@@ -153,7 +153,7 @@ def set_item(target: DictValue, key: Any, value: Any) -> None:
             raise refusal("A key of the caller's dictionary is deleted and then set again.")
     elif not isinstance(target, _Attributes):
 
-        def add(order: tuple[Any, ...]) -> None:
+        def add(order: tuple[Staged, ...]) -> None:
             listed = operations.any_of(lambda x=x: operations.boolean(holds(x, DictKey(key).__eq__)) for x in order)  # type: ignore[misc]
             branch(listed, lambda: None, lambda: target.added.set((*order, DictKey(key))))
 
@@ -167,7 +167,7 @@ def set_item(target: DictValue, key: Any, value: Any) -> None:
 
 
 @models(dict.pop)
-def _pop(target: DictValue, key: Any, *default: Any) -> Any:
+def _pop(target: DictValue, key: Staged, *default: Staged) -> Staged:
     key = as_key(key)
     value = _get(target, key, *default) if default else get_item(target, key)
     order = narrow(target.added.get())
@@ -179,12 +179,12 @@ def _pop(target: DictValue, key: Any, *default: Any) -> Any:
 
 
 @models(dict.setdefault)
-def _setdefault(target: DictValue, key: Any, default: Any = None) -> Any:
+def _setdefault(target: DictValue, key: Staged, default: Staged = None) -> Staged:
     branch(contains(target, key), lambda: None, lambda: set_item(target, key, default))
     return get_item(target, key)
 
 
-def pairs(mapping: Any) -> list[tuple[Any, Any]]:
+def pairs(mapping: Staged) -> list[tuple[Any, Any]]:
     if isinstance(mapping, DictValue):
         return [(key, get_item(mapping, key)) for key in keys(mapping)]
     if isinstance(mapping, (ObjectValue, Choice, types.MappingProxyType)):
@@ -207,14 +207,14 @@ def local_copy(value: Staged) -> Staged:
     return value
 
 
-def union(target: DictValue, mapping: Any = (), /, **kwargs: Any) -> DictValue:
+def union(target: DictValue, mapping: Staged = (), /, **kwargs: Staged) -> DictValue:
     for key, value in (*pairs(mapping), *kwargs.items()):
         set_item(target, key, value)
     return target
 
 
 @models(dict, dict.copy)
-def _dict(mapping: Any = (), /, **kwargs: Any) -> DictValue:
+def _dict(mapping: Staged = (), /, **kwargs: Staged) -> DictValue:
     return DictValue.of({as_key(key): value for key, value in pairs(mapping)} | kwargs)
 
 
@@ -232,7 +232,7 @@ models(vars)(lambda owner: attributes.get_attribute(owner, "__dict__"))
 
 
 @models(OrderedDict, OrderedDict.copy)
-def _ordered_dict(mapping: Any = (), /, **kwargs: Any) -> DictValue:
+def _ordered_dict(mapping: Staged = (), /, **kwargs: Staged) -> DictValue:
     return union(OrderedDictValue(), mapping, **kwargs)
 
 

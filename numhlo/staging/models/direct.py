@@ -23,7 +23,7 @@ from numhlo.staging.models import arrays, lists
 from numhlo.staging.values.containers import DictValue, ListValue
 from numhlo.staging.values.kinds import BY_EQUALITY, BY_IDENTITY
 from numhlo.staging.values.objects import Choice, Record, Unsettled, options_of, raised, run_now
-from numhlo.staging.values.structure import Composite, map_parts, take_apart
+from numhlo.staging.values.structure import Composite, Staged, map_parts, take_apart
 from numhlo.tracer import table
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import refusal
@@ -41,7 +41,7 @@ from numhlo.tracer.values import (
 IMMUTABLE = (*BY_EQUALITY, *BY_IDENTITY, *NUMBERS, tuple)
 _SET_QUERIES = {"union", "intersection", "difference", "issubset", "issuperset", "isdisjoint"}
 # Functions with no effects whose result depends on their arguments alone. With constant arguments, they run now.
-PURE: set[Any] = {
+PURE: set[object] = {
     *(
         value
         for module in (math, cmath)
@@ -53,7 +53,7 @@ PURE: set[Any] = {
 }
 
 
-def is_pure(function: Any) -> bool:
+def is_pure(function: Staged) -> bool:
     if isinstance(function, types.MethodDescriptorType):
         owner = function.__objclass__
         return (
@@ -73,7 +73,7 @@ class _Undecided(Exception):
         self.choice = choice
 
 
-def _exported(value: Any, decided: dict[int, Any]) -> Any:
+def _exported(value: Staged, decided: dict[int, Any]) -> Any:
     """`value` as native code sees it: real lists and tuples, with tracers at the leaves."""
     while type(value) is Choice:
         if id(value) not in decided and type(narrow(value)) is Choice:
@@ -92,7 +92,7 @@ def _exported(value: Any, decided: dict[int, Any]) -> Any:
     return value
 
 
-def _as_elements(items: tuple[Any, ...]) -> tuple[Any, ...]:
+def _as_elements(items: tuple[Staged, ...]) -> tuple[Staged, ...]:
     """In a list on its way to an array, a number of uncertain type takes the one that the array gives it anyway."""
 
     groups = [options_of(item) for item in items]
@@ -121,7 +121,7 @@ def with_exported(function: Callable[..., Any], args: Any, kwargs: dict[str, Any
     return split(lambda option: with_exported(function, args, kwargs, decided | {id(choice): option}), choice)
 
 
-def adopted(value: Any) -> Any:
+def adopted(value: Staged) -> Any:
     """The interpreter's value for a fresh result of native code."""
     if isinstance(value, TracedScalar):
         return value.folded()
@@ -136,8 +136,8 @@ def adopted(value: Any) -> Any:
     return ListValue(map(adopted, value)) if type(value) is list else value
 
 
-def call_pure(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    def run(args: Any, kwargs: dict[str, Any]) -> Any:
+def call_pure(function: Any, args: Any, kwargs: dict[str, Staged]) -> Staged:
+    def run(args: Any, kwargs: dict[str, Staged]) -> Any:
         if not kwargs and (hosted := host_result(function, args)) is not None:
             return hosted
         purpose = f"An argument of `{table.display_name(function)}`"
@@ -148,11 +148,11 @@ def call_pure(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return with_exported(run, args, kwargs)
 
 
-def call_table(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_table(function: Staged, args: Staged, kwargs: dict[str, Staged]) -> Staged:
     return with_exported(lambda args, kwargs: _apply(function, args, kwargs), args, kwargs)
 
 
-def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _apply(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
     if getattr(function, "__objclass__", None) is np.ndarray and args and isinstance(args[0], np.generic):
         args = as_operand(args[0]), *args[1:]  # a NumPy scalar's methods are traced as an array's, but give scalars
     scalars = not kwargs and all(isinstance(x, (*NUMBERS, str)) for x in args)
@@ -172,7 +172,7 @@ def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return adopted(result)
 
 
-def _stand_in(value: Any) -> Any:
+def _stand_in(value: Staged) -> Any:
     if isinstance(value, TracedScalar):
         return value.host.example if value.host else value.type(value.dtype.kind not in "iu")
     if isinstance(value, TracedArray):
@@ -205,7 +205,7 @@ def _confirmed(function: Any, args: Any, kwargs: dict[str, Any], ours: Exception
     return error
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: Staged) -> bool:
     """Whether native code can be given `value` as it is."""
     if isinstance(value, (Tracer, Choice, Composite)):
         return False

@@ -18,13 +18,14 @@ from numhlo.staging.language.iteration import GeneratorValue, Indexed, IteratorV
 from numhlo.staging.models import lists
 from numhlo.staging.values.containers import ListValue, ObjectValue
 from numhlo.staging.values.objects import MISSING, models, raised, run_now
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, now
 from numhlo.tracer.values import TracedScalar, Tracer, concrete
 
 
 @models(range)
-def _range(*args: Any) -> Any:
-    def make(*limits: Any) -> Any:
+def _range(*args: Staged) -> Staged:
+    def make(*limits: Any) -> Staged:
         run_now(range, *(x.dtype.type(1) if isinstance(x, Tracer) and not x.ndim else _opaque(x) for x in limits))
         start, stop, step = (*(0, *limits)[len(limits) > 1 :], 1)[:3]
         start, stop = (calls.call(int, x) for x in (start, stop))
@@ -38,21 +39,21 @@ def _range(*args: Any) -> Any:
     return split(make, *args)
 
 
-def _opaque(x: Any) -> Any:
+def _opaque(x: Staged) -> Staged:
     return np.zeros(2) if isinstance(x, Tracer) else x
 
 
 @models(iter)
-def _iter(iterable: Any) -> IteratorValue:
+def _iter(iterable: Staged) -> IteratorValue:
     return iterable if isinstance(iterable, IteratorValue) else IteratorValue(iteration.source_of(iterable))
 
 
 @models(next)
-def _next(iterator: Any, *default: Any) -> Any:
+def _next(iterator: Staged, *default: Staged) -> Staged:
     if not isinstance(iterator, IteratorValue):
         raise calls.unsupported(iterator, "Calling `next` on")
 
-    def exhausted() -> Any:
+    def exhausted() -> Staged:
         if not default:
             raise raised(StopIteration)
         return default[0]
@@ -61,7 +62,10 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 
 def _combine(
-    sources: list[Any], length: Callable[[], Any], item: Callable[..., Any], lazily: Callable[..., Iterable[Any]]
+    sources: list[Any],
+    length: Callable[[], Staged],
+    item: Callable[..., Staged],
+    lazily: Callable[..., Iterable[Staged]],
 ) -> IteratorValue:
     if sources and all(isinstance(source, Indexed) for source in sources):
         return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources)))
@@ -69,16 +73,16 @@ def _combine(
 
 
 @models(enumerate)
-def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
+def _enumerate(iterable: Any, start: Staged = 0) -> IteratorValue:
     first = calls.call(operator.index, start)
 
-    def number(index: Any) -> Any:
+    def number(index: Staged) -> Any:
         return calls.call(operator.add, first, index)
 
-    def push(status: Slot, visit: Callable[[Any], None]) -> None:
+    def push(status: Slot, visit: Callable[[Staged], None]) -> None:
         count = Slot(number(0), now())
 
-        def numbered(item: Any) -> None:
+        def numbered(item: Staged) -> None:
             count.set(calls.call(operator.add, index := count.get(), 1))
             visit((index, item))
 
@@ -97,7 +101,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> IteratorValue:
 
 
 @models(zip)
-def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
+def _zip(*iterables: Staged, strict: bool = False) -> IteratorValue:
     sources: list[Any] = [iteration.source_of(iterable) for iterable in iterables]
     lengths = [source.length for source in sources if isinstance(source, Indexed)]
     may_differ = len(lengths) > 1 and any(isinstance(length, Tracer) or length != lengths[0] for length in lengths)
@@ -105,7 +109,7 @@ def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
     if may_differ and (strict or any(getattr(source, "runs_code", False) for source in sources[:-1])):
         sources = [iteration.one_by_one(source) for source in sources]
 
-    def lazily(*iterators: Iterator[Any]) -> Iterator[Any]:
+    def lazily(*iterators: Iterator[Staged]) -> Iterator[Staged]:
         while iterators:
             row: list[Any] = []
             for iterator in iterators:
@@ -122,7 +126,7 @@ def _zip(*iterables: Any, strict: bool = False) -> IteratorValue:
 
 
 @models(reversed)
-def _reversed(sequence: Any) -> IteratorValue:
+def _reversed(sequence: Staged) -> IteratorValue:
     if isinstance(sequence, (IteratorValue, ObjectValue, set, frozenset)):
         raise calls.unsupported(sequence, "Reversing")
     source = iteration.source_of(sequence)
@@ -143,7 +147,7 @@ models(map)(lambda function, *iterables: iteration.mapped(_zip(*iterables), lamb
 
 
 @models(itertools.product)
-def _product(*iterables: Any, repeat: int = 1) -> IteratorValue:
+def _product(*iterables: Staged, repeat: int = 1) -> IteratorValue:
     # `product` reads its arguments at once, so only ranges, which cannot change, are left lazy.
     sources: list[Any] = [
         iteration.source_of(x) if isinstance(x, (range, Range)) else iter(iteration.items_of(x)) for x in iterables
@@ -152,7 +156,7 @@ def _product(*iterables: Any, repeat: int = 1) -> IteratorValue:
         return IteratorValue(itertools.product(*map(iteration.one_by_one, sources), repeat=concrete(repeat)))
     sources *= concrete(repeat)
 
-    def item(index: Any) -> tuple[Any, ...]:
+    def item(index: Staged) -> tuple[Any, ...]:
         items = []
         for source in reversed(sources):
             if isinstance(index, Tracer) or isinstance(source.length, Tracer):
@@ -167,7 +171,7 @@ def _product(*iterables: Any, repeat: int = 1) -> IteratorValue:
 
 
 @models(np.ndindex)
-def _ndindex(*shape: Any) -> IteratorValue:
+def _ndindex(*shape: Staged) -> IteratorValue:
     return _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
 
 

@@ -21,6 +21,7 @@ from numhlo.staging.models import builtins, dicts
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import BoundCall, Mutable, Unsupported, models, own_model, raised, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import TracedArray, concrete
 
@@ -35,7 +36,7 @@ models(functools.wraps)(lambda wrapped: BoundCall.of(_named_after, wrapped))
 
 
 @own_model
-def _named_after(wrapped: Any, wrapper: Any) -> Any:
+def _named_after(wrapped: Staged, wrapper: Staged) -> Staged:
     if not isinstance(wrapper, Function) or wrapper.example is not None:
         raise calls.unsupported(wrapper, "`functools.wraps` on")
     wrapper.slot("__name__").set(calls.call(getattr, wrapped, "__name__", wrapper.title))
@@ -43,7 +44,7 @@ def _named_after(wrapped: Any, wrapper: Any) -> Any:
 
 
 @models(functools.reduce)
-def _reduce(function: Any, iterable: Any, *initial: Any) -> Any:
+def _reduce(function: Staged, iterable: Staged, *initial: Any) -> Staged:
     def empty() -> Any:
         raise raised(TypeError, "reduce() of empty iterable with no initial value")
 
@@ -61,7 +62,7 @@ def _rearranging(function: Any, iterables: int | None) -> None:
         return IteratorValue(function(*sources, *concrete(args[count:]), **kwargs))
 
 
-_function: Any
+_function: Staged
 for _function in (itertools.chain, itertools.zip_longest):
     _rearranging(_function, None)
 for _function in (itertools.pairwise, itertools.islice, itertools.combinations, itertools.permutations):
@@ -69,7 +70,7 @@ for _function in (itertools.pairwise, itertools.islice, itertools.combinations, 
 
 
 @models(itertools.count)
-def _count(start: Any = 0, step: Any = 1) -> IteratorValue:
+def _count(start: Any = 0, step: Staged = 1) -> IteratorValue:
     if type_of(start) is not int or type_of(step) is not int:
         raise refusal("`itertools.count` compiles only with Python integers.")
     step = concrete(step, "The step of a count")
@@ -81,27 +82,27 @@ def _count(start: Any = 0, step: Any = 1) -> IteratorValue:
 
 
 @models(itertools.repeat)
-def _repeat(item: Any, times: Any = ENDLESS) -> IteratorValue:
+def _repeat(item: Staged, times: Staged = ENDLESS) -> IteratorValue:
     return iteration.mapped(calls.call(range, times), lambda _: item)
 
 
 @models(itertools.accumulate)
-def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> IteratorValue:
+def _accumulate(iterable: Staged, func: Staged = None, *, initial: Staged = None) -> IteratorValue:
     step = functools.partial(calls.call, operator.add if func is None else func)
     return IteratorValue(
         itertools.accumulate(iteration.one_by_one(iteration.source_of(iterable)), step, initial=initial)
     )
 
 
-def _getter(read: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _getter(read: Callable[[Any, Any], Any]) -> Callable[..., Staged]:
     @own_model
-    def get(keys: tuple[Any, ...], value: Any) -> Any:
+    def get(keys: tuple[Staged, ...], value: Staged) -> Any:
         return read(value, keys[0]) if len(keys) == 1 else tuple(read(value, key) for key in keys)
 
     return lambda key, *more: BoundCall.of(get, (key, *more))
 
 
-def _attribute_at(value: Any, path: str) -> Any:
+def _attribute_at(value: Staged, path: str) -> Staged:
     return functools.reduce(attributes.get_attribute, path.split("."), value)
 
 
@@ -109,8 +110,8 @@ models(operator.itemgetter)(_getter(functools.partial(calls.call, operator.getit
 models(operator.attrgetter)(_getter(_attribute_at))
 
 
-def _copy(value: Any, deep: dict[int, Any] | None) -> Any:
-    def inner(item: Any) -> Any:
+def _copy(value: Any, deep: dict[int, Staged] | None) -> Staged:
+    def inner(item: Staged) -> Staged:
         return item if deep is None else split(lambda x: _copy(x, deep), item)
 
     if deep is not None and id(value) in deep:
@@ -150,7 +151,7 @@ models(copy.deepcopy)(lambda value: split(lambda x: _copy(x, {}), value))
 
 
 @models(dataclasses.replace)
-def _replace(instance: Any, /, **changes: Any) -> Any:
+def _replace(instance: Staged, /, **changes: Staged) -> Staged:
     cls = type_of(instance)
     if not dataclasses.is_dataclass(cls):
         raise calls.unsupported(instance, "`dataclasses.replace` on")

@@ -19,6 +19,7 @@ from numhlo.staging.control.merging import committed, narrow
 from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.objects import UNREAD, Choice, Unsettled, models, raised, run_now, type_of
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
 from numhlo.tracer.state import refusal
@@ -29,7 +30,7 @@ from numhlo.transforms.editing import inserting
 _USE_AN_ARRAY = "Make it an array."
 
 
-def _items(sequence: Any) -> Any:
+def _items(sequence: Staged) -> Staged:
     """The items one by one, or a choice of such tuples."""
     return (
         _each(sequence.items(), lambda items: growth.expanded(items, thresholds.CONTAINER_ITEMS))
@@ -38,26 +39,26 @@ def _items(sequence: Any) -> Any:
     )
 
 
-def _each(items: Any, function: Callable[[tuple[Any, ...]], Any]) -> Any:
+def _each(items: Any, function: Callable[[tuple[Staged, ...]], Staged]) -> Staged:
     items = narrow(items)
     return (
         Choice([(when, _each(x, function)) for when, x in items.options]) if type(items) is Choice else function(items)
     )
 
 
-def _with_runs(sequence: Any) -> Any:
+def _with_runs(sequence: Staged) -> Staged:
     """The items, with those that a rolled loop appended still in runs."""
     return sequence.items() if isinstance(sequence, ListValue) else sequence
 
 
-def fixed_items(sequence: Any) -> tuple[Any, ...]:
+def fixed_items(sequence: Staged) -> tuple[Staged, ...]:
     items = narrow(_items(sequence))
     if type(items) is Choice:
         raise Unsettled("The length of this list depends on the data.", "Fill an array of fixed size.")
     return items
 
 
-def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[Any], Any]) -> Any:
+def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[Any], Any]) -> Staged:
     """A real list, or the array that NumPy would make of it if a loop has appended to it."""
     items = value.items()
     items = export(items if type(items) is Choice else prepare(items))
@@ -65,13 +66,13 @@ def exported(value: ListValue, export: Callable[[Any], Any], prepare: Callable[[
 
 
 def source_of(value: ListValue) -> Any:
-    def live() -> Iterator[Any]:
+    def live() -> Iterator[Staged]:
         position = 0
         while position < len(items := fixed_items(value)):
             yield items[position]
             position += 1
 
-    def from_runs(runs: tuple[Any, ...], contents: Any, index: Any) -> Any:
+    def from_runs(runs: tuple[Staged, ...], contents: Staged, index: Staged) -> Staged:
         if value.contents.value is not contents:
             raise refusal("A list that a compiled loop built changes during a loop over it.", "Loop over a copy.")
         return _pick_from_runs(runs, index)
@@ -86,32 +87,32 @@ def source_of(value: ListValue) -> Any:
     return live()
 
 
-def backwards(value: ListValue) -> Iterator[Any]:
+def backwards(value: ListValue) -> Iterator[Staged]:
     """Each item is read when its turn comes, as the loop may change the list."""
     positions = itertools.takewhile(lambda at: at < len(fixed_items(value)), reversed(range(len(fixed_items(value)))))
     return (fixed_items(value)[position] for position in positions)
 
 
-def _is_uniform(items: tuple[Any, ...]) -> bool:
+def _is_uniform(items: tuple[Staged, ...]) -> bool:
     """Whether one item can be picked at run time without a branch for each."""
     return all(item is items[0] for item in items) or _are_like_numbers(items)
 
 
-def _are_like_numbers(items: tuple[Any, ...]) -> bool:
+def _are_like_numbers(items: tuple[Staged, ...]) -> bool:
     return all(fits_a_graph_value(item) and type_of(item) is type_of(items[0]) for item in items)
 
 
-def item_at(items: tuple[Any, ...], index: Any) -> Any:
+def item_at(items: tuple[Any, ...], index: Any) -> Staged:
     return _pick_at_run_time(items, index.value) if isinstance(index, Tracer) else items[index]
 
 
-def _pick_from_runs(items: tuple[Any, ...], index: Any) -> Any:
+def _pick_from_runs(items: tuple[Staged, ...], index: Any) -> Staged:
     size = run_now(as_integer, growth.length(items))
     position = ops.as_index(run_now(checked_position, run_now(as_integer, index), size, 0))
     return committed(Choice(growth.options_at(items, position)))
 
 
-def _untouched(value: Any) -> tuple[Any, ...] | None:
+def _untouched(value: Staged) -> tuple[Staged, ...] | None:
     """For a list of the caller's that was at most appended to and never read as a whole: what was appended."""
     if isinstance(value, ListValue) and value.contents.initial is None:
         items = value.contents.get()
@@ -128,7 +129,7 @@ def length(value: Any) -> Any:
     return calls.call(operator.add, before, growth.length(added))
 
 
-def _position(index: Any, size: int) -> Any:
+def _position(index: Staged, size: int) -> Any:
     """An index or slice as a constant, unless that would unroll a long loop or cannot be had."""
     if not isinstance(index, Tracer):
         return operations.concrete_key(index)
@@ -156,7 +157,7 @@ def _checked(position: Value, size: int) -> Value:
     return ops.as_index(checked_position(ops.as_index(position), size, 0))
 
 
-def get_item(sequence: Any, key: Any) -> Any:
+def get_item(sequence: Any, key: Staged) -> Any:
     added = _untouched(sequence)
     if added is not None and type(key) is int and not growth.has_runs(added):
         if -len(added) <= key < 0:
@@ -167,7 +168,7 @@ def get_item(sequence: Any, key: Any) -> Any:
             label = f"{outside.label(sequence.term)}[{key_before}]"
             return outside.read(sequence.term.item(key_before), sequence.example[key_before], label)
 
-    def pick(items: tuple[Any, ...]) -> Any:
+    def pick(items: tuple[Staged, ...]) -> Staged:
         if growth.has_runs(items):
             if not isinstance(key, slice):
                 return _pick_from_runs(items, key)
@@ -181,7 +182,7 @@ def get_item(sequence: Any, key: Any) -> Any:
     return split(pick, _with_runs(sequence))
 
 
-def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
+def _pick_at_run_time(items: tuple[Staged, ...], position: Value) -> Staged:
     if not items:
         raise raised(IndexError, "list index out of range")
     position = _checked(position, len(items))
@@ -195,7 +196,7 @@ def _pick_at_run_time(items: tuple[Any, ...], position: Value) -> Any:
     return committed(Choice([(ops.eq(position, index), item) for index, item in enumerate(items)]))
 
 
-def _count_scattered(items: tuple[Any, ...]) -> None:
+def _count_scattered(items: tuple[Staged, ...]) -> None:
     if items and isinstance(items[0], (TracedScalar, Choice, *NUMBERS)):
         staging = current_staging()
         staging.scattered_items += len(items)
@@ -203,10 +204,10 @@ def _count_scattered(items: tuple[Any, ...]) -> None:
             raise refusal("This list of numbers is indexed by run-time values too often.", _USE_AN_ARRAY)
 
 
-def edit(target: ListValue, change: Callable[[list[Any]], Any]) -> Any:
+def edit(target: ListValue, change: Callable[[list[Staged]], Staged]) -> Staged:
     """Apply a native list operation, which must not look inside the items."""
 
-    def apply(items: tuple[Any, ...]) -> Any:
+    def apply(items: tuple[Staged, ...]) -> Staged:
         copy = list(items)
         result = run_now(change, copy)
         target.contents.set(tuple(copy))
@@ -237,10 +238,10 @@ def set_item(target: ListValue, key: Any, value: Any) -> None:
 
 
 @models(list.extend)
-def extend(target: ListValue, iterable: Any) -> None:
+def extend(target: ListValue, iterable: Staged) -> None:
     added = iteration.items_of(iterable)
 
-    def add(items: tuple[Any, ...]) -> None:
+    def add(items: tuple[Staged, ...]) -> None:
         if not growth.is_growing(items):
             target.contents.set(items + added)
             return
@@ -260,18 +261,18 @@ models(list.sort)(lambda target, **kwargs: target.contents.set(fixed_items(calls
 models(tuple)(lambda iterable=(): split(_items_of, iterable))
 
 
-def _items_of(iterable: Any) -> Any:
+def _items_of(iterable: Staged) -> Staged:
     return _items(iterable) if isinstance(iterable, ListValue) else iteration.items_of(iterable)
 
 
 @models(list, list.copy)
-def _list(iterable: Any = ()) -> ListValue:
+def _list(iterable: Staged = ()) -> ListValue:
     return ListValue.put_together(None, [split(_items_of, iterable)])
 
 
 @models(list.index, tuple.index)
-def _index(sequence: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
-    def search(remaining: range) -> Any:
+def _index(sequence: Staged, wanted: Staged, start: Any = 0, stop: Staged = None) -> Staged:
+    def search(remaining: range) -> Staged:
         for count, position in enumerate(remaining, 1):
             if (found := operations.contains((items[position],), wanted)) is not False:
                 return branch(found, lambda: position, lambda: search(remaining[count:]))  # noqa: B023
@@ -282,16 +283,16 @@ def _index(sequence: Any, wanted: Any, start: Any = 0, stop: Any = None) -> Any:
 
 
 @models(list.remove)
-def _remove(target: ListValue, unwanted: Any) -> None:
+def _remove(target: ListValue, unwanted: Staged) -> None:
     calls.call(list.pop, target, _index(target, unwanted))
 
 
 @models(list.count, tuple.count)
-def _count(sequence: Any, wanted: Any) -> Any:
+def _count(sequence: Staged, wanted: Staged) -> Staged:
     return calls.call(sum, tuple(operations.contains((item,), wanted) for item in fixed_items(sequence)))
 
 
-def operate(function: Callable[..., Any], *operands: Any) -> Any:
+def operate(function: Callable[..., Staged], *operands: Any) -> Staged:
     """An operator with a list or tuple on at least one side, and no array."""
     kinds = [list if isinstance(x, ListValue) else tuple if isinstance(x, tuple) else None for x in operands]
     if function is operator.iadd and kinds[0] is list:
@@ -306,7 +307,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         if any(isinstance(x, Tracer) and x.python is None for x in operands):
             raise calls.unsupported(operands[kinds[0] is None], "This operation on")
 
-    def compute(*values: Any) -> Any:
+    def compute(*values: Any) -> Staged:
         plain = [kind(x) if kind else concrete(x, "A number of repeats") for kind, x in zip(kinds, values, strict=True)]
         result = run_now(function, *plain)
         if function is operator.imul and kinds[0] is list:
@@ -321,7 +322,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     return split(compute, *map(_items, operands))
 
 
-def _differ(a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+def _differ(a: tuple[Staged, ...], b: tuple[Staged, ...]) -> Staged:
     if len(a) != len(b):
         return True
     return operations.any_of(
@@ -329,7 +330,7 @@ def _differ(a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
     )
 
 
-def _ordered(function: Callable[..., Any], a: tuple[Any, ...], b: tuple[Any, ...]) -> Any:
+def _ordered(function: Callable[..., Staged], a: tuple[Staged, ...], b: tuple[Staged, ...]) -> Staged:
     if not a or not b:
         return function(len(a), len(b))
     return branch(

@@ -19,13 +19,13 @@ class ListSlot(Slot):
 
     __slots__ = ("frozen", "initial", "load")
 
-    def __init__(self, items: tuple[Any, ...], born: int, load: Callable[[], tuple[Any, ...]] | None = None) -> None:
+    def __init__(self, items: tuple[Staged, ...], born: int, load: Callable[[], tuple[Any, ...]] | None = None) -> None:
         super().__init__(items, born, catchable=True)
         self.load = load
-        self.initial: tuple[Any, ...] | None = None
+        self.initial: tuple[Staged, ...] | None = None
         self.frozen = ""  # why a change cannot be compiled, if it cannot
 
-    def set(self, value: Any) -> None:
+    def set(self, value: Staged) -> None:
         if self.frozen:
             raise refusal(self.frozen)
         super().set(value)
@@ -36,7 +36,7 @@ class ListSlot(Slot):
 
         return not (type(self.value) is tuple and (are_same((UNREAD,)) or are_same(self.initial)))
 
-    def resolve(self, value: Any) -> Any:
+    def resolve(self, value: Any) -> Staged:
         if type(value) is Choice:
             return Choice([(when, self.resolve(option)) for when, option in value.options])
         unread = self.initial is not None and type(value) is tuple and value and value[0] is UNREAD
@@ -54,7 +54,7 @@ def real_items(items: Sequence[object]) -> list[object]:
 class ListValue(Mutable):
     stands_for = list
 
-    def __init__(self, items: Iterable[Any], term: Term | None = None, example: Any = None) -> None:
+    def __init__(self, items: Iterable[Staged], term: Term | None = None, example: Any = None) -> None:
         super().__init__(term, example)
         self.contents = ListSlot(tuple(items), self.born)
 
@@ -68,7 +68,7 @@ class ListValue(Mutable):
     def slots(self) -> Iterable[Slot]:
         return [self.contents]
 
-    def take_apart(self) -> tuple[Hashable, Sequence[Any]]:
+    def take_apart(self) -> tuple[Hashable, Sequence[Staged]]:
         return self.contents.frozen, [self.contents.value]
 
     @classmethod
@@ -90,7 +90,7 @@ class Entries(Mutable):
         self.entries: dict[Any, Slot] = {}
         self._load = load
 
-    def slot(self, key: Any) -> Slot:
+    def slot(self, key: Staged) -> Slot:
         if key not in self.entries:
             load = self._load
             self.entries[key] = LazySlot(lambda: load(key)) if load else Slot(MISSING, self.born, catchable=True)
@@ -103,14 +103,14 @@ class Entries(Mutable):
     def is_written(self) -> bool:
         return any(slot.is_written() for slot in self.entries.values())
 
-    def assign(self, key: Any, value: Any) -> None:
+    def assign(self, key: Staged, value: Staged) -> None:
         """A new key goes last, even if it was looked for earlier."""
         slot = self.slot(key)
         if slot.value is MISSING or slot.value is UNREAD:
             self.entries[key] = self.entries.pop(key)
         slot.set(value)
 
-    def fill(self, keys: Iterable[Any], values: Iterable[Any]) -> None:
+    def fill(self, keys: Iterable[Staged], values: Iterable[Staged]) -> None:
         for key, value in zip(keys, values, strict=True):
             self.slot(key).value = value
 
@@ -129,7 +129,7 @@ class DictValue(Entries):
     def slots(self) -> Iterable[Slot]:
         return [*super().slots(), self.added]
 
-    def take_apart(self) -> tuple[Hashable, Sequence[Any]] | None:
+    def take_apart(self) -> tuple[Hashable, Sequence[Staged]] | None:
         keys = self.added.value
         if type(keys) is not tuple or not all(type(key) is DictKey for key in keys):
             return None
@@ -154,7 +154,7 @@ class OrderedDictValue(DictValue):
 class DictKey:
     """Keeps a dictionary's key concrete through merges, which would turn differing numbers into tracers."""
 
-    def __init__(self, key: Any) -> None:
+    def __init__(self, key: Staged) -> None:
         self.key = key
 
     def __eq__(self, other: object) -> bool:
@@ -173,7 +173,7 @@ class ObjectValue(Entries):
         super().__init__(term, example, load)
         self.stands_for = cls
 
-    def take_apart(self) -> tuple[Hashable, Sequence[Any]]:
+    def take_apart(self) -> tuple[Hashable, Sequence[Staged]]:
         present = {key: slot.value for key, slot in self.entries.items() if slot.value is not MISSING}
         return (self.stands_for, tuple(present)), list(present.values())
 

@@ -12,6 +12,7 @@ from numhlo.staging.scopes import Names, Scope
 from numhlo.staging.source import FunctionNode
 from numhlo.staging.values.containers import Entries, ObjectValue
 from numhlo.staging.values.objects import MISSING
+from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import DEAD, Marker, Slot, now
 
 NORMAL, BREAK, CONTINUE, RETURN = map(Marker, ("NORMAL", "BREAK", "CONTINUE", "RETURN"))
@@ -36,7 +37,7 @@ class Function(ObjectValue):
         syntax: Callable[[], FunctionNode],
         environment: Environment,
         default: Callable[[str], Any],
-        held: tuple[Any, ...] = (),
+        held: tuple[Staged, ...] = (),
         **outside: Any,
     ) -> None:
         super().__init__(FunctionType, **outside)
@@ -69,8 +70,8 @@ class Frame:
         self.variables = {name: Slot(MISSING, born, catches or self.is_captured(name)) for name in sorted(names)}
         self.status = Slot(NORMAL, born)  # how the last statement ended
         self.result = Slot(DEAD, born)
-        self.receiver: Any = MISSING  # the first argument, for `super()`
-        self.consumer: tuple[Slot, Callable[[Any], None]] | None = None  # of a generator: a loop's status and body
+        self.receiver: Staged = MISSING  # the first argument, for `super()`
+        self.consumer: tuple[Slot, Callable[[Staged], None]] | None = None  # of a generator: a loop's status and body
         self.handling: list[Any] = []  # exceptions that `except` blocks are handling
 
     def is_captured(self, name: str) -> bool:

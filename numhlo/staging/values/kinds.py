@@ -46,7 +46,7 @@ def is_own_function(value: Any) -> bool:
     return is_function and source.is_own(value.__globals__.get("__name__"))
 
 
-def is_modelled(value: Any) -> bool:
+def is_modelled(value: object) -> bool:
     """Whether `value` is a callable or index helper that is known by its identity."""
     if isinstance(value, types.FunctionType):
         return value in MODELS or source.is_library(value.__globals__.get("__name__", "")) or bool(table.lookup(value))

@@ -27,12 +27,12 @@ class UNBOUND:
 
 
 # Callables that the interpreter implements on its own values. They come before the table of traced functions.
-MODELS: dict[Any, Callable[..., Any]] = {}
+MODELS: dict[object, Callable[..., Staged]] = {}
 # Each gives the model of a method of a library's object, bound, or None.
 METHOD_MODELS: list[Callable[[Any, str], Any]] = []
 
 
-def models(*functions: Any) -> Callable[[F], F]:
+def models(*functions: Staged) -> Callable[[F], F]:
     def register(model: F) -> F:
         MODELS.update(dict.fromkeys(functions, model))
         return model
@@ -55,7 +55,7 @@ class Unsettled(TraceError):
 class Choice:
     """One of several values that differ in more than their numbers. Exactly one predicate holds at run time."""
 
-    def __init__(self, options: Sequence[tuple[Value, Any]]) -> None:
+    def __init__(self, options: Sequence[tuple[Value, Staged]]) -> None:
         self.options = options
 
     def __index__(self) -> int:
@@ -94,7 +94,7 @@ class BoundCall(Record):
     """A callable with leading arguments, and keywords named by the tag: a bound method or a `partial`."""
 
     @staticmethod
-    def of(function: Any, /, *args: Any, **kwargs: Any) -> BoundCall:
+    def of(function: Staged, /, *args: Staged, **kwargs: Staged) -> BoundCall:
         return BoundCall(tuple(kwargs), function, args, tuple(kwargs.values()))
 
     @classmethod
@@ -127,19 +127,23 @@ class Unsupported(Record):
         return refusal(self.tag.cause, remedy) if self.tag.term else Unsettled(self.tag.cause)
 
 
+class RaisedInPython(Unsupported):
+    """The latest exception that a callback of the run has raised."""
+
+
 class Raised(Exception):
     """The traced code raises on the current path. With no exception, the error code already says so."""
 
-    def __init__(self, exception: ExceptionValue | None, cause: Any = MISSING) -> None:
+    def __init__(self, exception: ExceptionValue | None, cause: Staged = MISSING) -> None:
         self.exception, self.cause = exception, cause
         self.location = current_trace().location
 
 
-def raised(kind: type[BaseException], *args: Any) -> Raised:
+def raised(kind: type[BaseException], *args: Staged) -> Raised:
     return Raised(ExceptionValue(kind, *args))
 
 
-def run_now(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_now(function: Callable[..., Any], /, *args: Staged, **kwargs: Staged) -> Any:
     """Run something pure now. What it raises, the traced code raises."""
     try:
         return function(*args, **kwargs)
@@ -203,7 +207,7 @@ class LazySlot(Slot):
     def __init__(self, load: Callable[[], Any]) -> None:
         super().__init__(UNREAD, OUTSIDE, catchable=True)
         self._load = load
-        self.initial: Any = UNREAD
+        self.initial: Staged = UNREAD
 
     def get(self) -> Any:
         value = super().get()
@@ -214,13 +218,13 @@ class LazySlot(Slot):
     def is_written(self) -> bool:
         return self.value is not UNREAD and self.value is not self.initial
 
-    def resolve(self, value: Any) -> Any:
+    def resolve(self, value: Any) -> Staged:
         if _may_be_unread(value):
             return Choice([(when, self.resolve(option)) for when, option in value.options])
         return self.initial if value is UNREAD else value
 
 
-def _may_be_unread(value: Any) -> bool:
+def _may_be_unread(value: Staged) -> bool:
     return type(value) is Choice and any(option is UNREAD for _, option in value.options)
 
 

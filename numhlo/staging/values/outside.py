@@ -50,7 +50,7 @@ from numhlo.tracer.windows import Path, Window
 
 T = TypeVar("T")
 # Python allows no second instance of the real class, which a merge would need.
-_FLOAT_FIELDS: Any = sys.float_info.__match_args__  # type: ignore[attr-defined]
+_FLOAT_FIELDS: object = sys.float_info.__match_args__  # type: ignore[attr-defined]
 _FLOAT_INFO = namedtuple("_FLOAT_INFO", _FLOAT_FIELDS)(*sys.float_info)  # type: ignore[misc, call-arg, arg-type]
 _INDIRECT: tuple[type, ...] = (threading.local, *weakref.ProxyTypes)  # their attributes are stored elsewhere
 
