@@ -103,6 +103,18 @@ LOOP_WORK = 1 << 15
 PROGRAM_WORK = 1 << 12
 PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
+# Native kernels
+NATIVE_UNROLLED = 4  # elements that are stored without a loop
+NATIVE_STACK_ARRAY = 1024  # bytes
+NATIVE_STACK = 1 << 16  # bytes of all arrays on the stack
+NATIVE_REPEATED_COST = 4  # additions per element that are rather made again than stored
+NATIVE_FUSED_COST = 150  # additions per element in one formula
+NATIVE_PRODUCT = 1 << 14  # multiplications, from which BLAS multiplies two matrices faster, call and all
+NATIVE_MATRIX = 16  # rows of a matrix that is factored or solved without LAPACK
+NATIVE_NODES = 6000  # LLVM takes too long over a larger graph
+UNWATCHED_WORK = 1 << 26  # additions in a loop that does not look for Ctrl-C
+COPIED_FOR_UNDO = 1 << 16  # bytes; of larger arrays a run that may be abandoned logs the elements that it changes
+
 # Crossing between Python and a program
 PACKED_BYTES = 4096  # arrays up to this size travel packed
 MOST_PATCHES = 32

@@ -1,6 +1,7 @@
 """The primitives that leave XLA for the host."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from numhlo.ir.dtypes import INT32
 from numhlo.ir.graph import Primitive, Type
@@ -8,6 +9,23 @@ from numhlo.ir.primitives import require
 
 # By run: the results of callbacks that a derivative will need again. The launch drops its entry when it ends.
 LOGS: dict[int, dict[int, Any]] = {}
+
+
+class Operand(NamedTuple):
+    """Stands for an input of a node."""
+
+    position: int
+
+
+class Draw(NamedTuple):
+    """A callback's `function.draw`, if all it does is to call a random generator. A kernel can then draw by itself."""
+
+    cls: type
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    identity: object  # It is equal for draws from one generator.
+    generator: Callable[[int], Any]  # of the run with this id
 
 
 def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...], name: str) -> list[Type]:

@@ -27,3 +27,6 @@ CUSTOM = (custom_jvp, custom_vjp)
 
 # The region computes the inputs a second time. Reverse mode runs and differentiates that copy.
 checkpoint = Primitive("checkpoint", _leading, runs_regions=False)
+# The inputs are `count` results and then some operands, from which `function` computes the same results on ndarrays.
+# A kernel calls it, and drops the portable form.
+shortcut = Primitive("shortcut", _leading)

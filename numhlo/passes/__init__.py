@@ -11,7 +11,17 @@ from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
 from numhlo.passes.rewriting import Rule
 from numhlo.passes.rules import branches, checks, cleanup, dots, gathers, loops, shapes, slices
-from numhlo.passes.stages import EVERYTHING, WHILE_BUILDING, Observer, Stage, disabled, enabled, run, switched_off
+from numhlo.passes.stages import (
+    EVERYTHING,
+    NATIVE,
+    WHILE_BUILDING,
+    Observer,
+    Stage,
+    disabled,
+    enabled,
+    run,
+    switched_off,
+)
 
 __all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]
 
@@ -108,4 +118,4 @@ def switches(platform: str = "cpu") -> list[str]:
         *tuning.device_stages(platform),
         *LAST,
     ]
-    return [*dict.fromkeys(name for stage in stages for name in stage.names()), *WHILE_BUILDING]
+    return [*dict.fromkeys(name for stage in stages for name in stage.names()), *WHILE_BUILDING, NATIVE]

@@ -13,6 +13,7 @@ from numhlo.passes.rewriting import Rule, rewrite
 
 VARIABLE = "NUMHLO_DISABLE_PASSES"
 EVERYTHING = "all"
+NATIVE = "native"  # no stage either: without it, XLA runs every program
 WHILE_BUILDING = (FOLDING, SHARING)  # no stages of their own: they happen to whatever any stage emits
 
 # Gets a stage's name, how often each of its rules fired, and the graph after it, which no later stage changes.

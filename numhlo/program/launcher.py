@@ -39,13 +39,14 @@ class ProgramError(Exception):
 
 def launcher_of(program: Program) -> Launcher:
     script, staging, crossing = program.script, program.staging, program.backend.crossing
-    constant, writes_arrays, code = script.constant, program.writes_arrays(), program.error_code
-    run, arguments = constant(program.runner), f"[{', '.join(crossing.arguments)}]"
+    constant, writes_arrays, code = script.constant, crossing.takes_buffers, program.error_code
+    run, arguments = constant(program.runner), ", ".join(crossing.arguments)
+    arguments = arguments if crossing.is_direct else f"[{arguments}]"
     body = [*_donation_checks(program), *crossing.before]
     if staging.run_id is not None:
         objects = map(script.variable, staging.shared_objects)
         body.insert(0, f"run = {script.call(Run, run, str(bool(program.abandoning)), *objects)}")
-        run = "run.launch"
+        run, arguments = "run.launch", arguments + ", defers_signals=False" * crossing.is_direct
     if writes_arrays:  # An interrupt that arrives during the run waits until all of its writes are made.
         body += ["out, interrupts = [], []", f"try: {run}({arguments}, out)", "except BaseException as interrupt:"]
         body += [*indented(["if not out: raise", "interrupts += [interrupt]"]), *crossing.rebind]
@@ -87,8 +88,8 @@ def _giving_up(program: Program) -> tuple[list[str], list[str]]:
     if not program.writes_arrays() and not any(node.effectful for node in program.graph.nodes):
         # Nothing needs undoing, so a strict program's caller may go on in Python too.
         codes |= {index for index, site in enumerate(program.staging.sites, 1) if site.beyond_program}
-    before, steps = [], ["run.abandon()"] * has_journal
-    steps += ["if interrupts: raise interrupts.pop()"] * program.writes_arrays()
+    before, steps = [], [*program.backend.crossing.undo, *["run.abandon()"] * has_journal]
+    steps += ["if interrupts: raise interrupts.pop()"] * program.backend.crossing.takes_buffers
     for index, site in program.abandoning.items():
         if site.capacity:
             steps.append(f"if {code} == {index}: {constant(site.capacity)}.grow({detail}); return MISS")

@@ -50,8 +50,10 @@ class Program:
 
     @functools.cached_property
     def backend(self) -> Backend:
-        task = Task(self.name, self.graph, self.inputs, self.results.outputs, self.device, self.options, self.script)
-        return backend_for(task)
+        outputs, may_be_abandoned = self.results.outputs, any(site.beyond_program for site in self.staging.sites)
+        return backend_for(
+            Task(self.name, self.graph, self.inputs, outputs, self.device, self.options, self.script, may_be_abandoned)
+        )
 
     def compile(self) -> None:
         self.runner = self.backend.runner()
@@ -137,7 +139,8 @@ class Program:
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             made.donated = made.is_released and not self.may_fail
         elif isinstance(origin, ArrayInput):
-            made = Input(Source.NDARRAY, holder)
+            made = Input(Source.NDARRAY, holder, layout=origin.example.strides, written_at=cell.written_at)
+            made.is_swapped = not origin.example.dtype.isnative
             made.contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
         else:
             made = Input(Source.SHARED_MEMORY, holder)

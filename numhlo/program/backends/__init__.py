@@ -1,9 +1,12 @@
 """The back ends, and which one gets a graph."""
 
+from numhlo.program.backends import native
 from numhlo.program.backends.interface import Backend, Task
 from numhlo.program.backends.mesh import OnMesh
 from numhlo.program.backends.xla import OnDevice
 
 
 def backend_for(task: Task) -> Backend:
-    return OnDevice(task) if task.device.mesh is None else OnMesh(task)
+    if task.device.mesh is not None:
+        return OnMesh(task)
+    return native.Native(task) if native.is_possible(task) and native.is_faster(task) else OnDevice(task)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import abc
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from numhlo.errors import Location
 from numhlo.ir import Region, Value
 from numhlo.passes import Observer
 from numhlo.program.script import Script
@@ -41,6 +42,9 @@ class Input:
     holder: str  # an expression
     result: int | None = None  # The new contents are this result of the graph.
     contiguous: bool = False  # An ndarray is in C order and in this machine's byte order.
+    layout: tuple[int, ...] | None = None  # the strides of the ndarray that was traced, in bytes
+    is_swapped: bool = False  # An ndarray has the other byte order.
+    written_at: Collection[Location] = ()
     place: Device | None = None  # An `Array` lies here.
     is_released: bool = False  # The caller gives this `Array` up...
     donated: bool = False  # ...and the run may take its buffer.
@@ -76,11 +80,15 @@ class Task(NamedTuple):
     device: Device
     options: Options
     script: Script
+    may_be_abandoned: bool = False  # The launcher may give a run up, which must then leave no write behind.
 
 
 @dataclass(kw_only=True)
 class Crossing:
-    """A graph in its calling convention, and the launcher's lines around `out = runner(arguments)`."""
+    """A graph in its calling convention, and the launcher's lines around `out = runner(arguments)`.
+
+    A run that `takes_buffers` of `Array`s gets `out` as a second argument, and fills it even if it is interrupted.
+    """
 
     graph: Region
     before: list[str] = field(default_factory=list)
@@ -88,6 +96,12 @@ class Crossing:
     rebind: list[str] = field(default_factory=list)  # These must run whatever else happens.
     after: list[str] = field(default_factory=list)  # These define the outputs.
     write_back: list[str] = field(default_factory=list)
+    undo: list[str] = field(default_factory=list)  # These run in the place of `write_back` if the run is abandoned.
+    is_direct: bool = False  # The runner takes its arguments one by one, and any exception may pass through it.
+
+    @property
+    def takes_buffers(self) -> bool:
+        return bool(self.rebind)
 
 
 class Backend(abc.ABC):

@@ -43,7 +43,7 @@ class Xla(Backend):
         from numhlo.runtime.executables import Settings, load_or_compile
         from numhlo.runtime.jaxlib_adapter import XlaError
 
-        _require_possible(self.task.graph)
+        require_possible(self.task.graph)
         wiring, name, options, device = self.crossing, self.task.name, self.task.options, self.task.device
         graph, divided = wiring.graph, self.partitioning
 
@@ -91,7 +91,7 @@ class OnDevice(Xla):
         return sparing_lent(run, self.task.device, {*wiring.aliases, *wiring.donors})
 
 
-def _require_possible(graph: Region) -> None:
+def require_possible(graph: Region) -> None:
     """For merely large arrays XLA reports a lack of memory. Past these sizes its compiler fails or crashes."""
     for node in graph.walk():
         for value in node.outputs:

@@ -14,7 +14,7 @@ from numhlo import trees
 from numhlo.errors import Location, is_own_file
 from numhlo.ir import Type, Value, ops
 from numhlo.ir.dtypes import INT64
-from numhlo.ir.effects import LOGS, callback
+from numhlo.ir.effects import LOGS, Draw, Operand, callback
 from numhlo.runtime.interrupts import Deferral
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.merging import narrow
@@ -27,7 +27,7 @@ from numhlo.staging.values.objects import MISSING, Choice
 from numhlo.staging.values.structure import Composite, Realiser, Staged, take_apart
 from numhlo.tracer.state import ErrorSite, refusal
 from numhlo.tracer.terms import Term
-from numhlo.tracer.values import TracedArray, TracedScalar
+from numhlo.tracer.values import TracedArray, TracedScalar, has_tracers
 
 RUNS: dict[int, Run] = {}
 
@@ -48,11 +48,11 @@ class Run:
         self.exception: BaseException | None = None
         self.deferral = Deferral()
 
-    def launch(self, *arguments: object) -> object:
+    def launch(self, *arguments: object, defers_signals: bool = True) -> object:
         RUNS[id(self)], may_start_again = self, False
         try:
             # An interrupt at the start of a callback would escape into XLA, and cost the caller its donated arrays.
-            results = self.deferral.around(self.execute, *arguments)
+            results = self.deferral.around(self.execute, *arguments) if defers_signals else self.execute(*arguments)
             may_start_again = self.may_be_abandoned and self.exception is None
             return results
         finally:
@@ -215,6 +215,7 @@ class _Target:
     types: Sequence[Type]
     codes: dict[type[BaseException], int]
     once: Once | None
+    draw: Draw | None = None
 
     def __call__(self, error: np.ndarray, run_id: np.ndarray, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         run = RUNS[int(run_id)]
@@ -268,10 +269,12 @@ def call_back(
     copy_objects: bool = False,
     once: Once | None = None,
     shared: Sequence[object] = (),
+    is_draw: bool = False,
 ) -> Sequence[Value]:
     """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result.
 
-    A call needs `once` unless it can simply be made again, after the generators have been rewound.
+    A call needs `once` unless it can simply be made again, after the generators have been rewound. The `args` of a
+    draw begin with the generator and the name of its method.
     """
     staging, shipment = current_staging(), Shipment(shared)
     callee = shipment.pack(function)
@@ -288,9 +291,26 @@ def call_back(
         codes[cls] = len(staging.sites)
     target = _Target(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes, once)
     inputs = [staging.error.value, run_id(), *shipment.values]
+    if is_draw:
+        target.draw = _described(shipment, inputs, *args, **kwargs)
     error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)
     staging.error.set(error)
     return [result if result.size else ops.zeros(result.type) for result in results]
+
+
+def _described(
+    shipment: Shipment, inputs: Sequence[Value], generator: Any, name: Any, /, *args: object, **kwargs: object
+) -> Draw:
+    def operand(x: object) -> object:
+        if not isinstance(x, TracedScalar):
+            return x if isinstance(x, (int, float, np.number, range, tuple, type(None))) and not has_tracers(x) else ...
+        return Operand(inputs.index(x.value, 2)) if x.value.known is None else x.value.known.item()
+
+    find, keywords = shipment.pack(generator), {key: operand(x) for key, x in kwargs.items()}
+    identity = id(generator) if isinstance(generator, HostObject) else generator.term
+    return Draw(
+        generator.stands_for, name, tuple(map(operand, args)), keywords, identity, lambda run: find((), RUNS[run])
+    )
 
 
 def make_on_host(

@@ -1,4 +1,4 @@
-"""NumPy's and Python's random streams. Each draw is a callback, so it takes the numbers that the plain code would."""
+"""NumPy's and Python's random streams. Each draw is a callback, which takes the numbers that the plain code would."""
 
 from __future__ import annotations
 
@@ -107,9 +107,8 @@ def _draw_numbers(name: str, generator: ObjectValue, args: tuple[Any, ...], kwar
     array = np.asarray(model)
     drawn = (generator, name, *direct.adopted(args))
     keywords = {key: direct.adopted(value) for key, value in kwargs.items()}
-    (value,) = call_back(
-        name, _invoke, drawn, keywords, [Type(array.shape, as_dtype(array.dtype))], lambda result, run: [result]
-    )
+    types = [Type(array.shape, as_dtype(array.dtype))]
+    (value,) = call_back(name, _invoke, drawn, keywords, types, lambda result, run: [result], is_draw=True)
     if isinstance(model, list):
         return ListValue(iteration.items_of(calls.call(np.ndarray.tolist, new_array(value))))
     return (

@@ -1,0 +1,74 @@
+"""Code for reductions, running totals and products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from numhlo.ir import Node, Type
+from numhlo.ir import primitives as p
+from numhlo.ir.graph import Shape
+from numhlo.native import nests, scalars
+from numhlo.native.arrays import Array, Formula, along, reads_of, rearranged
+from numhlo.native.emitter import Emitter, Held, emits
+from numhlo.native.indices import Index
+from numhlo.native.nests import Nest, origin
+
+_LONGEST_SINGLE_SUM = 1024  # A sum across rows has no blocks, so a longer one is made in double precision.
+
+
+def _converted(emitter: Emitter, array: Array, dtype: np.dtype) -> Array:
+    def element(position: tuple[Index, ...]) -> scalars.Element:
+        return scalars.converted(emitter.code, array.at(emitter.code, position), array.dtype, dtype)
+
+    return array if array.dtype == dtype else Formula(array.shape, dtype, element, array.reads, array.cost + 1)
+
+
+def _reduced(emitter: Emitter, source: Array, axes: Shape, combine: str, type: Type) -> Held:
+    is_long = math.prod(source.shape[axis] for axis in axes) > _LONGEST_SINGLE_SUM
+    is_widened = combine == "add" and type.dtype.kind in "fc" and type.size > 1 and is_long
+    dtype = np.result_type(type.dtype, np.float64) if is_widened else type.dtype
+    target = emitter.allocate(Type(type.shape, dtype))
+    nests.reduce(emitter.code, _converted(emitter, source, dtype), axes, combine, target, emitter.allocate)
+    return _converted(emitter, target, type.dtype)
+
+
+@emits(p.reduce)
+def _reduce(emitter: Emitter, node: Node) -> Held:
+    source = emitter.array(node.inputs[0])
+    return _reduced(emitter, source, node.params["axes"], node.params["combine"], node.output.type)
+
+
+@emits(p.dot)
+def _dot(emitter: Emitter, node: Node) -> Held:
+    code, output, contract, batch = emitter.code, node.output, node.params["contract"], node.params["batch"]
+    shape = (*output.shape, *(node.inputs[0].shape[axis] for axis in contract[0]))
+    free = [p.free_axes(x.ndim, contract[side], batch[side]) for side, x in enumerate(node.inputs)]
+    factors = []
+    for side, x in enumerate(node.inputs):
+        own = [axis if each == side else None for each in (0, 1) for axis in free[each]]
+        steps = [along(x.ndim, axis) for axis in (*batch[side], *own, *contract[side])]
+        factors.append(rearranged(code, emitter.array(x), shape, steps, origin(x.ndim)))
+
+    def term(position: tuple[Index, ...]) -> scalars.Element:
+        return scalars.apply(code, p.mul, output.dtype, *(factor.at(code, position) for factor in factors))
+
+    terms = Formula(shape, output.dtype, term, reads_of(factors))
+    return _reduced(emitter, terms, tuple(range(output.ndim, len(shape))), "add", output.type)
+
+
+@emits(p.cumulative)
+def _cumulative(emitter: Emitter, node: Node) -> Held:
+    code, axis, rank = emitter.code, node.params["axis"], node.output.ndim
+    source, target = emitter.array(node.inputs[0]), emitter.allocate(node.output.type)
+    first, rest = ((*target.shape[:axis], size, *target.shape[axis + 1 :]) for size in (1, target.shape[axis] - 1))
+    leading = rearranged(code, source, first, [along(rank, each) for each in range(rank)], origin(rank))
+    emitter.assign(target.window(code, origin(rank), first), leading)
+    nest = Nest(code, rest)
+    with nest.body():
+        later = tuple(x + int(each == axis) for each, x in enumerate(nest.position))
+        step = scalars.combiner(code, node.params["combine"], target.dtype, False)
+        target.set(code, later, step(target.at(code, nest.position), source.at(code, later)))
+    nest.finish()
+    return target

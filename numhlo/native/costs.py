@@ -1,0 +1,165 @@
+"""The one table of costs, and the estimates that choose between a kernel and XLA. Times are in nanoseconds."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import NamedTuple
+
+from numhlo import thresholds
+from numhlo.ir import Node, Region, dtypes, effects, linalg, marks, windows
+from numhlo.ir import primitives as p
+from numhlo.ir.threefry import threefry
+from numhlo.native import scalars
+from numhlo.native.primitives import strided_update
+from numhlo.native.recipes import recipe_for
+
+
+class Times(NamedTuple):
+    native: float
+    xla: float
+
+    def plus(self, other: Times, times: float = 1) -> Times:
+        return Times(self.native + other.native * times, self.xla + other.xla * times)
+
+
+LAUNCH = Times(1_000, 15_000)
+ARRAY = Times(8_000, 500)  # for each `Array` that goes in or comes out
+COPIED_BYTE = 0.1
+ADDITION = 0.12  # of one element in a vectorised loop
+SCALAR = Times(0.4, 1)
+TRIP = Times(1, 30)
+STEP = Times(2, 100)  # of an operation on arrays that is not fused into another
+CALLBACK = Times(5_000, 15_000)
+DRAW = Times(10, 15_000)
+DELEGATED = Times(30_000, 100)  # a node that a kernel hands to XLA
+IN_NUMPY = Times(4_000, 100)
+MULTIPLICATION = Times(0.25, 0.05)  # in a product; BLAS is as fast as XLA
+SORTED_ELEMENT = Times(60, 100)
+LIBRARY_FUNCTION = Times(50, 12)  # in additions; XLA has vectorised forms of the common ones
+LIKELY_TRIPS = 1000  # of a loop whose trips depend on the data
+SHARED_FROM = 1 << 15  # elements, from which XLA uses every core
+
+_VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
+_FREE = (p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.pad)
+_IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE)
+_OWN = (p.concatenate, p.gather, p.scatter, p.update_slice, p.reduce, p.cumulative, strided_update)
+SMALL_ALGEBRA = (linalg.LU, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def element_cost(node: Node) -> float:
+    """In additions."""
+    op, dtype = node.op, node.inputs[-1].dtype
+    if op in _IDLE:
+        return 0
+    if op in scalars.IN_C_LIBRARY or op is threefry or (op, dtype.kind) in ((p.abs_, "c"), (p.sqrt, "c"), (p.rem, "f")):
+        return LIBRARY_FUNCTION.native
+    if op in (p.div, p.rem, p.sqrt):
+        return 5
+    return 0.5 if dtypes.BOOL in (dtype, node.output.dtype) or op is p.select else scalars.word_count(dtype)
+
+
+def multiplications(node: Node) -> int:
+    return node.output.size * math.prod(node.inputs[0].shape[axis] for axis in node.params["contract"][0])
+
+
+def is_for_blas(node: Node) -> bool:
+    """A kernel keeps up with BLAS where each element of a factor is used only a few times, up to the cache's size."""
+    count, largest = multiplications(node), max(x.size for x in node.inputs)
+    batches = math.prod(node.inputs[0].shape[axis] for axis in node.params["batch"][0])
+    is_large = count // max(batches, 1) >= thresholds.NATIVE_PRODUCT * (1 if count >= 4 * largest else 16)
+    return dtypes.is_inexact(node.output.dtype) and is_large
+
+
+def is_small_algebra(node: Node) -> bool:
+    return node.op in SMALL_ALGEBRA and max(node.inputs[0].shape[-2:]) <= thresholds.NATIVE_MATRIX
+
+
+def is_emitted(node: Node) -> bool:
+    """Whether a kernel has code of its own for it."""
+    if node.op.elementwise:
+        return scalars.is_supported(node)
+    if node.op is p.dot:
+        return not is_for_blas(node)
+    return node.op in (*_IDLE, *_OWN, p.cond, p.while_, effects.callback) or is_small_algebra(node)
+
+
+def elements(node: Node) -> int:
+    if node.op in (p.update_slice, p.scatter, strided_update):
+        return node.inputs[1].size
+    return multiplications(node) if node.op is p.dot else max(x.size for x in (*node.inputs[:1], *node.outputs))
+
+
+def _times_of(node: Node) -> Times:
+    op = node.op
+    if op in _IDLE:
+        return Times(0, 0)
+    if op is p.while_:
+        trips = min(node.params["max_trips"] or LIKELY_TRIPS, LIKELY_TRIPS**2)
+        return STEP.plus(TRIP.plus(times(node.regions[0])).plus(times(node.regions[1])), trips)
+    if op is p.cond:
+        return TRIP.plus(times(node.regions[0]), 0.5).plus(times(node.regions[1]), 0.5)
+    if op is effects.callback:
+        return DRAW if recipe_for(node) else CALLBACK
+    count = node.output.size if op is p.gather else elements(node)
+    share = 1 / cores() ** 0.7 if count >= SHARED_FROM else 1
+    if op is p.dot:
+        each = MULTIPLICATION if is_emitted(node) else Times(MULTIPLICATION.xla, MULTIPLICATION.xla)
+        return (STEP if is_emitted(node) else IN_NUMPY).plus(each, count)
+    if op is p.argsort:
+        return IN_NUMPY.plus(SORTED_ELEMENT, count)
+    if op is marks.shortcut:
+        return IN_NUMPY
+    if not is_emitted(node):
+        copied = sum(x.type.nbytes for x in (*node.inputs, *node.outputs))
+        return DELEGATED.plus(Times(2 * COPIED_BYTE, 0), copied).plus(Times(1, 1), _delegated_work(node))
+    if op in SMALL_ALGEBRA:
+        return Times(0, 1000).plus(Times(1, 1), count * node.inputs[0].shape[-1])
+    if not op.elementwise:
+        each = Times(1, 3) if op in (p.scatter, p.cumulative) else Times(2 * ADDITION, 2 * ADDITION * share)
+        return (STEP if count > 1 else SCALAR).plus(each, count)
+    cost = element_cost(node)
+    in_xla = LIBRARY_FUNCTION.xla if op in _VECTORISED or op is threefry else cost
+    return Times(0, 0).plus(SCALAR, min(cost, 20)).plus(Times(cost, in_xla * share), ADDITION * count)
+
+
+def _delegated_work(node: Node) -> float:
+    if node.op in (windows.convolution, windows.reduce_window):
+        return node.output.size
+    return sum(x.size for x in node.inputs)
+
+
+def times(region: Region) -> Times:
+    total = Times(0, 0)
+    for node in region.nodes:
+        total = total.plus(_times_of(node))
+    return total
+
+
+def _trip_and_loop(loop: Node) -> tuple[int, float]:
+    trip = int(sum(map(work, loop.regions))) + 1
+    return trip, math.inf if loop.params["max_trips"] is None else trip * loop.params["max_trips"]
+
+
+def work(region: Region) -> float:
+    """The most additions, apart from those of the loops inside that are watched."""
+    total = 0.0
+    for node in region.nodes:
+        if node.op is p.while_:
+            whole = _trip_and_loop(node)[1]
+            total += 1 if whole > thresholds.UNWATCHED_WORK else whole
+        elif node.regions:
+            total += max(map(work, node.regions))
+        elif node.op not in _IDLE:
+            total += elements(node) * (element_cost(node) if node.op.elementwise else 1 if is_emitted(node) else 100)
+    return total
+
+
+def watched_work(loop: Node) -> int:
+    """The additions of one trip, if its trips look for Ctrl-C. A short loop does not, so that LLVM can vectorise it."""
+    trip, whole = _trip_and_loop(loop)
+    return trip if whole > thresholds.UNWATCHED_WORK else 0

@@ -1,0 +1,209 @@
+"""Walks a graph and gives each value its memory. Every buffer is known before the run, so no pointer is ever chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from numhlo import thresholds
+from numhlo.errors import Location
+from numhlo.ir import Node, Primitive, Region, Type, Value
+from numhlo.ir.graph import registrar
+from numhlo.native import nests
+from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
+from numhlo.native.code import Code
+from numhlo.native.host import Host
+from numhlo.native.scalars import Element
+from numhlo.native.undo import Undo
+from numhlo.native.usage import Usage
+
+Held = Array | Element  # An element stands for a value with no axes.
+RULES: dict[Primitive, Callable[..., Held | Sequence[Held]]] = {}
+emits = registrar(RULES)
+
+
+@dataclass
+class Frame:
+    """One region while it is being emitted."""
+
+    usage: Usage
+    values: dict[Value, Held]
+    pinned: frozenset[Buffer]  # Code outside the region will read them, so they must not change.
+    reserved: frozenset[Buffer]  # They await results of the regions around.
+    at: int = 0
+    fresh: list[Buffer] = field(default_factory=list)  # The node at hand has got these.
+
+    def is_needed_later(self, value: Value) -> bool:
+        return self.usage.last_use.get(value, -1) > self.at
+
+    def arrays(self) -> dict[Value, Array]:
+        return {value: held for value, held in self.values.items() if not isinstance(held, tuple)}
+
+
+class Emitter:
+    def __init__(self, code: Code, host: Host, undo: Undo) -> None:
+        self.code, self.host, self.undo = code, host, undo
+        self.frame: Frame
+        self.temporaries: list[Buffer] = []
+        self.private_from = 0  # A loop that threads share uses only the temporaries from this one on.
+        self.homes: dict[Value, View] = {}  # where a value, or a later version of it, must end up
+        self.written_versions: set[Value] = set()  # Each is what one of the caller's arrays holds at some time.
+        self.loop_depth = 0
+        self.location = Location("", 0, "")
+        self.copies_in_loops: list[tuple[Location, Type]] = []
+
+    def run(
+        self,
+        region: Region,
+        values: Mapping[Value, Held],
+        finish: Callable[[], None],
+        pinned: Collection[Buffer] = (),
+        reserved: Collection[Buffer] = (),
+    ) -> None:
+        """`finish` takes the results, while they still hold their memory."""
+        outer = getattr(self, "frame", None)
+        frame = self.frame = Frame(Usage(region), dict(values), frozenset(pinned), frozenset(reserved))
+        for frame.at, node in enumerate(frame.usage.nodes):
+            self.location = node.location
+            self._define(node)
+            for value in (*frame.usage.operands[node], *node.outputs):
+                if not frame.is_needed_later(value):
+                    del frame.values[value]
+            frame.fresh.clear()
+        frame.at += 1
+        finish()
+        self.frame = outer or frame
+
+    def _define(self, node: Node) -> None:
+        if not node.effectful and not any(output.size for output in node.outputs):
+            results: Sequence[Held] = [filled(output.type) for output in node.outputs]
+        else:
+            found = RULES[node.op](self, node)
+            results = found if isinstance(found, list) else [found]  # type: ignore[list-item]
+        for output, held in zip(node.outputs, results, strict=True):
+            if not isinstance(held, tuple) and not output.shape:
+                held = held.at(self.code, ())
+            self.frame.values[output] = held
+            if isinstance(held, Formula) and self._is_worth_storing(output, held):
+                self.frame.values[output] = self._stored_for(output, held, output)
+
+    def _is_worth_storing(self, value: Value, formula: Formula) -> bool:
+        if formula.cost > thresholds.NATIVE_FUSED_COST:
+            return True
+        cheap = thresholds.NATIVE_REPEATED_COST * (1 if formula.reads else 4)
+        return formula.cost > cheap and self.frame.usage.is_reused(value)
+
+    # Reading
+
+    def element(self, value: Value) -> Element:
+        held = self.frame.values[value]
+        assert isinstance(held, tuple)
+        return held
+
+    def array(self, value: Value) -> Array:
+        held = self.frame.values[value]
+        return filled(value.type, held) if isinstance(held, tuple) else held
+
+    def view(self, value: Value) -> View:
+        array = self.array(value)
+        return array if isinstance(array, View) else self.copied(array)
+
+    # Memory
+
+    def allocate(self, type: Type) -> View:
+        frame, found = self.frame, None
+        if type.nbytes > thresholds.NATIVE_STACK_ARRAY:
+            busy = reads_of(frame.arrays().values()).union(frame.pinned, frame.reserved, frame.fresh)
+            idle = (x for x in self.temporaries[self.private_from :] if x.nbytes == type.nbytes and x not in busy)
+            found = next(idle, None)
+        if found is None:
+            self.temporaries.append(found := Buffer(self.code.register("ptr"), type.nbytes))
+        frame.fresh.append(found)
+        found.version += 1
+        return View.dense(found, type)
+
+    def assign(self, target: View, source: Array, nest: nests.Nest | None = None) -> None:
+        if not target.is_same(source):
+            self.undo.remember(target, nest)
+            nests.assign(self.code, target, source, self.allocate, nest)
+
+    def copied(self, source: Array) -> View:
+        target = self.allocate(Type(source.shape, source.dtype))
+        self._note_copy(source)
+        self.assign(target, source)
+        return target
+
+    def _note_copy(self, source: Array) -> None:
+        is_large = math.prod(source.shape) * source.dtype.itemsize > thresholds.NATIVE_STACK_ARRAY
+        if self.loop_depth and is_large and isinstance(source, View) and source.is_whole:
+            self.copies_in_loops.append((self.location, Type(source.shape, source.dtype)))
+
+    def send_home(self, versions: Iterable[Value], home: View) -> None:
+        for each in versions:
+            self.homes.setdefault(each, home)
+
+    def store_early(self) -> None:
+        """Before a loop that Ctrl-C may end, make the writes to the caller's arrays that the program has come past."""
+        for value, array in self.frame.arrays().items():
+            home = self.homes.get(value)
+            if home and value in self.written_versions and home.buffer not in self.frame.fresh:
+                if array is self.frame.values[value] and not (isinstance(array, View) and array.buffer is home.buffer):
+                    self.frame.values[value] = self._stored_for(value, array, value, at_any_cost=True)
+                    self.frame.fresh.clear()
+
+    def may_change(self, buffer: Buffer, heir: Value) -> bool:
+        """The caller's memory holds nothing but versions of the caller's array."""
+        is_its_home = heir in self.homes and self.homes[heir].buffer is buffer
+        return buffer.is_writable and buffer not in self.frame.pinned and (is_its_home or not buffer.is_callers)
+
+    def take(self, value: Value, heir: Value, also_needed: Collection[Value] = ()) -> View:
+        """Memory that holds `value`, for `heir` to change. Nothing needed later reads it, nor does `also_needed`."""
+        array, frame = self.array(value), self.frame
+        if isinstance(array, View) and array.is_whole and self.may_change(array.buffer, heir):
+            readers = self._readers(array.buffer, also_needed)
+            is_at_home = heir in self.homes and self.homes[heir].buffer is array.buffer
+            is_cheaper = sum(x.size for x in readers) < value.size
+            if array.buffer not in frame.fresh and (is_cheaper or is_at_home):
+                self._evict(readers)
+                frame.fresh.append(array.buffer)
+                return array
+        return self._stored_for(heir, array, value if value not in also_needed else None)
+
+    def _stored_for(self, heir: Value, array: Array, spent: Value | None, at_any_cost: bool = False) -> View:
+        """`array` in the home of `heir` if that is free, and else in a temporary. `spent` is the array's value."""
+        home, frame = self.homes.get(heir), self.frame
+        if home and (home.shape, home.dtype) == heir.type and self.may_change(home.buffer, heir):
+            node = frame.usage.nodes[frame.at]
+            at_hand = [x for x in frame.usage.operands[node] if x is not spent]
+            at_hand = at_hand if at_any_cost or spent is not heir else []
+            readers = [x for x in self._readers(home.buffer, at_hand) if x is not heir]
+            if home.buffer not in frame.fresh and (at_any_cost or sum(x.size for x in readers) < heir.size):
+                self._evict(readers)
+                frame.fresh.append(home.buffer)
+                self._note_copy(array)
+                self.assign(home, array)
+                return home
+        return self.copied(array)
+
+    def _readers(self, buffer: Buffer, also_needed: Collection[Value]) -> list[Value]:
+        needed = (x for x in self.frame.arrays().items() if self.frame.is_needed_later(x[0]) or x[0] in also_needed)
+        return [value for value, array in needed if buffer in array.reads]
+
+    def _evict(self, values: Sequence[Value]) -> None:
+        for value in values:
+            self.frame.values[value] = self.copied(self.array(value))
+
+    def move(self, moves: Sequence[tuple[View, Array]]) -> None:
+        """Store each array in its view, as if all were read first."""
+        pending = [(target, source) for target, source in moves if not target.is_same(source)]
+        while pending:
+            for at, (target, source) in enumerate(pending):
+                if not any(target.buffer in other.reads for k, (_, other) in enumerate(pending) if k != at):
+                    self._note_copy(source)
+                    self.assign(*pending.pop(at))
+                    break
+            else:
+                targets = {target.buffer for target, _ in pending}
+                at = next(k for k, (target, source) in enumerate(pending) if source.reads & targets - {target.buffer})
+                pending[at] = pending[at][0], self.copied(pending[at][1])

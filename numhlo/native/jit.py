@@ -1,0 +1,83 @@
+"""From the text of a module to a built-in function, through LLVM and the disk cache."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from numhlo.native.kernel import ENTRY, Kernel
+from numhlo.native.recipes import distributions
+from numhlo.runtime import disk_cache, forks
+
+_FAST_CALL = 0x80  # CPython's METH_FASTCALL
+_lock = forks.released_in_child(threading.RLock())
+_serials = itertools.count()
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+class _Definition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@functools.cache
+def _machine(purpose: str = "compiling") -> Any:
+    name, features = _processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=2, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine("linking"), use_jit_link=True)
+
+
+def optimized(text: str) -> Any:
+    with _lock:
+        machine = _machine()
+        heading = f'target triple = "{llvm.get_process_triple()}"\ntarget datalayout = "{machine.target_data}"\n'
+        module = llvm.parse_assembly(heading + text, llvm.create_context())
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.loop_interleaving = True
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return module
+
+
+def _object_code(text: str) -> bytes:
+    key = hashlib.sha256(repr((llvmlite.__version__, _processor(), text)).encode()).digest()
+    if (found := disk_cache.read(key)) is None:
+        found = _machine().emit_object(optimized(text))
+        disk_cache.write(key, found)
+    return found
+
+
+def load(kernel: Kernel) -> Callable[..., tuple[Any, ...]]:
+    with _lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(_object_code(kernel.text)).add_current_process()
+        for name in kernel.imported:
+            if name.startswith("random_"):
+                builder.import_symbol(name, ctypes.cast(getattr(distributions(), name), ctypes.c_void_p).value)
+        library = builder.export_symbol(ENTRY).link(_linker(), f"kernel {next(_serials)}")
+    definition = _Definition(b"kernel", library[ENTRY], _FAST_CALL, None)
+    # The function owns its tuple, and so its code and its definition.
+    function: Callable[..., tuple[Any, ...]]
+    function = _new_function(ctypes.addressof(definition), (*kernel.objects, library, definition), None)
+    return function

@@ -1,0 +1,166 @@
+"""Rewrites a graph for a kernel: writes through views become single updates, and heavy nodes become routines."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops, threefry
+from numhlo.ir import primitives as p
+from numhlo.ir.graph import PRIMITIVES
+from numhlo.native import algebra, costs
+from numhlo.native.primitives import routine, strided_update
+from numhlo.passes.dead_code import remove_dead_code
+from numhlo.passes.rewriting import rule
+from numhlo.passes.rules.slices import READS, Box
+from numhlo.passes.stages import Observer, Stage, run
+from numhlo.passes.workarounds import casts, complex_numbers
+
+Delegate = Callable[[Region], Callable[..., Sequence[np.ndarray]]]  # has XLA run a graph on ndarrays
+
+
+def _strided(x: Value, update: Value, corner: Sequence[ops.Index], shifts: Sequence[ops.Index], **params: Any) -> Value:
+    return ops.emit(strided_update, x, update, *map(ops.as_index, (*corner, *shifts)), **params)
+
+
+@rule(p.slice_)
+def write_past_the_end(node: Node) -> Value | None:
+    """A window of run-time length is written into a padded copy of its array, which is then cut to size again."""
+    write = node.inputs[0].made_by(p.update_slice)
+    padding = write and write.inputs[0].made_by(p.pad)
+    if not write or not padding or any((*padding.params["low"], *padding.params["interior"], *node.params["starts"])):
+        return None
+    x, (padded, update, *shifts) = padding.inputs[0], write.inputs
+    if node.params["stops"] != x.shape or node.output.shape != x.shape:
+        return None
+    rooms = tuple(a - b for a, b in zip(padded.shape, update.shape, strict=True))
+    return _strided(x, update, [0] * x.ndim, shifts, window=x.shape, rooms=rooms, steps=(1,) * x.ndim)
+
+
+def _mask_of(padding: Node) -> np.ndarray:
+    mask = np.zeros(padding.output.shape, bool)
+    mask[tuple(slice(None, None, gap + 1) for gap in padding.params["interior"])] = True
+    return mask
+
+
+@rule(p.select)
+def write_with_steps(node: Node) -> Value | None:
+    """`x[::2] = new` is a choice between `x` and `new` with gaps."""
+    mask, spread, x = node.inputs
+    if not (padding := spread.made_by(p.pad)) or any((*padding.params["low"], *padding.params["high"])):
+        return None
+    if marking := mask.made_by(p.pad):
+        is_its_mask = marking.params == padding.params and [*map(ops.uniform, marking.inputs)] == [True, False]
+    else:
+        is_its_mask = mask.known is not None and np.array_equal(mask.known, _mask_of(padding))
+    zeros, steps = (0,) * x.ndim, tuple(gap + 1 for gap in padding.params["interior"])
+    return (
+        _strided(x, padding.inputs[0], zeros, zeros, window=x.shape, rooms=zeros, steps=steps) if is_its_mask else None
+    )
+
+
+@rule(p.update_slice)
+def write_in_a_window(node: Node) -> Value | None:
+    x, update, *corner = node.inputs
+    inner = update.made_by(strided_update)
+    read = inner and inner.inputs[0].node
+    if not inner or not read or read.op not in READS or read.inputs[0] is not x or Box.of(read) != Box.of(node):
+        return None
+    is_direct = inner.params["window"] == update.shape
+    return _strided(x, inner.inputs[1], corner, inner.inputs[2 + x.ndim :], **inner.params) if is_direct else None
+
+
+@rule(p.complex_)
+def write_to_a_part(node: Node) -> Value | None:
+    """`z.imag[i] = y` makes a whole new array of the old real parts and the new imaginary ones."""
+    for side, (written, kept) in enumerate(((p.real, p.imag), (p.imag, p.real))):
+        write, other = node.inputs[side].made_by(p.update_slice), node.inputs[1 - side].made_by(kept)
+        part = write and write.inputs[0].made_by(written)
+        if write and part and other and part.inputs == other.inputs:
+            _, update, *starts = write.inputs
+            old = ops.dynamic_slice(other.output, starts, update.shape)
+            return ops.update_slice(other.inputs[0], ops.complex_(*(update, old)[:: 1 - 2 * side]), starts)
+    return None
+
+
+@rule(threefry.threefry)
+def random_bits(node: Node) -> Value:
+    return threefry.in_arithmetic(*node.inputs)
+
+
+@rule(p.div)
+def complex_quotients(node: Node) -> Any:
+    return complex_numbers.in_real_arithmetic.apply(node)
+
+
+def _as_routine(node: Node, operands: Sequence[Value], function: Callable[..., object], name: str) -> Sequence[Value]:
+    results = tuple(output.type for output in node.outputs)
+    return current_builder().emit(routine, operands, function=function, results=results, name=name)
+
+
+def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays: np.ndarray) -> None:
+    for target, result in zip(arrays[count:], function(*arrays[:count]), strict=True):
+        target[...] = result
+
+
+@rule(marks.shortcut)
+def shortcuts(node: Node) -> Sequence[Value]:
+    return _as_routine(node, node.inputs[node.params["count"] :], node.params["function"], node.params["name"])
+
+
+def _sort_positions(axis: int, *arrays: np.ndarray) -> None:
+    *keys, positions = arrays
+    positions[...] = np.lexsort(keys[::-1], axis) if keys[1:] else keys[0].argsort(axis, "stable")
+
+
+@rule(p.argsort)
+def sorts(node: Node) -> Sequence[Value]:
+    return _as_routine(node, node.inputs, functools.partial(_sort_positions, node.params["axis"]), "argsort")
+
+
+def _multiply(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(a, b, product)
+
+
+@rule(p.dot)
+def large_products(node: Node) -> Value | None:
+    if not costs.is_for_blas(node):
+        return None
+    factors = []
+    for side, x in enumerate(node.inputs):
+        batch, contract = node.params["batch"][side], node.params["contract"][side]
+        free = p.free_axes(x.ndim, batch, contract)
+        groups = (batch, contract, free) if side else (batch, free, contract)
+        shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+        factors.append(ops.reshape(ops.transpose(x, sum(groups, ())), shape))
+    result = node.output.type._replace(shape=(*factors[0].shape[:2], factors[1].shape[2]))
+    (product,) = current_builder().emit(routine, factors, function=_multiply, results=(result,), name="matmul")
+    return ops.reshape(product, node.output.shape)
+
+
+def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None) -> Region:
+    @rule(*PRIMITIVES.values())
+    def left_to_xla(node: Node) -> Sequence[Value] | None:
+        if costs.is_emitted(node):
+            return None
+        with Builder() as builder:
+            params = [builder.graph.add_param(value.type) for value in node.inputs]
+            builder.location = node.location
+            builder.graph.results = list(builder.emit(node.op, params, **node.params))
+        function = functools.partial(_filling, delegate(builder.graph), len(params))
+        return _as_routine(node, node.inputs, function, f"{node.op.name} in XLA")
+
+    stages = [
+        Stage("shortcuts", [shortcuts], required=True),
+        Stage("dead_code", remove_dead_code, required=True),
+        Stage("small_algebra", algebra.RULES, required=True),
+        Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
+        Stage("as_in_numpy", [casts.floats_to_integers, complex_quotients, random_bits], required=True),
+        Stage("routines", [sorts, large_products, left_to_xla], required=True),
+    ]
+    return run(stages, graph, observer)

@@ -1,0 +1,10 @@
+"""The primitives that only kernels know. They are made after every transform."""
+
+from numhlo.ir import Primitive
+
+# The operands are an array, an update, the corner of a `window` of the array, and a shift for each axis, which is held
+# below `rooms`. Element `i` of the update goes to `shift + i * steps` in the window, unless that lies outside it.
+strided_update = Primitive("strided_update", lambda x, *rest, window, rooms, steps: x, late=True)
+
+# A call of `function` with an ndarray for each operand and then for each result, which it must fill.
+routine = Primitive("routine", lambda *operands, function, results, name: list(results), late=True)
