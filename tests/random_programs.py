@@ -31,6 +31,7 @@ SLACK = 1e4  # for real numbers, whose sums may be reordered and then fed back
 LARGE = 1e3  # beyond this, a program has amplified its rounding errors too
 STEP = 1e-6
 LANES = 3
+ENGINES = ("native", "xla")
 SECONDS = 120  # for one program
 SEEDS_PER_WORKER = 250  # XLA does not give back all that it compiles
 
@@ -156,8 +157,17 @@ def build(seed, mode):
     return namespace["f"], text, writer.calls()
 
 
-def verdict(seed, mode="statements", off=(), as_large=False):
-    """One of "same", "inconclusive", "refused" and "different", with the details."""
+def verdict(seed, mode="statements", off=(), as_large=False, engines=ENGINES):
+    """One of "same", "inconclusive", "refused" and "different", with the details. Each engine is compared with NumPy."""
+    off = passes.switches() if "all" in off else off
+    for engine in engines:
+        kind, details = _verdict(seed, mode, [*off, *(other for other in ENGINES if other != engine)], as_large)
+        if kind != "same":
+            return kind, details and f"{engine}: {details}"
+    return "same", ""
+
+
+def _verdict(seed, mode, off, as_large):
     function, text, calls = build(seed, mode)
     try:
         with passes.disabled(*off), low_thresholds() if as_large else contextlib.nullcontext():
@@ -214,6 +224,7 @@ def main():
     parser.add_argument("--mode", choices=MODES, help="one mode for all seeds")
     parser.add_argument("--off", nargs="*", help="the passes to switch off for all seeds: none, names, or 'all'")
     parser.add_argument("--as-large", action=argparse.BooleanOptionalAction, help="lower the thresholds of size")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     os.environ["NUMHLO_CACHE"] = "off"  # no program comes twice
@@ -223,12 +234,13 @@ def main():
             options.mode or mode_of(seed),
             switched_off(seed) if options.off is None else options.off,
             seed % 2 == 1 if options.as_large is None else options.as_large,
+            options.engines,
         )
         for seed in range(options.first, options.first + options.count)
     ]
     counts, totals = collections.defaultdict(collections.Counter), collections.Counter()
     with contextlib.suppress(KeyboardInterrupt):  # an interrupted run still gives its summary
-        for (seed, mode, off, as_large), (kind, details) in verdicts(tasks, options.jobs):
+        for (seed, mode, off, as_large, _), (kind, details) in verdicts(tasks, options.jobs):
             counts[mode][kind] += 1
             totals[kind] += 1
             if details:

@@ -98,6 +98,8 @@ class Code:
             (a_low, a_high), (b_low, b_high), gap = self.range(a), self.range(b), int(relation == "slt")
             if a_high + gap <= b_low or a_low + gap > b_high:
                 return TRUE if a_high + gap <= b_low else FALSE
+        if relation == "eq" and a.type == "i1" and b.is_literal:
+            return a if b == TRUE else self.negation(a)
         if relation in ("eq", "ne") and a.type != "ptr" and a.is_literal and b.is_literal:
             return TRUE if (a == b) == (relation == "eq") else FALSE
         word = self.pure("i1", f"icmp {relation} {a}, {b.text}")

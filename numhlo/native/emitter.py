@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from numhlo import thresholds
 from numhlo.errors import Location
 from numhlo.ir import Node, Primitive, Region, Type, Value
+from numhlo.ir import primitives as p
 from numhlo.ir.graph import registrar
-from numhlo.native import nests
+from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
 from numhlo.native.host import Host
+from numhlo.native.indices import Word
 from numhlo.native.scalars import Element
 from numhlo.native.undo import Undo
 from numhlo.native.usage import Usage
@@ -33,6 +35,7 @@ class Frame:
     reserved: frozenset[Buffer]  # They await results of the regions around.
     at: int = 0
     fresh: list[Buffer] = field(default_factory=list)  # The node at hand has got these.
+    usual: dict[Value, Word] = field(default_factory=dict)  # what these values are on the quick track
 
     def is_needed_later(self, value: Value) -> bool:
         return self.usage.last_use.get(value, -1) > self.at
@@ -64,18 +67,35 @@ class Emitter:
         """`finish` takes the results, while they still hold their memory."""
         outer = getattr(self, "frame", None)
         frame = self.frame = Frame(Usage(region), dict(values), frozenset(pinned), frozenset(reserved))
-        for frame.at, node in enumerate(frame.usage.nodes):
-            self.location = node.location
-            self._define(node)
-            for value in (*frame.usage.operands[node], *node.outputs):
+        nodes, start = frame.usage.nodes, 0
+        while start < len(nodes):
+            step = nodes[start : self._end_of_stretch(start)]
+            start += len(step)
+            frame.at = start - 1
+            if len(step) > 1:
+                tracks.emit_stretch(self, step)
+            else:
+                self.define(step[0])
+            for value in (value for node in step for value in (*frame.usage.operands[node], *node.outputs)):
                 if not frame.is_needed_later(value):
-                    del frame.values[value]
-            frame.fresh.clear()
-        frame.at += 1
+                    frame.values.pop(value, None)
+        frame.at = len(nodes)
         finish()
         self.frame = outer or frame
 
-    def _define(self, node: Node) -> None:
+    def _end_of_stretch(self, start: int) -> int:
+        """In a loop, scalar nodes are emitted together, and with them a store that needs no other preparation."""
+        frame, nodes, end = self.frame, self.frame.usage.nodes, start
+        while self.loop_depth and end < len(nodes) and tracks.is_scalar(nodes[end]):
+            end += 1
+        if start < end < len(nodes) and nodes[end].op is p.update_slice and nodes[end].inputs[1].size == 1:
+            view, frame.at = frame.values.get(nodes[end].inputs[0]), end
+            is_own = isinstance(view, View) and view.is_whole and self.may_change(view.buffer, nodes[end].output)
+            end += is_own and not self._readers(view.buffer, ())  # type: ignore[union-attr]
+        return max(end, start + 1)
+
+    def define(self, node: Node) -> None:
+        self.location = node.location
         if not node.effectful and not any(output.size for output in node.outputs):
             results: Sequence[Held] = [filled(output.type) for output in node.outputs]
         else:
@@ -84,9 +104,12 @@ class Emitter:
         for output, held in zip(node.outputs, results, strict=True):
             if not isinstance(held, tuple) and not output.shape:
                 held = held.at(self.code, ())
+            elif not isinstance(held, tuple) and tracks.is_scalar(node):
+                held = filled(output.type, held.at(self.code, nests.origin(output.ndim)))
             self.frame.values[output] = held
             if isinstance(held, Formula) and self._is_worth_storing(output, held):
                 self.frame.values[output] = self._stored_for(output, held, output)
+        self.frame.fresh.clear()
 
     def _is_worth_storing(self, value: Value, formula: Formula) -> bool:
         if formula.cost > thresholds.NATIVE_FUSED_COST:
@@ -145,12 +168,10 @@ class Emitter:
 
     def store_early(self) -> None:
         """Before a loop that Ctrl-C may end, make the writes to the caller's arrays that the program has come past."""
-        for value, array in self.frame.arrays().items():
-            home = self.homes.get(value)
-            if home and value in self.written_versions and home.buffer not in self.frame.fresh:
-                if array is self.frame.values[value] and not (isinstance(array, View) and array.buffer is home.buffer):
-                    self.frame.values[value] = self._stored_for(value, array, value, at_any_cost=True)
-                    self.frame.fresh.clear()
+        for value in (each for each in self.frame.arrays() if each in self.written_versions):
+            if not isinstance(array := self.array(value), View) or array.buffer is not self.homes[value].buffer:
+                self.frame.values[value] = self._stored_for(value, array, value, at_any_cost=True)
+                self.frame.fresh.clear()
 
     def may_change(self, buffer: Buffer, heir: Value) -> bool:
         """The caller's memory holds nothing but versions of the caller's array."""

@@ -38,7 +38,7 @@ class Parameter(NamedTuple):
 @dataclass
 class Kernel:
     """Its arguments are the parameters, an ndarray for each result that is no number, the scratch memory if it needs
-    any, and, if it has `log_room`, the `entries` and `close` of an `undo.Log`. It returns the numbers' parts in a tuple.
+    any, and, if it has `log_room`, the `entries` and `close` of an `undo.Log`. It returns a tuple of numbers' parts.
     """
 
     text: str

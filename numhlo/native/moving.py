@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -129,7 +130,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
 
 
 def _can_merge(source: Array, axes: Sequence[int]) -> bool:
-    pairs = list(zip(axes, axes[1:], strict=False))
+    pairs = list(itertools.pairwise(axes))
     if isinstance(source, Formula):
         return not pairs
     return all(source.strides[a] == source.strides[b].scaled(source.shape[b]) for a, b in pairs)

@@ -12,6 +12,7 @@ from numhlo.ir import Node, Primitive, dtypes, linalg
 from numhlo.ir import primitives as p
 from numhlo.native.code import Code
 from numhlo.native.indices import FALSE, TRUE, Word, integer
+from numhlo.passes.workarounds import casts
 
 Element = tuple[Word, ...]
 COPIES = (p.variable, p.detach, p.bounded, linalg.SURROGATE)
@@ -178,9 +179,12 @@ def converted(code: Code, element: Element, source: np.dtype, target: np.dtype) 
 
 
 def _truncated(code: Code, word: Word, target: np.dtype) -> Word:
-    source = "f64" if word.type == "double" else "f32"
-    type = word_type(target)
-    return code.call(type, f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{type}.{source}", word, is_pure=True)
+    """On x86 the graph itself deals with floats that do not fit. Other processors saturate."""
+    source, type = "f64" if word.type == "double" else "f32", word_type(target)
+    name = "fptosi" if target.kind == "i" else "fptoui"
+    if casts.IS_X86:
+        return code.pure(type, f"freeze {code.cast(name, word, type)}")
+    return code.call(type, f"llvm.{name}.sat.{type}.{source}", word, is_pure=True)
 
 
 def _reinterpreted(code: Code, element: Element, source: np.dtype, target: np.dtype) -> Element:

@@ -2,10 +2,12 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from numhlo import collector
+from numhlo.errors import Location
 from numhlo.ir import Region
+from numhlo.ir.primitives import cond, while_
 from numhlo.passes import raising, scalars, tuning, updates
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
@@ -15,6 +17,7 @@ from numhlo.passes.stages import (
     EVERYTHING,
     NATIVE,
     WHILE_BUILDING,
+    XLA,
     Observer,
     Stage,
     disabled,
@@ -23,7 +26,7 @@ from numhlo.passes.stages import (
     switched_off,
 )
 
-__all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune"]
+__all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune", "with_branches"]
 
 RULES = [
     cleanup.drop_derivative_marks,
@@ -89,11 +92,30 @@ LAST = [
 @collector.paused
 def simplify(graph: Region, observer: Observer | None = None) -> Region:
     """The same parameters and results from fewer, cheaper nodes."""
-    if switched_off() and (unknown := switched_off() - {EVERYTHING, *switches("cpu"), *switches("gpu")}):
+    if switched_off() and (unknown := switched_off() - {EVERYTHING, NATIVE, XLA, *switches("cpu"), *switches("gpu")}):
         warnings.warn(f"No pass that can be switched off is called {', '.join(sorted(unknown))}.", stacklevel=2)
     graph = run([DEAD_CODE, *CLEANING], graph, observer)
     raised = run(raising.STAGES, graph, observer)
     return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
+
+
+def with_branches(graph: Region, simplified: Region, observer: Observer | None = None) -> Region:
+    """`simplified` again from its source, with branches left as they are, unless they kept a loop from being raised."""
+    loops = {node.location for node in simplified.walk() if node.op is while_}
+
+    def kept(region: Region, is_kept: bool) -> Iterator[Location]:
+        for node in region.nodes:
+            yield from [node.location] * (is_kept and node.op is cond)
+            for inner in node.regions:
+                yield from kept(inner, node.location in loops if node.op is while_ else is_kept)
+
+    if not (locations := set(kept(graph, True))):
+        return simplified
+    token = branches.KEPT.set(locations)
+    try:
+        return simplify(graph, observer)
+    finally:
+        branches.KEPT.reset(token)
 
 
 def before_derivatives(graph: Region) -> Region:
@@ -118,4 +140,4 @@ def switches(platform: str = "cpu") -> list[str]:
         *tuning.device_stages(platform),
         *LAST,
     ]
-    return [*dict.fromkeys(name for stage in stages for name in stage.names()), *WHILE_BUILDING, NATIVE]
+    return [*dict.fromkeys(name for stage in stages for name in stage.names()), *WHILE_BUILDING]

@@ -13,7 +13,7 @@ from numhlo.passes.rewriting import Rule, rewrite
 
 VARIABLE = "NUMHLO_DISABLE_PASSES"
 EVERYTHING = "all"
-NATIVE = "native"  # no stage either: without it, XLA runs every program
+NATIVE, XLA = "native", "xla"  # no stages either: without one back end, the other runs every program that it can
 WHILE_BUILDING = (FOLDING, SHARING)  # no stages of their own: they happen to whatever any stage emits
 
 # Gets a stage's name, how often each of its rules fired, and the graph after it, which no later stage changes.

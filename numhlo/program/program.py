@@ -46,14 +46,14 @@ class Program:
             self._find_inputs()
         aliasing.guard_aliasing(staging, self.stored, bool(self.released))
         verify(staging.graph)
-        self.graph: Region = passes.simplify(partitioning.check_constraints(staging.graph, self.device.mesh))
+        self._traced = partitioning.check_constraints(staging.graph, self.device.mesh)
+        self.graph: Region = passes.simplify(self._traced)
 
     @functools.cached_property
     def backend(self) -> Backend:
         outputs, may_be_abandoned = self.results.outputs, any(site.beyond_program for site in self.staging.sites)
-        return backend_for(
-            Task(self.name, self.graph, self.inputs, outputs, self.device, self.options, self.script, may_be_abandoned)
-        )
+        given = self.name, self.graph, self.inputs, outputs, self.device, self.options, self.script
+        return backend_for(Task(*given, self._traced, may_be_abandoned))
 
     def compile(self) -> None:
         self.runner = self.backend.runner()

@@ -9,7 +9,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT32
 from numhlo.passes.rewriting import rule
 
-_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _VECTOR = 4  # NumPy casts this many elements at once, with other instructions than it has for a single one
 
 
@@ -32,7 +32,7 @@ def floats_to_integers(node: Node) -> Value | None:
         return None
     is_half, size = x.dtype.itemsize == 2, max(dtype.itemsize, 4)
     x = ops.convert(x, FLOAT32) if is_half else x
-    if not _IS_X86:
+    if not IS_X86:
         wide = ops.convert(x, f"{dtype.kind}{size}")
     elif dtype == np.uint32 and (is_half or x.size < _VECTOR):
         wide = _to_signed(x, 8)

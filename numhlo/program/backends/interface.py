@@ -80,6 +80,7 @@ class Task(NamedTuple):
     device: Device
     options: Options
     script: Script
+    traced: Region  # the graph before it was simplified
     may_be_abandoned: bool = False  # The launcher may give a run up, which must then leave no write behind.
 
 

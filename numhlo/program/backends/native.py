@@ -15,8 +15,8 @@ from numhlo.native import costs, undo
 from numhlo.native.arrays import dense_strides
 from numhlo.native.kernel import Kernel, Parameter, write
 from numhlo.native.preparing import prepare
-from numhlo.passes import Observer
-from numhlo.passes.stages import EVERYTHING, NATIVE, switched_off
+from numhlo.passes import Observer, with_branches
+from numhlo.passes.stages import EVERYTHING, NATIVE, XLA, switched_off
 from numhlo.program.backends.interface import Backend, Crossing, Delivery, Input, Output, Source, Task
 from numhlo.program.backends.xla import OnDevice, require_possible
 from numhlo.program.convention.written import may_keep_elements
@@ -37,6 +37,8 @@ def is_possible(task: Task) -> bool:
 
 
 def is_faster(task: Task) -> bool:
+    if XLA in switched_off():
+        return True
     graph, total = task.graph, costs.LAUNCH.plus(costs.times(task.graph))
     for param, source in zip(graph.params, task.inputs, strict=True):
         copy = param.type.nbytes * costs.COPIED_BYTE
@@ -77,7 +79,8 @@ class Native(Backend):
         return self.tuned_graph()
 
     def tuned_graph(self, observer: Observer | None = None) -> Region:
-        return prepare(self.task.graph, functools.partial(_in_xla, self.task), observer)
+        graph = with_branches(self.task.traced, self.task.graph, observer)
+        return prepare(graph, functools.partial(_in_xla, self.task), observer)
 
     @functools.cached_property
     def _in_place(self) -> dict[Value, Input]:

@@ -1,0 +1,93 @@
+"""Keeps error handling out of the way of a loop's scalar code.
+
+A stretch of scalar nodes is emitted twice. The quick track assumes that no check fails and no index is negative, so
+error codes and masks fold away in it. Where that is false it jumps to the start of the general track, which is sound
+because only a stretch's last node can store anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from numhlo.ir import Node, Value
+from numhlo.ir import primitives as p
+from numhlo.ir.dtypes import INT32
+from numhlo.native.arrays import filled
+from numhlo.native.code import MOSTLY
+from numhlo.native.indices import FALSE, Word, integer
+
+if TYPE_CHECKING:
+    from numhlo.native.emitter import Emitter
+
+_READS = (p.constant, p.reshape, p.broadcast, p.slice_, p.dynamic_slice, p.gather)
+
+
+def is_scalar(node: Node) -> bool:
+    return (node.op.elementwise or node.op in _READS) and node.output.size == 1
+
+
+def _is_code(value: Value) -> bool:
+    return value.dtype == INT32 and not value.shape
+
+
+def _expectations(node: Node) -> dict[Value, Word]:
+    """What the node's inputs are in nearly every trip."""
+    known = [None if value.known is None or value.shape else value.known.item() for value in node.inputs]
+    if node.op is p.eq and _is_code(node.inputs[0]) and known[1] == 0:
+        return {node.inputs[0]: integer(0, "i32")}
+    if node.op is p.select and _is_code(node.output) and known[1] and not known[2]:
+        return {node.inputs[0]: FALSE} | ({node.inputs[2]: integer(0, "i32")} if known[2] is None else {})
+    if node.op is p.select and not node.output.shape and (test := node.inputs[0].made_by(p.lt)):
+        wraps = test.inputs[0] is node.inputs[2] and node.inputs[1].made_by(p.add) and test.inputs[1].known == 0
+        return {test.output: FALSE} if wraps and node.output.dtype.kind == "i" else {}
+    return {}
+
+
+def emit_stretch(emitter: Emitter, nodes: Sequence[Node]) -> None:
+    code, frame = emitter.code, emitter.frame
+    expected = {value: word for node in nodes for value, word in _expectations(node).items()}
+    expected |= {x: frame.usual[x] for node in nodes for x in node.inputs if x in frame.usual}
+    doubled, unsure = [], set(expected)
+    for node in nodes:
+        if is_scalar(node) and unsure.isdisjoint(node.inputs):
+            emitter.define(node)
+        else:
+            doubled.append(node)
+            unsure.update(node.outputs)
+    if not expected:
+        for node in doubled:
+            emitter.define(node)
+        return
+    before, general, after = frame.values, code.label(), code.label()
+    leaving = [node.output for node in doubled if is_scalar(node) and frame.is_needed_later(node.output)]
+    slots: dict[Value, list[tuple[str, Word]]] = {}
+
+    def assume(value: Value) -> None:
+        going_on = code.label()
+        code.branch(code.compare("eq", emitter.element(value)[0], expected[value]), going_on, general, MOSTLY)
+        code.start(going_on)
+        frame.values[value] = (expected[value],)
+
+    for is_quick in (True, False):
+        frame.values = dict(before)
+        with code.scope():
+            for value in (x for x in expected if x in before and is_quick):
+                assume(value)
+            for node in doubled:
+                emitter.define(node)
+                if is_quick and node.output in expected:
+                    assume(node.output)
+            for value in leaving:
+                words = emitter.array(value).at(code, (code.index(integer(0)),) * value.ndim)
+                if is_quick:
+                    slots[value] = [(word.type, code.slot(word.type)) for word in words]
+                    if not value.shape and words[0].is_literal and words[0].type in ("i1", "i32"):
+                        frame.usual[value] = words[0]
+                for (_, slot), word in zip(slots[value], words, strict=True):
+                    code.set(slot, word)
+        code.jump(after)
+        code.start(general if is_quick else after)
+    for value in leaving:
+        words = tuple(code.get(type, slot) for type, slot in slots[value])
+        frame.values[value] = filled(value.type, words) if value.shape else words
