@@ -112,7 +112,12 @@ NATIVE_FUSED_COST = 150  # additions per element in one formula
 NATIVE_PRODUCT = 1 << 14  # multiplications, from which BLAS multiplies two matrices faster, call and all
 NATIVE_MATRIX = 16  # rows of a matrix that is factored or solved without LAPACK
 NATIVE_NODES = 6000  # LLVM takes too long over a larger graph
+NATIVE_SORT = 48  # elements of a row that is sorted by counting, for each one, those before it
+SHARED_WORK = 1 << 16  # additions in a thread's part of a nest of loops
+SHARED_NANOSECONDS = 100_000  # of a loop whose trips threads share
+TASK_STACK = 1 << 18  # bytes of the temporaries of one such trip
 UNWATCHED_WORK = 1 << 26  # additions in a loop that does not look for Ctrl-C
+UNWATCHED_XLA_WORK = 1 << 32  # The same under XLA, where looking costs more.
 COPIED_FOR_UNDO = 1 << 16  # bytes; of larger arrays a run that may be abandoned logs the elements that it changes
 
 # Crossing between Python and a program

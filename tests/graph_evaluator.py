@@ -87,7 +87,7 @@ class _Evaluator:
             while self.run(node.regions[0], inputs)[0]:
                 inputs = self.run(node.regions[1], inputs)
             return inputs
-        if node.op is marks.barrier or not node.op.runs_regions:
+        if node.op in (marks.barrier, marks.alternative) or not node.op.runs_regions:
             return inputs[: len(node.outputs)]
         if form := _FORMS.get(node.op, node.op.fold):
             return [np.asarray(form(*inputs, **node.params), node.output.dtype)]

@@ -158,7 +158,7 @@ def build(seed, mode):
 
 
 def verdict(seed, mode="statements", off=(), as_large=False, engines=ENGINES):
-    """One of "same", "inconclusive", "refused" and "different", with the details. Each engine is compared with NumPy."""
+    """One of "same", "inconclusive", "refused" and "different", with the details. Each engine meets NumPy."""
     off = passes.switches() if "all" in off else off
     for engine in engines:
         kind, details = _verdict(seed, mode, [*off, *(other for other in ENGINES if other != engine)], as_large)

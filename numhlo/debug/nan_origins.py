@@ -115,7 +115,7 @@ class _Tracker(Copier):
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op in (p.cond, p.while_):
             return self._control(node, inputs)
-        if node.op is marks.barrier or not node.op.runs_regions:
+        if node.op in (marks.barrier, marks.alternative) or not node.op.runs_regions:
             pairs = zip(node.outputs, node.inputs, strict=False)
             self.shadows.update({output: self.shadow(x) for output, x in pairs if _is_float(output)})
             return inputs[: len(node.outputs)]

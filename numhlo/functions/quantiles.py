@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
+from numhlo.functions import routines
 from numhlo.functions.arguments import raise_if
 from numhlo.functions.moments import weights_along
 from numhlo.functions.reductions import Reduction
@@ -48,7 +50,8 @@ class Ranking:
         last = last if dtypes.is_inexact(rows.dtype) else dtypes.identity("min", rows.dtype)
         self.axis, self.shape = rows.ndim - 1, rows.shape[:-1]
         self.rows = rows
-        self.order = ops.argsort(sort_keys(reduction.rows(reduction.masked(reduction.value, last))), self.axis)
+        self._masked = reduction.rows(reduction.masked(reduction.value, last))
+        self.order = ops.argsort(sort_keys(self._masked), self.axis)
         self.count = ops.broadcast_to(reduction.count(), self.shape)
 
     def each(self, per_row: Value, count: int) -> Value:
@@ -60,7 +63,20 @@ class Ranking:
             return ops.full(positions.shape, 0, self.rows.dtype)
         last = self.each(self.count, positions.shape[-1]) - 1
         inside = ops.maximum(ops.minimum(ops.as_index(positions), last), 0)
-        return along_axis(self.rows, along_axis(self.order, inside, self.axis), self.axis)
+        found, counted = (
+            along_axis(self.rows, along_axis(self.order, inside, self.axis), self.axis),
+            self.reduction.counted,
+        )
+        if self.rows.shape[-1] <= thresholds.NATIVE_SORT:
+            return found
+        if counted is None or self.axis:
+            return routines.alternative([found], routines.select, self._masked, inside)[0]
+        return routines.alternative([found], routines.select_among, self.rows, self.reduction.rows(counted), inside)[0]
+
+    def at_both(self, first: Value, second: Value) -> list[Value]:
+        """One selection serves both."""
+        found, count = self.at(ops.concatenate([first, second], self.axis)), first.shape[-1]
+        return [ops.slice_axis(found, self.axis, start, start + count) for start in (0, count)]
 
     def unless_undefined(self, results: Value) -> Value:
         """A row with no elements gives NaN, and so does one that counts a NaN."""
@@ -76,7 +92,7 @@ def _median(skip_nan: bool) -> Callable[..., Any]:
         ranking = Ranking(reduction)
         dtype = ranking.rows.dtype if dtypes.is_inexact(ranking.rows.dtype) else FLOAT64
         count, working = ranking.each(ranking.count, 1), FLOAT32 if is_half(dtype) else dtype
-        low, high = (ops.convert(ranking.at(position), working) for position in ((count - 1) / 2, count / 2))
+        low, high = (ops.convert(x, working) for x in ranking.at_both((count - 1) / 2, count / 2))
         middle = ranking.unless_undefined(ops.select(ops.eq(count & 1, 1), low, (low + high) / 2))
         return reduction.result(ops.convert(ops.reshape(middle, ranking.shape), dtype), out)
 
@@ -161,7 +177,7 @@ def _quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -> None:
             results = ranking.at((n - 1) * levels)
         else:
             below, fraction = _fractional_position(method, n, levels)
-            results = _between(ranking.at(below), ranking.at(below + 1), fraction, dtype)
+            results = _between(*ranking.at_both(below, below + 1), fraction=fraction, dtype=dtype)
         return _levels_first(reduction, ops.convert(ranking.unless_undefined(results), dtype), shares.shape, out)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numhlo import thresholds
-from numhlo.functions import shapes
-from numhlo.functions.joining import concatenate, taken
+from numhlo.functions import routines, shapes
+from numhlo.functions.joining import concatenate
 from numhlo.functions.selecting import kept
 from numhlo.functions.sorting import insertion_points, order_of, sort, sort_keys
 from numhlo.ir import Value, ops
@@ -76,15 +76,28 @@ def unique(
         x = shapes.moveaxis(whole, normalize_axis_index(axis, whole.ndim), 0)
         x = x.unpadded() if any(length is not None for length in x.lengths[1:]) else x
     groups = _Groups(x, equal_nan)
-    per_group, places = (groups.count if x.bounds[0] else None,), groups.first_places()
-    results = [shapes.moveaxis(taken(x, places, 0, per_group[0]), 0, axis or 0)]
+    flags = {"return_index": return_index, "return_inverse": return_inverse, "return_counts": return_counts}
+    extras = [
+        make()
+        for make, flag in zip((groups.first_places, groups.inverse, groups.counts), flags.values(), strict=True)
+        if flag
+    ]
+    count, values = groups.count, ops.gather(x.padded, [groups.first_places()])
+    if x.ndim == 1 and x.bounds[0] > thresholds.NATIVE_SORT:
+        operands = x.padded, ops.as_index(x.length(0))
+        count, values, *extras = routines.alternative(
+            [count, values, *extras], routines.unique, *operands, equal_nan=equal_nan, **flags
+        )
+        count = ops.bounded(count, 0, x.bounds[0])
+    per_group = (count if x.bounds[0] else None,)
+    results = [shapes.moveaxis(new_array(values, per_group + (None,) * (x.ndim - 1)), 0, axis or 0)]
     if return_index:
-        results.append(new_array(places, per_group))
+        results.append(new_array(extras.pop(0), per_group))
     if return_inverse:
-        inverse = new_array(groups.inverse(), x.lengths[:1])
+        inverse = new_array(extras.pop(0), x.lengths[:1])
         results.append(inverse.reshape(whole.shape).copy() if axis is None else inverse)
     if return_counts:
-        results.append(new_array(groups.counts(), per_group))
+        results.append(new_array(extras.pop(0), per_group))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -124,6 +137,7 @@ def isin(
         ordered = sort(pool).padded
         places = insertion_points(ordered, length, wanted)
         found = ops.eq(ops.gather(ordered, [places]), wanted) & (places < length)
+        (found,) = routines.alternative([found], routines.isin, wanted, pool.padded, length)
     return new_array(~(found & possible) if invert else found & possible, x.lengths)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numhlo import thresholds
-from numhlo.functions import shapes
+from numhlo.functions import routines, shapes
 from numhlo.ir import Value, dtypes, ops
 from numhlo.tracer.broadcasting import require_same_length, resize
 from numhlo.tracer.state import check
@@ -65,7 +65,11 @@ def _keys_for(x: TracedArray, kind: Any, order: Any, options: dict[str, Any]) ->
 @implements(np.sort, padded=True)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
     x, axis = shapes.with_axis(a, axis)
-    return sorted_along(x, axis, _keys_for(x, kind, order, options))
+    result = along_axis(x.padded, order_of(x, axis, _keys_for(x, kind, order, options)), axis)
+    if not options.get("descending"):
+        is_stable = kind in ("stable", "mergesort") or bool(options.get("stable"))
+        result = routines.along(result, routines.sort, x, axis, is_stable=is_stable)
+    return new_array(result, x.lengths, x.dense_layout())
 
 
 @implements(np.ndarray.sort, padded=True)
@@ -98,8 +102,8 @@ def lexsort(keys: Any, axis: int = -1) -> TracedArray:
     return new_array(order_of(first, normalize_axis_index(axis, first.ndim), flat), first.lengths)
 
 
-def _for_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[TracedArray, int]:
-    """A sorted array is partitioned at every position, so `kth` only needs checking."""
+def _for_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[TracedArray, int, Value]:
+    """The portable form sorts, since a sorted array is partitioned at every position."""
     np.partition([0], 0, kind=kind, order=order)  # raises for bad options
     x, axis = shapes.with_axis(a, axis)
     positions = as_array(kth)
@@ -108,12 +112,15 @@ def _for_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[
     if 0 not in x.bounds:
         at, length = ops.as_index(positions.value), ops.as_index(x.length(axis))
         check(((at >= length) | (at < -length)) & (length > 0), ValueError, "kth out of bounds")
-    return x, axis
+    return x, axis, ops.as_index(positions.value)
 
 
 @implements(np.partition, padded=True)
 def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> TracedArray:
-    return sorted_along(*_for_partition(a, kth, axis, kind, order))
+    x, axis, positions = _for_partition(a, kth, axis, kind, order)
+    result = along_axis(x.padded, order_of(x, axis), axis)
+    result = routines.along(result, routines.partition, x, axis, positions, is_same=not dtypes.is_inexact(x.dtype))
+    return new_array(result, x.lengths, x.dense_layout())
 
 
 @implements(np.ndarray.partition, padded=True)
@@ -123,7 +130,8 @@ def _partition_in_place(a: TracedArray, kth: Any, axis: int = -1, *options: Any,
 
 @implements(np.argpartition, np.ndarray.argpartition, padded=True)
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> TracedArray:
-    return argsort(*_for_partition(a, kth, axis, kind, order))
+    x, axis, positions = _for_partition(a, kth, axis, kind, order)
+    return new_array(routines.along(order_of(x, axis), routines.argpartition, x, axis, positions), x.lengths)
 
 
 def count_leading(holds: Callable[[Value], Value], size: int, length: Value | int, shape: Sequence[int]) -> Value:

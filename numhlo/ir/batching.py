@@ -36,6 +36,7 @@ def over_leading_axes(node: Node, inputs: Values, batched: Batched) -> Values:
 
 
 batching_rule(marks.barrier)(over_leading_axes)
+batching_rule(marks.alternative)(lambda node, inputs, batched: all_batched(inputs, batched)[: len(node.outputs)])
 
 
 def _shifted(axes: Sequence[int]) -> Shape:

@@ -29,4 +29,4 @@ CUSTOM = (custom_jvp, custom_vjp)
 checkpoint = Primitive("checkpoint", _leading, runs_regions=False)
 # The inputs are `count` results and then some operands, from which `function` computes the same results on ndarrays.
 # A kernel calls it, and drops the portable form.
-shortcut = Primitive("shortcut", _leading)
+alternative = Primitive("alternative", _leading)

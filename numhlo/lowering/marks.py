@@ -16,4 +16,4 @@ def _leading(lowerer: Lowerer, node: Node, *inputs: Any) -> Any:
     return inputs[: len(node.outputs)]
 
 
-RULES.update(dict.fromkeys((*marks.CUSTOM, marks.checkpoint), _leading))
+RULES.update(dict.fromkeys((*marks.CUSTOM, marks.checkpoint, marks.alternative), _leading))

@@ -40,6 +40,9 @@ class Buffer:
             version -= 1
         return version
 
+    def put_on_stack(self, code: Code) -> None:
+        code.slots[self.pointer] = f"  {self.pointer.text} = alloca [{self.nbytes} x i8], align 16"
+
     @property
     def tag(self) -> str:
         kind = f'!{{!"buffer {self.pointer.serial}", !{{!"numhlo"}}, i64 0}}'
@@ -112,7 +115,7 @@ class View:
 
     def at(self, code: Code, position: Position) -> Element:
         offset = self.offset_of(code, position)
-        code.accesses.append(Access(self, position, offset))
+        code.history.append(Access(self, position, offset))
         size = dtypes.real_part(self.dtype).itemsize
         return tuple(self._load(code, offset + part * size) for part in range(word_count(self.dtype)))
 
@@ -128,7 +131,8 @@ class View:
 
     def put(self, code: Code, position: Position, word: Word, part: int = 0) -> None:
         size = dtypes.real_part(self.dtype).itemsize
-        offset = self.offset_of(code, position) + part * size
+        code.history.append(Access(self, position, offset := self.offset_of(code, position)))
+        offset += part * size
         word = code.cast("zext", word, "i8") if word.type == "i1" else word
         code.do(f"store {word}, {code.beyond(self.buffer.pointer, offset)}, align 1{self.buffer.tag}")
         self.buffer.version += 1

@@ -19,13 +19,14 @@ class Code:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.slots: list[str] = []
+        self.slots: dict[Word, str] = {}
         self.globals: dict[str, str] = {}  # declarations and definitions, by name
         self.made_of: dict[Word, tuple[Any, ...]] = {}  # the operation and operands of predicates and selections
         self.ranges: dict[Word, Range] = {}
         self.facts: list[Index] = []  # None of these is negative here.
         self.types: dict[str, str] = {}
-        self.accesses: list[Any] = []  # to memory, since the nest of loops began
+        self.history: list[Any] = []  # every access to an array
+        self.is_in_task = False  # The code will run on the pool's threads.
         self._sums: dict[Word, Index] = {}
         self._shared: dict[Hashable, Any] = {}
         self._serials = itertools.count()
@@ -76,7 +77,7 @@ class Code:
 
     def slot(self, type: str, initial: Word | None = None) -> Word:
         word = self.register("ptr")
-        self.slots.append(f"  {word.text} = alloca {type}, align 16")
+        self.slots[word] = f"  {word.text} = alloca {type}, align 16"
         if initial is not None:
             self.set(word, initial)
         return word

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from numhlo.ir import Node, Type
+from numhlo.ir import Node, Type, Value
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import Shape
 from numhlo.native import nests, scalars
@@ -25,19 +25,20 @@ def _converted(emitter: Emitter, array: Array, dtype: np.dtype) -> Array:
     return array if array.dtype == dtype else Formula(array.shape, dtype, element, array.reads, array.cost + 1)
 
 
-def _reduced(emitter: Emitter, source: Array, axes: Shape, combine: str, type: Type) -> Held:
+def _reduced(emitter: Emitter, source: Array, axes: Shape, combine: str, output: Value) -> Held:
+    type, nest = output.type, emitter.needed_part(output, source.shape, p.free_axes(len(source.shape), axes))
     is_long = math.prod(source.shape[axis] for axis in axes) > _LONGEST_SINGLE_SUM
     is_widened = combine == "add" and type.dtype.kind in "fc" and type.size > 1 and is_long
     dtype = np.result_type(type.dtype, np.float64) if is_widened else type.dtype
     target = emitter.allocate(Type(type.shape, dtype))
-    nests.reduce(emitter.code, _converted(emitter, source, dtype), axes, combine, target, emitter.allocate)
+    nests.reduce(emitter.code, _converted(emitter, source, dtype), axes, combine, target, emitter.allocate, nest)
     return _converted(emitter, target, type.dtype)
 
 
 @emits(p.reduce)
 def _reduce(emitter: Emitter, node: Node) -> Held:
     source = emitter.array(node.inputs[0])
-    return _reduced(emitter, source, node.params["axes"], node.params["combine"], node.output.type)
+    return _reduced(emitter, source, node.params["axes"], node.params["combine"], node.output)
 
 
 @emits(p.dot)
@@ -55,7 +56,7 @@ def _dot(emitter: Emitter, node: Node) -> Held:
         return scalars.apply(code, p.mul, output.dtype, *(factor.at(code, position) for factor in factors))
 
     terms = Formula(shape, output.dtype, term, reads_of(factors))
-    return _reduced(emitter, terms, tuple(range(output.ndim, len(shape))), "add", output.type)
+    return _reduced(emitter, terms, tuple(range(output.ndim, len(shape))), "add", output)
 
 
 @emits(p.cumulative)
@@ -65,7 +66,7 @@ def _cumulative(emitter: Emitter, node: Node) -> Held:
     first, rest = ((*target.shape[:axis], size, *target.shape[axis + 1 :]) for size in (1, target.shape[axis] - 1))
     leading = rearranged(code, source, first, [along(rank, each) for each in range(rank)], origin(rank))
     emitter.assign(target.window(code, origin(rank), first), leading)
-    nest = Nest(code, rest)
+    nest = emitter.needed_part(node.output, rest, range(rank)) or Nest(code, rest)
     with nest.body():
         later = tuple(x + int(each == axis) for each, x in enumerate(nest.position))
         step = scalars.combiner(code, node.params["combine"], target.dtype, False)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.native import costs
+from numhlo.native import costs, independent
 from numhlo.native.arrays import Buffer, View, reads_of
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.indices import WHOLE_RANGE, Range, Word
@@ -127,26 +127,30 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
     outer = {value: frame.values[value] for value in captured}
 
-    def entering(region: Region) -> dict[Value, Held]:
+    def entering(region: Region, places: Sequence[Place]) -> dict[Value, Held]:
         return outer | {x: _read(emitter, x, place) for x, place in zip(region.params, places, strict=True)}
 
-    head, trip, after = code.label(), code.label(), code.label()
-    code.jump(head)
-    code.start(head)
-    emitter.loop_depth += 1
-    with code.scope():
-        values = entering(test)
-        emitter.run(
-            test, values, lambda: code.branch(emitter.element(test.results[0])[0], trip, after), pinned | reserved
-        )
-        code.start(trip)
+    def emit_trip(places: Sequence[Place], given: Mapping[Value, Held]) -> None:
         if watched_work:
             emitter.host.spend(watched_work)
-        values = entering(body)
+        values = entering(body, places) | dict(given)
         code.ranges |= {values[param][0]: limits for param, limits in ranges.items()}  # type: ignore[index]
         _send_home(emitter, body, places)
         others = frame.reserved - reads_of(place for place in places if isinstance(place, View))
         emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved)
+
+    emitter.loop_depth += 1
+    independent.share_out(emitter, node, places, ranges, emit_trip)
+    head, trip, after = code.label(), code.label(), code.label()
+    code.jump(head)
+    code.start(head)
+    with code.scope():
+        values = entering(test, places)
+        emitter.run(
+            test, values, lambda: code.branch(emitter.element(test.results[0])[0], trip, after), pinned | reserved
+        )
+        code.start(trip)
+        emit_trip(places, {})
     emitter.loop_depth -= 1
     code.jump(head)
     code.start(after)

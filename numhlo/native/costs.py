@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from numhlo import thresholds
@@ -11,7 +11,8 @@ from numhlo.ir import Node, Region, dtypes, effects, linalg, marks, windows
 from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
-from numhlo.native.primitives import strided_update
+from numhlo.native.pool import cores
+from numhlo.native.primitives import routine, strided_update
 from numhlo.native.recipes import recipe_for
 
 
@@ -35,20 +36,18 @@ DRAW = Times(10, 15_000)
 DELEGATED = Times(30_000, 100)  # a node that a kernel hands to XLA
 IN_NUMPY = Times(4_000, 100)
 MULTIPLICATION = Times(0.25, 0.05)  # in a product; BLAS is as fast as XLA
-SORTED_ELEMENT = Times(60, 100)
+SORTED_ELEMENT = Times(30, 100)
+ROUTINE_ELEMENT = 10
 LIBRARY_FUNCTION = Times(50, 12)  # in additions; XLA has vectorised forms of the common ones
+IRREGULAR = {p.scatter: Times(1, 3), p.cumulative: Times(1, 3), p.gather: Times(0.5, 1)}  # for each element
 LIKELY_TRIPS = 1000  # of a loop whose trips depend on the data
-SHARED_FROM = 1 << 15  # elements, from which XLA uses every core
+SHARED_FROM = 1 << 15  # elements, from which both use every core
 
 _VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
 _FREE = (p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.pad)
 _IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE)
 _OWN = (p.concatenate, p.gather, p.scatter, p.update_slice, p.reduce, p.cumulative, strided_update)
 SMALL_ALGEBRA = (linalg.LU, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def element_cost(node: Node) -> float:
@@ -111,20 +110,21 @@ def _times_of(node: Node) -> Times:
         each = MULTIPLICATION if is_emitted(node) else Times(MULTIPLICATION.xla, MULTIPLICATION.xla)
         return (STEP if is_emitted(node) else IN_NUMPY).plus(each, count)
     if op is p.argsort:
-        return IN_NUMPY.plus(SORTED_ELEMENT, count)
-    if op is marks.shortcut:
-        return IN_NUMPY
+        is_short = node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT
+        return STEP.plus(Times(5, SORTED_ELEMENT.xla), count) if is_short else IN_NUMPY.plus(SORTED_ELEMENT, count)
+    if op is routine:
+        return IN_NUMPY.plus(Times(ROUTINE_ELEMENT, 0), count)
     if not is_emitted(node):
         copied = sum(x.type.nbytes for x in (*node.inputs, *node.outputs))
         return DELEGATED.plus(Times(2 * COPIED_BYTE, 0), copied).plus(Times(1, 1), _delegated_work(node))
     if op in SMALL_ALGEBRA:
         return Times(0, 1000).plus(Times(1, 1), count * node.inputs[0].shape[-1])
     if not op.elementwise:
-        each = Times(1, 3) if op in (p.scatter, p.cumulative) else Times(2 * ADDITION, 2 * ADDITION * share)
+        each = IRREGULAR.get(op) or Times(2 * ADDITION * share, 2 * ADDITION * share)
         return (STEP if count > 1 else SCALAR).plus(each, count)
     cost = element_cost(node)
     in_xla = LIBRARY_FUNCTION.xla if op in _VECTORISED or op is threefry else cost
-    return Times(0, 0).plus(SCALAR, min(cost, 20)).plus(Times(cost, in_xla * share), ADDITION * count)
+    return Times(0, 0).plus(SCALAR, min(cost, 20)).plus(Times(cost, in_xla), ADDITION * count * share)
 
 
 def _delegated_work(node: Node) -> float:
@@ -140,9 +140,19 @@ def times(region: Region) -> Times:
     return total
 
 
-def _trip_and_loop(loop: Node) -> tuple[int, float]:
-    trip = int(sum(map(work, loop.regions))) + 1
-    return trip, math.inf if loop.params["max_trips"] is None else trip * loop.params["max_trips"]
+def trip_work(loop: Node) -> int:
+    return int(sum(map(work, loop.regions))) + 1
+
+
+def whole_work(loop: Node) -> float:
+    """The most additions of a loop, with all the loops in it."""
+    inner = (whole_work(node) for region in loop.regions for node in _outermost_loops(region))
+    return math.inf if loop.params["max_trips"] is None else (trip_work(loop) + sum(inner)) * loop.params["max_trips"]
+
+
+def _outermost_loops(region: Region) -> Iterator[Node]:
+    for node in region.nodes:
+        yield from [node] if node.op is p.while_ else (x for inner in node.regions for x in _outermost_loops(inner))
 
 
 def work(region: Region) -> float:
@@ -150,16 +160,22 @@ def work(region: Region) -> float:
     total = 0.0
     for node in region.nodes:
         if node.op is p.while_:
-            whole = _trip_and_loop(node)[1]
+            whole = math.inf if node.params["max_trips"] is None else trip_work(node) * node.params["max_trips"]
             total += 1 if whole > thresholds.UNWATCHED_WORK else whole
         elif node.regions:
             total += max(map(work, node.regions))
         elif node.op not in _IDLE:
-            total += elements(node) * (element_cost(node) if node.op.elementwise else 1 if is_emitted(node) else 100)
+            total += elements(node) * (
+                element_cost(node) if node.op.elementwise else 1 if is_emitted(node) else _heavy(node)
+            )
     return total
+
+
+def _heavy(node: Node) -> float:
+    return 0.25 if node.op is p.dot else 1000 if node.op is routine and node.params["name"] == "matmul" else 100
 
 
 def watched_work(loop: Node) -> int:
     """The additions of one trip, if its trips look for Ctrl-C. A short loop does not, so that LLVM can vectorise it."""
-    trip, whole = _trip_and_loop(loop)
-    return trip if whole > thresholds.UNWATCHED_WORK else 0
+    trip, most = trip_work(loop), loop.params["max_trips"]
+    return trip if most is None or trip * most > thresholds.UNWATCHED_WORK else 0

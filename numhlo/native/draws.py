@@ -238,4 +238,4 @@ def _twist() -> str:
             extra = code.select(code.cast("trunc", joined, "i1"), integer(0x9908B0DF, "i32"), integer(0, "i32"))
             mixed = code.binary("xor", far, code.binary("lshr", joined, integer(1, "i32")))
             code.set(places[0], code.binary("xor", mixed, extra))
-    return code.function(f"internal void @twist({twister}) noinline", [*code.slots, *code.lines, "  ret void"])
+    return code.function(f"internal void @twist({twister}) noinline", [*code.slots.values(), *code.lines, "  ret void"])

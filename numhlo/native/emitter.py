@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from numhlo import thresholds
 from numhlo.errors import Location
 from numhlo.ir import Node, Primitive, Region, Type, Value
 from numhlo.ir import primitives as p
-from numhlo.ir.graph import registrar
+from numhlo.ir.graph import Shape, registrar
 from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
@@ -44,12 +46,26 @@ class Frame:
         return {value: held for value, held in self.values.items() if not isinstance(held, tuple)}
 
 
+class Attempt:
+    is_kept = False
+
+
+class Private(NamedTuple):
+    code: Code
+    buffers: list[Buffer]
+
+    def place(self) -> bool:
+        """Put them on the stack. Returns whether they fit there."""
+        for buffer in self.buffers:
+            buffer.put_on_stack(self.code)
+        return sum(buffer.nbytes for buffer in self.buffers) <= thresholds.TASK_STACK
+
+
 class Emitter:
     def __init__(self, code: Code, host: Host, undo: Undo) -> None:
         self.code, self.host, self.undo = code, host, undo
         self.frame: Frame
         self.temporaries: list[Buffer] = []
-        self.private_from = 0  # A loop that threads share uses only the temporaries from this one on.
         self.homes: dict[Value, View] = {}  # where a value, or a later version of it, must end up
         self.written_versions: set[Value] = set()  # Each is what one of the caller's arrays holds at some time.
         self.loop_depth = 0
@@ -108,7 +124,9 @@ class Emitter:
                 held = filled(output.type, held.at(self.code, nests.origin(output.ndim)))
             self.frame.values[output] = held
             if isinstance(held, Formula) and self._is_worth_storing(output, held):
-                self.frame.values[output] = self._stored_for(output, held, output)
+                if nest := self.needed_part(output):
+                    self.assign(target := self.allocate(output.type), held, nest)
+                self.frame.values[output] = target if nest else self._stored_for(output, held, output)
         self.frame.fresh.clear()
 
     def _is_worth_storing(self, value: Value, formula: Formula) -> bool:
@@ -116,6 +134,16 @@ class Emitter:
             return True
         cheap = thresholds.NATIVE_REPEATED_COST * (1 if formula.reads else 4)
         return formula.cost > cheap and self.frame.usage.is_reused(value)
+
+    def needed_part(self, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()) -> nests.Nest | None:
+        """A nest that leaves out its unused padding, if there is any. Given a `shape`, the value's are these `axes`."""
+        limits = [(axis, x) for axis, x in self.frame.usage.demands.get(value, {}).items() if x in self.frame.values]
+        if not limits or value.type.nbytes <= thresholds.NATIVE_STACK_ARRAY:
+            return None
+        nest = nests.Nest(self.code, shape or value.shape)
+        for axis, limit in limits:
+            nest.require(self.code.index(self.element(limit)[0]) - 1 - nest.position[axes[axis] if shape else axis])
+        return nest
 
     # Reading
 
@@ -138,7 +166,7 @@ class Emitter:
         frame, found = self.frame, None
         if type.nbytes > thresholds.NATIVE_STACK_ARRAY:
             busy = reads_of(frame.arrays().values()).union(frame.pinned, frame.reserved, frame.fresh)
-            idle = (x for x in self.temporaries[self.private_from :] if x.nbytes == type.nbytes and x not in busy)
+            idle = (x for x in self.temporaries if x.nbytes == type.nbytes and x not in busy)
             found = next(idle, None)
         if found is None:
             self.temporaries.append(found := Buffer(self.code.register("ptr"), type.nbytes))
@@ -161,6 +189,37 @@ class Emitter:
         is_large = math.prod(source.shape) * source.dtype.itemsize > thresholds.NATIVE_STACK_ARRAY
         if self.loop_depth and is_large and isinstance(source, View) and source.is_whole:
             self.copies_in_loops.append((self.location, Type(source.shape, source.dtype)))
+
+    def spare_copy(self, view: View) -> View:
+        """A copy that is no sign of a slow loop."""
+        self.assign(copy := self.allocate(Type(view.shape, view.dtype)), view)
+        return copy
+
+    @contextmanager
+    def attempt(self) -> Iterator[Attempt]:
+        """The block's code is dropped, unless it says otherwise. Its regions can be emitted again either way."""
+        homes, copies, count, slots = (
+            dict(self.homes),
+            list(self.copies_in_loops),
+            len(self.temporaries),
+            {*self.code.slots},
+        )
+        with self.code.aside() as lines:
+            yield (attempt := Attempt())
+        self.homes, self.copies_in_loops = homes, copies
+        if attempt.is_kept:
+            self.code.lines += lines
+        else:
+            del self.temporaries[count:]
+            self.code.slots = {word: line for word, line in self.code.slots.items() if word in slots}
+
+    @contextmanager
+    def privately(self) -> Iterator[Private]:
+        """For the code of a task, which has temporaries of its own and logs nothing."""
+        shared, room = self.temporaries, self.undo.room
+        self.temporaries, self.undo.room = [], 0
+        yield Private(self.code, self.temporaries)
+        self.temporaries, self.undo.room = shared, room
 
     def send_home(self, versions: Iterable[Value], home: View) -> None:
         for each in versions:

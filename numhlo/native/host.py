@@ -9,7 +9,8 @@ import ctypes
 import struct
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -116,6 +117,7 @@ class Host:
         self.objects: list[object] = []  # The kernel gets them as a tuple, so its code holds no address.
         self.failure = code.label()  # An exception is set, and the lock is held.
         self.is_used = False
+        self.stops: Stops | None = None  # while a task is being written
         self._own = Word("ptr", "%objects", code.serial())
         with code.aside() as self.opening:
             self.state = code.slot("[2 x i64]", NULL)
@@ -147,7 +149,7 @@ class Host:
             self.is_used = True
         return self.code.call(type, name, self.state, *arguments)
 
-    def _after_python(self, outcome: Word) -> None:
+    def after_python(self, outcome: Word) -> None:
         code, going_on = self.code, self.code.label()
         code.branch(code.compare("eq", outcome, integer(-1)), self.failure, going_on, RARELY)
         code.start(going_on)
@@ -161,12 +163,21 @@ class Host:
         code.set(self.fuel, left)
         with code.when(code.fresh("i1", f"icmp sle {left}, 0"), RARELY):
             code.set(self.fuel, integer(FUEL))
-            self._after_python(self.support("i64", "look_for_signals"))
+            if self.stops:
+                self.stops.look()
+            else:
+                self.after_python(self.support("i64", "look_for_signals"))
+
+    @contextmanager
+    def shared(self) -> Iterator[Stops]:
+        fuel, self.stops = self.fuel, Stops(self)
+        yield self.stops
+        self.fuel, self.stops = fuel, None
 
     def invoke(self, function: Word, table: Word = NULL) -> Word:
         """Call an object with an address. It must return an int that is not negative."""
         outcome = self.support("i64", "call_python", function, table)
-        self._after_python(outcome)
+        self.after_python(outcome)
         return outcome
 
     def call(self, function: Callable[..., object], operands: Sequence[View], results: Sequence[View] = ()) -> Word:
@@ -182,6 +193,45 @@ class Host:
         for view in results:
             view.buffer.version += 1
         return outcome
+
+
+class Stops:
+    """How the threads in a loop learn that one of them has failed, or that their caller has been interrupted."""
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.code = host, host.code
+        self._flag, self._outcome = (self.code.slot("i64", integer(0)) for _ in range(2))
+
+    def enter(self, is_on_caller: Word) -> None:
+        self._is_on_caller, self.host.fuel = is_on_caller, self.code.slot("i64", integer(FUEL))
+        self._leave_if_stopped()
+
+    def _leave_if_stopped(self) -> None:
+        flag = self.code.fresh("i64", f"load atomic i64, {self._flag} monotonic, align 8")
+        with self.code.when(self.code.compare("ne", flag, integer(0)), RARELY):
+            self.give_up()
+
+    def give_up(self) -> None:
+        self.code.do(f"store atomic i64 1, {self._flag} monotonic, align 8")
+        self.code.do("ret void")
+        self.code.start(self.code.label())
+
+    def while_idle(self) -> None:
+        code = self.code
+        with code.when(code.compare("eq", code.get("i64", self._outcome), integer(0))):
+            code.set(self._outcome, outcome := self.host.support("i64", "look_for_signals"))
+            with code.when(code.compare("ne", outcome, integer(0)), RARELY):
+                self.give_up()
+
+    def look(self) -> None:
+        with self.code.when(self._is_on_caller):
+            self.while_idle()
+        self._leave_if_stopped()
+
+    def after(self) -> Word:
+        """Whether every trip was made."""
+        self.host.after_python(self.code.get("i64", self._outcome))
+        return self.code.compare("eq", self.code.get("i64", self._flag), integer(0))
 
 
 class _Unpacking:

@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from numhlo.native import pool
 from numhlo.native.kernel import ENTRY, Kernel
 from numhlo.native.recipes import distributions
 from numhlo.runtime import disk_cache, forks
@@ -45,7 +46,9 @@ def _machine(purpose: str = "compiling") -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine("linking"), use_jit_link=True)
+    linker = llvm.create_lljit_compiler(_machine("linking"), use_jit_link=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # A kernel may still run on some thread as Python exits.
+    return linker
 
 
 def optimized(text: str) -> Any:
@@ -69,9 +72,24 @@ def _object_code(text: str) -> bytes:
     return found
 
 
+def _library(text: str) -> Any:
+    return llvm.JITLibraryBuilder().add_object_img(_object_code(text)).add_current_process()
+
+
+@functools.cache
+def _pool() -> Any:
+    builder = functools.reduce(lambda builder, name: builder.export_symbol(name), pool.EXPORTED, _library(pool.TEXT))
+    library = builder.link(_linker(), "pool")
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # Its threads outlive the interpreter.
+    pool.start(library.__getitem__)
+    return library
+
+
 def load(kernel: Kernel) -> Callable[..., tuple[Any, ...]]:
     with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(_object_code(kernel.text)).add_current_process()
+        builder = _library(kernel.text)
+        if pool.ENTRY in kernel.imported:
+            builder.import_symbol(pool.ENTRY, _pool()[pool.ENTRY])
         for name in kernel.imported:
             if name.startswith("random_"):
                 builder.import_symbol(name, ctypes.cast(getattr(distributions(), name), ctypes.c_void_p).value)

@@ -147,7 +147,7 @@ class _Writer:
         for buffer in (each for each in self.emitter.temporaries if each not in self.outputs):
             fits = buffer.nbytes <= thresholds.NATIVE_STACK_ARRAY and on_stack < thresholds.NATIVE_STACK
             if fits or buffer.nbytes <= 16:
-                code.slots.append(f"  {buffer.pointer.text} = alloca [{buffer.nbytes} x i8], align 16")
+                buffer.put_on_stack(code)
                 on_stack += buffer.nbytes * (buffer.nbytes > 16)
             else:
                 starts[buffer], scratch = scratch, scratch + -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
@@ -191,7 +191,7 @@ def write(graph: Region, parameters: Sequence[Parameter], are_numbers: Sequence[
             code.do(f"{log.entries.text} = getelementptr i8, {host.data_of(writer.argument())}, i64 0")
             code.do(f"{log.close.text} = getelementptr i8, {writer.argument()}, i64 0")
     head = f"ptr @{ENTRY}(ptr %objects, ptr %arguments, i64 %count)"
-    function = code.function(head, [*code.slots, *host.opening, *code.lines, *body])
+    function = code.function(head, [*code.slots.values(), *host.opening, *code.lines, *body])
     text = "\n".join([function, *filter(None, code.globals.values())])
     return Kernel(
         text,

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from numhlo import thresholds
 from numhlo.ir import Type, dtypes
 from numhlo.ir.graph import Shape
+from numhlo.native import tasks
 from numhlo.native.arrays import Access, Array, View, filled
 from numhlo.native.code import Code
 from numhlo.native.indices import FALSE, TRUE, ZERO, Index, Position, Word, integer
@@ -18,6 +20,9 @@ from numhlo.native.scalars import Element, combiner, literal
 Condition = tuple[Word, bool]  # a predicate, and the value that it must have
 Allocator = Callable[[Type], View]
 _FIRST_BLOCK, _BLOCKS_PER_BLOCK = 1024, 128  # Sums of blocks of blocks round as little as NumPy's pairwise sums.
+_LINES_PER_ADDITION, _CALL_COST = 4, 20  # Most lines of a body compute addresses, which LLVM makes cheap.
+_HUGE = 2**55
+_SHORTEST_RUN, _FEWEST_PARTS = 256, 8
 _ORDERED_SUM = 8  # NumPy adds fewer terms than this one after another.
 
 
@@ -26,7 +31,8 @@ class Nest:
         self.code, self.shape, self._begun = code, shape, code.serial()
         self.counters = {axis: code.counter(size) for axis, size in enumerate(shape) if size != 1}
         self.position = tuple(code.index(self.counters.get(axis, integer(0))) for axis in range(len(shape)))
-        self.accesses: list[Access] = []
+        self._first_access = 0
+        self._last_access: int | None = None
         self.lines: list[str] = []
         self._starts: dict[int, list[Index]] = {axis: [] for axis in self.counters}
         self._stops: dict[int, list[Index]] = {axis: [] for axis in self.counters}
@@ -36,11 +42,15 @@ class Nest:
     @contextmanager
     def body(self) -> Iterator[None]:
         code = self.code
-        code.accesses = self.accesses = []
+        self._first_access = len(code.history)
         with code.aside() as self.lines:
             code.facts += self._facts
             yield
-        code.accesses = []
+        self._last_access = len(code.history)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return self.code.history[self._first_access : self._last_access]
 
     @property
     def is_restricted(self) -> bool:
@@ -53,7 +63,13 @@ class Nest:
         """Visit only the positions at which `index` is not negative. Returns whether the loops' ends can say that."""
         code, varying = self.code, [word for word in index.terms if not self.is_fixed(word)]
         axis = next((axis for axis, counter in self.counters.items() if [counter] == varying), None)
-        if max(map(abs, code.limits(index))) > 2**62 or axis is None or abs(index.terms[varying[0]]) != 1:
+        huge = [factor for word, factor in index.terms.items() if max(map(abs, code.range(word))) * abs(factor) > _HUGE]
+        if (
+            huge not in ([], [1], [-1])
+            or abs(index.constant) > _HUGE
+            or axis is None
+            or abs(index.terms[varying[0]]) != 1
+        ):
             return False
         if index.terms[varying[0]] == 1:
             self._starts[axis].append(self.position[axis] - index)
@@ -99,30 +115,61 @@ class Nest:
     def ends(self, axis: int) -> tuple[Word, Word]:
         start, stop = integer(0), integer(self.shape[axis])
         for index in self._starts[axis]:
-            start = self.code.extremum("max", start, self.code.word(index))
+            start = self.code.extremum("max", start, self._end(index))
         for index in self._stops[axis]:
-            stop = self.code.extremum("min", stop, self.code.word(index))
+            stop = self.code.extremum("min", stop, self._end(index))
         return start, stop
+
+    def _end(self, index: Index) -> Word:
+        """Far outside the loop, one end is as good as another, and a sum must not wrap round."""
+        code, total = self.code, Index(index.constant)
+        for word, factor in index.terms.items():
+            held = code.extremum("min", code.extremum("max", word, integer(-64 * _HUGE)), integer(64 * _HUGE))
+            total += code.index(held) * factor
+        return code.word(total)
 
     def is_entered(self) -> Word:
         return all_of(self.code, self._conditions)
 
+    def chunk_size(self, axis: int, is_innermost: bool) -> int:
+        """How much of an axis a thread takes at a time, or zero if the nest is too short to be shared out."""
+        cost = sum(line.count("call ") * _CALL_COST + 1 for line in self.lines) / _LINES_PER_ADDITION
+        chunks = min(int(math.prod(self.shape) * cost / thresholds.SHARED_WORK), tasks.MOST_CHUNKS)
+        size = -(-self.shape[axis] // max(chunks, 1))
+        size = -(-size // _SHORTEST_RUN) * _SHORTEST_RUN if is_innermost else size
+        return size if size < self.shape[axis] and not self.code.is_in_task else 0
+
+    def shared_out(self, ends: tuple[Word, Word], size: int) -> AbstractContextManager[tasks.Chunk]:
+        return tasks.shared_out(self.code, ends, integer(size), self._begun)
+
     @contextmanager
-    def loops(self, axes: Sequence[int]) -> Iterator[None]:
-        ends = [self.ends(axis) for axis in axes]
+    def loops(self, axes: Sequence[int], independent: Collection[int] = ()) -> Iterator[None]:
+        """Threads may share one of the `independent` axes."""
+        ends = {axis: self.ends(axis) for axis in axes}
         with self.code.when(self.is_entered()), ExitStack() as stack:
-            for axis, (start, stop) in zip(axes, ends, strict=True):
-                stack.enter_context(self.code.loop(self.counters[axis], start, stop))
+            if candidates := [axis for axis in axes if axis in independent]:
+                split = next((axis for axis in candidates if self.shape[axis] >= _FEWEST_PARTS), candidates[0])
+                if size := self.chunk_size(split, split == self.order()[-1]):
+                    chunk = stack.enter_context(self.shared_out(ends[split], size))
+                    ends[split] = chunk.start, chunk.stop
+            for axis in axes:
+                stack.enter_context(self.code.loop(self.counters[axis], *ends[axis]))
             yield
 
-    def finish(self, axes: Sequence[int] | None = None) -> None:
-        with self.loops(self.order() if axes is None else axes):
+    def finish(self, axes: Sequence[int] | None = None, independent: Collection[int] = ()) -> None:
+        with self.loops(self.order() if axes is None else axes, independent):
             self.code.lines += self.lines
 
     def twin(self) -> Nest:
         """A nest over the same positions."""
-        made = Nest(self.code, self.shape)
-        made._starts, made._stops, made._conditions = self._starts, self._stops, self._conditions
+        return self.without(())
+
+    def without(self, axes: Collection[int]) -> Nest:
+        left = [axis for axis in range(len(self.shape)) if axis not in axes]
+        made = Nest(self.code, tuple(self.shape[axis] for axis in left))
+        for axis in made.counters:
+            made._starts[axis], made._stops[axis] = [*self._starts[left[axis]]], [*self._stops[left[axis]]]
+        made._conditions = [*self._conditions]
         return made
 
 
@@ -176,8 +223,8 @@ def _shared_conditions(changes: Sequence[tuple[list[Condition], Word]]) -> list[
     return [each for each in stored[0] if all(each in others for others in stored)] if stored else [(FALSE, True)]
 
 
-def _reads_too_late(nest: Nest, target: View) -> bool:
-    """Whether the body may read an element that an earlier trip has stored."""
+def _reads_too_late(nest: Nest, target: View, in_order: bool) -> bool:
+    """Whether the body may read an element that another trip has stored."""
     code = nest.code
     *reads, own = (access for access in nest.accesses if access.view.buffer is target.buffer)
     steps = [(target.strides[axis], target.shape[axis]) for axis in nest.counters]
@@ -189,7 +236,7 @@ def _reads_too_late(nest: Nest, target: View) -> bool:
         if any(stride.unit for stride, _ in steps) or not all(map(nest.is_fixed, gap.terms)):
             return True
         (low, high), least = code.limits(gap), min(abs(stride.factor) for stride, _ in steps)
-        is_ahead = len(steps) == 1 and (low >= 0 if steps[0][0].factor > 0 else high <= 0)
+        is_ahead = in_order and len(steps) == 1 and (low >= 0 if steps[0][0].factor > 0 else high <= 0)
         is_between = len(steps) == 1 and -least < low and high < least
         if not (is_ahead or is_between or math.gcd(gap.constant, *gap.terms.values()) >= span):
             return True
@@ -212,7 +259,8 @@ def assign(code: Code, target: View, source: Array, allocate: Allocator, nest: N
         shared = _shared_conditions(changes)
         met = set(shared) - set(nest.restrict(shared))
         changes = [([each for each in conditions if each not in met], word) for conditions, word in changes]
-        if not (is_late := bool(nest.counters) and _reads_too_late(nest, target)):
+        needs_order = bool(nest.counters) and _reads_too_late(nest, target, in_order=False)
+        if not (is_late := needs_order and _reads_too_late(nest, target, in_order=True)):
             _store(code, target, nest.position, changes)
         else:
             waiting = allocate(Type(target.shape, target.dtype))
@@ -222,23 +270,27 @@ def assign(code: Code, target: View, source: Array, allocate: Allocator, nest: N
             for mask, word in zip(masks, is_changed, strict=True):
                 if isinstance(mask, View):
                     mask.put(code, nest.position, word)
-    nest.finish()
+    nest.finish(independent=() if needs_order and not is_late else nest.counters)
     if is_late:
         again = nest.twin()
         with again.body():
             marks = [mask.at(code, again.position)[0] if isinstance(mask, View) else mask for mask in masks]
             words = waiting.at(code, again.position)
             _store(code, target, again.position, [([(x, True)], word) for x, word in zip(marks, words, strict=True)])
-        again.finish(nest.order())
+        again.finish(nest.order(), again.counters)
 
 
-def reduce(code: Code, source: Array, axes: Shape, combine: str, target: View, allocate: Allocator) -> None:
+def reduce(
+    code: Code, source: Array, axes: Shape, combine: str, target: View, allocate: Allocator, nest: Nest | None = None
+) -> None:
+    """A `nest` of the caller's leaves out the results that are not needed."""
     dtype, count = source.dtype, math.prod(source.shape[axis] for axis in axes)
     identity = literal(dtypes.identity(combine, dtype), dtype)
     step = combiner(code, combine, dtype, count >= _ORDERED_SUM)
     if not count:
         return assign(code, target, filled(Type(target.shape, dtype), identity), allocate)
-    nest = Nest(code, source.shape)
+    nest = nest or Nest(code, source.shape)
+    needed = nest.without(axes) if nest.is_restricted else None
     kept = tuple(x for axis, x in enumerate(nest.position) if axis not in axes)
     with nest.body():
         element = source.at(code, nest.position)
@@ -248,9 +300,9 @@ def reduce(code: Code, source: Array, axes: Shape, combine: str, target: View, a
     order = nest.order()
     is_across = bool(order) and order[-1] not in axes and count >= _ORDERED_SUM
     if is_across or nest.is_restricted:
-        assign(code, target, filled(Type(target.shape, dtype), identity), allocate)
+        assign(code, target, filled(Type(target.shape, dtype), identity), allocate, needed)
     if is_across:
-        with nest.loops(order):
+        with nest.loops(order, [axis for axis in order if axis not in axes]):
             code.lines += nest.lines
             target.buffer.version += 1
             target.set(code, kept, combiner(code, combine, dtype, False)(target.at(code, kept), element))
@@ -278,8 +330,17 @@ def reduce(code: Code, source: Array, axes: Shape, combine: str, target: View, a
                 code.set(slot, word)
         return tuple(code.get(word.type, slot) for word, slot in zip(identity, slots, strict=True))
 
-    with nest.loops([axis for axis in order if axis not in axes]):
-        result = total([axis for axis in (order if count >= _ORDERED_SUM else nest.counters) if axis in axes])
+    outer = [axis for axis in order if axis not in axes]
+    inner = [axis for axis in (order if count >= _ORDERED_SUM else nest.counters) if axis in axes]
+    if inner and not outer and (size := nest.chunk_size(inner[0], len(inner) == 1)):
+        partial = allocate(Type((-(-source.shape[inner[0]] // size),), dtype))
+        assign(code, partial, filled(Type(partial.shape, dtype), identity), allocate)
+        with nest.loops([]), nest.shared_out(nest.ends(inner[0]), size) as chunk:
+            partial.set(code, (code.index(chunk.number),), total(inner, (chunk.start, chunk.stop), size))
+        whole = dataclasses.replace(target, shape=(), strides=())
+        return reduce(code, partial, (0,), combine, whole, allocate)
+    with nest.loops(outer, outer):
+        result = total(inner)
         target.set(code, kept, result if count > 1 else step(identity, result))
     return None
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops, threefry
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.native import algebra, costs
 from numhlo.native.primitives import routine, strided_update
 from numhlo.passes.dead_code import remove_dead_code
-from numhlo.passes.rewriting import rule
+from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.rules.slices import READS, Box
 from numhlo.passes.stages import Observer, Stage, run
 from numhlo.passes.workarounds import casts, complex_numbers
@@ -107,18 +108,46 @@ def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays:
         target[...] = result
 
 
-@rule(marks.shortcut)
-def shortcuts(node: Node) -> Sequence[Value]:
+@rule(marks.alternative)
+def alternatives(node: Node) -> Sequence[Value]:
     return _as_routine(node, node.inputs[node.params["count"] :], node.params["function"], node.params["name"])
 
 
 def _sort_positions(axis: int, *arrays: np.ndarray) -> None:
     *keys, positions = arrays
-    positions[...] = np.lexsort(keys[::-1], axis) if keys[1:] else keys[0].argsort(axis, "stable")
+    if keys[1:] or keys[0].itemsize <= 2:
+        positions[...] = np.lexsort(keys[::-1], axis)
+        return
+    # NumPy's quickest sort is not stable, so equal keys are then put in the order of their positions.
+    positions[...] = keys[0].argsort(axis)
+    ordered, size = np.moveaxis(np.take_along_axis(keys[0], positions, axis), axis, -1), positions.shape[axis]
+    if not (differs := ordered[..., 1:] != ordered[..., :-1]).all():
+        rows, groups = np.moveaxis(positions, axis, -1), np.zeros(ordered.shape, np.int64)
+        np.cumsum(differs, -1, out=groups[..., 1:])
+        groups *= size
+        rows += groups
+        rows.sort()
+        rows -= groups
+
+
+def _sorted_by_counting(keys: Sequence[Value], axis: int) -> Value:
+    """Each element goes to the place of how many come before it."""
+    shape, rank = keys[0].shape, keys[0].ndim
+    pairs, others = (*shape, shape[axis]), [*range(axis), *range(axis + 1, rank)]
+    is_before = ops.iota(pairs, rank) < ops.iota(pairs, axis)
+    for key in keys[::-1]:
+        own, other = ops.broadcast(key, pairs, range(rank)), ops.transpose(key, [*others, axis])
+        other = ops.broadcast(other, pairs, [*others, rank])
+        is_before = (other < own) | (ops.eq(other, own) & is_before)
+    places = [ops.iota(shape, each) for each in range(rank)]
+    own, places[axis] = places[axis], ops.reduce(ops.as_index(is_before), "add", [rank])
+    return ops.scatter(ops.zeros(own.type), own, places)
 
 
 @rule(p.argsort)
-def sorts(node: Node) -> Sequence[Value]:
+def sorts(node: Node) -> Value | Sequence[Value]:
+    if node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT:
+        return _sorted_by_counting(node.inputs, node.params["axis"])
     return _as_routine(node, node.inputs, functools.partial(_sort_positions, node.params["axis"]), "argsort")
 
 
@@ -143,6 +172,10 @@ def large_products(node: Node) -> Value | None:
     return ops.reshape(product, node.output.shape)
 
 
+def with_alternatives(graph: Region) -> Region:
+    return remove_dead_code(rewrite(graph, [alternatives]))
+
+
 def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None) -> Region:
     @rule(*PRIMITIVES.values())
     def left_to_xla(node: Node) -> Sequence[Value] | None:
@@ -156,8 +189,6 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         return _as_routine(node, node.inputs, function, f"{node.op.name} in XLA")
 
     stages = [
-        Stage("shortcuts", [shortcuts], required=True),
-        Stage("dead_code", remove_dead_code, required=True),
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
         Stage("as_in_numpy", [casts.floats_to_integers, complex_quotients, random_bits], required=True),

@@ -62,6 +62,7 @@ def emit_stretch(emitter: Emitter, nodes: Sequence[Node]) -> None:
     before, general, after = frame.values, code.label(), code.label()
     leaving = [node.output for node in doubled if is_scalar(node) and frame.is_needed_later(node.output)]
     slots: dict[Value, list[tuple[str, Word]]] = {}
+    ends: dict[Word, list[int]] = {}
 
     def assume(value: Value) -> None:
         going_on = code.label()
@@ -86,8 +87,11 @@ def emit_stretch(emitter: Emitter, nodes: Sequence[Node]) -> None:
                         frame.usual[value] = words[0]
                 for (_, slot), word in zip(slots[value], words, strict=True):
                     code.set(slot, word)
+                    ends.setdefault(slot, []).extend(code.range(word) if word.type == "i64" else ())
         code.jump(after)
         code.start(general if is_quick else after)
     for value in leaving:
         words = tuple(code.get(type, slot) for type, slot in slots[value])
+        if found := ends[slots[value][0][1]]:
+            code.ranges[words[0]] = min(found), max(found)
         frame.values[value] = filled(value.type, words) if value.shape else words

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
+from numhlo.native.demand import demands
 from numhlo.native.primitives import strided_update
 from numhlo.native.scalars import COPIES
 
@@ -60,6 +61,7 @@ class Usage:
         self.nodes = self._reads_first(region.nodes)
         self.last_use: dict[Value, float] = {x: at for at, node in enumerate(self.nodes) for x in self.operands[node]}
         self.last_use |= dict.fromkeys(region.results, math.inf)
+        self.demands = demands(self.nodes, dict.fromkeys(region.results, {}))
         self._sinks: dict[Value, set[object]] = {}
         for position, result in enumerate(region.results):
             self._sinks.setdefault(result, set()).add(position)

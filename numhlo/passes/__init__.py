@@ -2,13 +2,11 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from numhlo import collector
-from numhlo.errors import Location
 from numhlo.ir import Region
-from numhlo.ir.primitives import cond, while_
-from numhlo.passes import raising, scalars, tuning, updates
+from numhlo.passes import keeping, raising, scalars, tuning, updates
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.invariants import hoist_invariants, keep_endless_loops_inside, sink_broadcasts
 from numhlo.passes.rewriting import Rule
@@ -26,10 +24,11 @@ from numhlo.passes.stages import (
     switched_off,
 )
 
-__all__ = ["Observer", "before_derivatives", "disabled", "simplify", "switches", "tune", "with_branches"]
+__all__ = ["Observer", "before_derivatives", "disabled", "simplify", "simplify_for_kernels", "switches", "tune"]
 
 RULES = [
     cleanup.drop_derivative_marks,
+    cleanup.drop_alternatives,
     cleanup.index_arithmetic,
     cleanup.negations,
     cleanup.round_trips,
@@ -99,23 +98,10 @@ def simplify(graph: Region, observer: Observer | None = None) -> Region:
     return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
 
 
-def with_branches(graph: Region, simplified: Region, observer: Observer | None = None) -> Region:
-    """`simplified` again from its source, with branches left as they are, unless they kept a loop from being raised."""
-    loops = {node.location for node in simplified.walk() if node.op is while_}
-
-    def kept(region: Region, is_kept: bool) -> Iterator[Location]:
-        for node in region.nodes:
-            yield from [node.location] * (is_kept and node.op is cond)
-            for inner in node.regions:
-                yield from kept(inner, node.location in loops if node.op is while_ else is_kept)
-
-    if not (locations := set(kept(graph, True))):
-        return simplified
-    token = branches.KEPT.set(locations)
-    try:
-        return simplify(graph, observer)
-    finally:
-        branches.KEPT.reset(token)
+def simplify_for_kernels(traced: Region, simplified: Region) -> Region:
+    """Simplify again, if a kernel gains from something that `simplified` has lost."""
+    with keeping.for_kernels(traced, simplified) as gains:
+        return simplify(traced) if gains else simplified
 
 
 def before_derivatives(graph: Region) -> Region:

@@ -42,6 +42,7 @@ def launcher_of(program: Program) -> Launcher:
     constant, writes_arrays, code = script.constant, crossing.takes_buffers, program.error_code
     run, arguments = constant(program.runner), ", ".join(crossing.arguments)
     arguments = arguments if crossing.is_direct else f"[{arguments}]"
+    note = constant(f"`{program.name}` was stopped before its end, so its arguments may lack some of its writes.")
     body = [*_donation_checks(program), *crossing.before]
     if staging.run_id is not None:
         objects = map(script.variable, staging.shared_objects)
@@ -50,6 +51,9 @@ def launcher_of(program: Program) -> Launcher:
     if writes_arrays:  # An interrupt that arrives during the run waits until all of its writes are made.
         body += ["out, interrupts = [], []", f"try: {run}({arguments}, out)", "except BaseException as interrupt:"]
         body += [*indented(["if not out: raise", "interrupts += [interrupt]"]), *crossing.rebind]
+    elif crossing.is_direct and any((program.journal, *(each.result is not None for each in program.inputs))):
+        body += [f"try: out = {run}({arguments})", "except BaseException as error:"]
+        body += indented([f"error.add_note({note})", *crossing.if_stopped, "raise"])
     else:
         body.append(f"out = {run}({arguments})")
     commit = list(crossing.after)
@@ -57,8 +61,7 @@ def launcher_of(program: Program) -> Launcher:
         wary, giving_up = _giving_up(program)
         body, commit = [*wary, *body], [*commit, *giving_up]
     commit += [*crossing.write_back, *program.results.lines, *program.journal]
-    if commit and (writes_arrays or crossing.write_back or program.journal):
-        note = constant(f"`{program.name}` was stopped while it stored its writes, so some arguments may lack theirs.")
+    if commit and (crossing.if_stopped or writes_arrays or crossing.write_back or program.journal):
         commit = ["try:", *indented(commit), f"except {constant(ProgramError)}: raise"]
         commit.append(f"except BaseException as error: error.add_note({note}); raise")
     body += [*commit, *["if interrupts: raise interrupts.pop()"] * writes_arrays]

@@ -139,11 +139,12 @@ class Program:
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             made.donated = made.is_released and not self.may_fail
         elif isinstance(origin, ArrayInput):
-            made = Input(Source.NDARRAY, holder, layout=origin.example.strides, written_at=cell.written_at)
+            made = Input(Source.NDARRAY, holder, layout=origin.example.strides)
             made.is_swapped = not origin.example.dtype.isnative
             made.contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
         else:
             made = Input(Source.SHARED_MEMORY, holder)
+        made.written_at = cell.written_at
         if cell.was_written() and not made.donated:
             made.result = len(self.staging.graph.results)
             self.staging.graph.results.append(cell.slot.value)

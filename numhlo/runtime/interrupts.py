@@ -1,8 +1,10 @@
 """The one way to defer the handlers of signals, such as that of Ctrl-C."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` takes ten times as long, to wrap results in enums
+import contextlib
 import ctypes
 import os
+import socket
 import sys
 import threading
 import traceback
@@ -76,3 +78,53 @@ class Deferral:
 def is_in_callback() -> bool:
     """Whether a running program is waiting for this thread."""
     return any(frame.f_code is Deferral.lifted.__code__ for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+class Watch:
+    """Tells a program on any thread that Ctrl-C has come, while Python's handler waits for the main thread."""
+
+    def __init__(self) -> None:
+        self.has_stopped = False
+        self._thread: int | None = None
+        self._pipe: socket.socket
+        self._seen = b""
+
+    def around(self, run: Callable[..., T], *arguments: object) -> T:
+        """Only a handler that is sure to raise may cut a program short."""
+        is_ours = threading.current_thread() is threading.main_thread() and self._thread is None
+        if not is_ours:
+            return run(*arguments)
+        self.has_stopped, self._seen = False, b""
+        self._raising = {x for x in _SIGNALS if _signal.getsignal(x) is _signal.default_int_handler}
+        return Deferral().around(self._watching, run, *arguments)
+
+    def _watching(self, run: Callable[..., T], *arguments: object) -> T:
+        self._pipe, writer = socket.socketpair()
+        with self._pipe, writer:
+            for end in (self._pipe, writer):
+                end.setblocking(False)
+            usual = _signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+            try:
+                self._thread = threading.get_ident()
+                return run(*arguments)
+            finally:
+                _signal.set_wakeup_fd(usual)
+                self._read()
+                self._thread = None
+                if usual >= 0 and self._seen:  # An event loop learns of signals in this way.
+                    os.write(usual, self._seen)
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._seen += self._pipe.recv(4096)
+
+    def must_stop(self, thread: int) -> bool:
+        """For a program that this thread has launched."""
+        if thread != self._thread:
+            return False
+        self._read()
+        self.has_stopped = not self._raising.isdisjoint(self._seen)
+        return self.has_stopped
+
+
+WATCH = Watch()

@@ -32,7 +32,7 @@ def _spread(nodes: Sequence[Node], varying: set[Value]) -> None:
             while follow(body.results, body.params):
                 _spread(body.nodes, varying)
             follow(body.params, node.outputs)
-        elif node.op in (marks.barrier, marks.checkpoint):
+        elif node.op in (marks.barrier, marks.checkpoint, marks.alternative):
             follow(node.inputs, node.outputs)
         elif node.op not in FLAT and not varying.isdisjoint(_differentiated_inputs(node)):
             varying.update(output for output in node.outputs if dtypes.is_inexact(output.dtype))
@@ -65,7 +65,7 @@ def find_active(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterabl
         elif node.op is p.while_:
             body = node.regions[1]
             pending += [node.inputs[position], body.params[position], body.results[position]]
-        elif node.op in (marks.barrier, marks.checkpoint):
+        elif node.op in (marks.barrier, marks.checkpoint, marks.alternative):
             pending.append(node.inputs[position])
         else:
             pending += _differentiated_inputs(node)

@@ -95,6 +95,7 @@ def sample_graphs():
     identity = "func.func @main(%x: tensor<f64>) -> tensor<f64> { return %x : tensor<f64> }"
     yield built(lambda x: foreign.call(foreign.Foreign("identity", [scalar], [scalar], identity), [x]), scalar)
     yield built(lambda x: [ops.emit(marks.barrier, x)], scalar)
+    yield built(lambda x: [ops.emit(marks.alternative, x, x, count=1)], scalar)
 
 
 def catalog_graphs():

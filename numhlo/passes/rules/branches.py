@@ -1,17 +1,13 @@
 """Rules on branches. Cheap ones become selects, as XLA copies every array that a real branch writes to."""
 
-from collections.abc import Collection
-from contextvars import ContextVar
-
 from numhlo import thresholds
-from numhlo.errors import Location
 from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.passes.keeping import is_kept
 from numhlo.passes.rewriting import Rewriting, rule
 
 _CHEAP = {p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.concatenate, p.iota, p.reduce}
-KEPT: ContextVar[Collection[Location]] = ContextVar("kept_branches", default=())
 
 
 def _cost(region: Region) -> float:
@@ -57,7 +53,7 @@ def results_from_outside(node: Node) -> list[Value] | None:
 
 @rule(p.cond)
 def cond_to_select(node: Node) -> list[Value] | None:
-    if node.location in KEPT.get():
+    if is_kept(node):
         return None
     predicate = node.inputs[0]
     histories = [[_history(result, region) for result in region.results] for region in node.regions]

@@ -6,6 +6,7 @@ from numhlo.ir import Node, Value, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import BOOL, INT64, integer_range
 from numhlo.ir.intervals import contains, interval_of, linear_form
+from numhlo.passes.keeping import is_kept
 from numhlo.passes.rewriting import ELEMENTWISE, rule
 
 _MOVES = (p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.update_slice, p.concatenate)
@@ -14,6 +15,11 @@ _MOVES = (p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_sl
 @rule(p.variable, p.detach, *marks.CUSTOM, marks.checkpoint)
 def drop_derivative_marks(node: Node) -> tuple[Value, ...]:
     return node.inputs[: len(node.outputs)]
+
+
+@rule(marks.alternative)
+def drop_alternatives(node: Node) -> tuple[Value, ...] | None:
+    return None if is_kept(node) else node.inputs[: len(node.outputs)]
 
 
 @rule(*ELEMENTWISE, *_MOVES, p.reduce, p.cumulative)

@@ -9,4 +9,4 @@ from numhlo.program.backends.xla import OnDevice
 def backend_for(task: Task) -> Backend:
     if task.device.mesh is not None:
         return OnMesh(task)
-    return native.Native(task) if native.is_possible(task) and native.is_faster(task) else OnDevice(task)
+    return kernel if native.is_possible(task) and (kernel := native.Native(task)).is_better() else OnDevice(task)

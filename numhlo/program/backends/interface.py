@@ -98,6 +98,7 @@ class Crossing:
     after: list[str] = field(default_factory=list)  # These define the outputs.
     write_back: list[str] = field(default_factory=list)
     undo: list[str] = field(default_factory=list)  # These run in the place of `write_back` if the run is abandoned.
+    if_stopped: list[str] = field(default_factory=list)  # These store the writes so far, if a direct run raises.
     is_direct: bool = False  # The runner takes its arguments one by one, and any exception may pass through it.
 
     @property

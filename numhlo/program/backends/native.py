@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from numhlo import thresholds
-from numhlo.ir import Region, Value, dtypes
+from numhlo.ir import Region, Value, dtypes, marks
 from numhlo.ir import primitives as p
 from numhlo.native import costs, undo
 from numhlo.native.arrays import dense_strides
 from numhlo.native.kernel import Kernel, Parameter, write
-from numhlo.native.preparing import prepare
-from numhlo.passes import Observer, with_branches
+from numhlo.native.preparing import prepare, with_alternatives
+from numhlo.passes import Observer, simplify_for_kernels
 from numhlo.passes.stages import EVERYTHING, NATIVE, XLA, switched_off
 from numhlo.program.backends.interface import Backend, Crossing, Delivery, Input, Output, Source, Task
 from numhlo.program.backends.xla import OnDevice, require_possible
@@ -36,11 +36,9 @@ def is_possible(task: Task) -> bool:
     return len(nodes) <= thresholds.NATIVE_NODES and not any(value.dtype in _HALVES for value in values)
 
 
-def is_faster(task: Task) -> bool:
-    if XLA in switched_off():
-        return True
-    graph, total = task.graph, costs.LAUNCH.plus(costs.times(task.graph))
-    for param, source in zip(graph.params, task.inputs, strict=True):
+def _crossings(task: Task) -> costs.Times:
+    total = costs.LAUNCH
+    for param, source in zip(task.graph.params, task.inputs, strict=True):
         copy = param.type.nbytes * costs.COPIED_BYTE
         if source.place:
             total = total.plus(costs.ARRAY).plus(costs.Times(2 * copy, 0), source.result is not None)
@@ -48,9 +46,7 @@ def is_faster(task: Task) -> bool:
             total = total.plus(costs.Times(0, copy), 3 if source.result is not None else not source.contiguous)
     for output in (each for each in task.outputs if each.delivery is Delivery.BUFFER):
         total = total.plus(costs.ARRAY).plus(costs.Times(costs.COPIED_BYTE, 0), output.value.type.nbytes)
-    has_arrays = any(source.place for source in task.inputs)
-    # An `Array` stays in XLA's buffer unless a loop gains from a kernel.
-    return total.native < total.xla and not (has_arrays and not any(node.op is p.while_ for node in graph.walk()))
+    return total
 
 
 def _in_xla(task: Task, graph: Region) -> Callable[..., Sequence[np.ndarray]]:
@@ -75,12 +71,29 @@ def _is_number(output: Output) -> bool:
 
 class Native(Backend):
     @functools.cached_property
+    def _simplified(self) -> Region:
+        return with_alternatives(simplify_for_kernels(self.task.traced, self.task.graph))
+
+    def is_better(self) -> bool:
+        """The one place that chooses between a kernel and XLA."""
+        task, loops = self.task, [node for node in self.task.graph.walk() if node.op is p.while_]
+        # Only a kernel can leave a loop with the writes so far in place.
+        is_long = any(costs.whole_work(loop) > thresholds.UNWATCHED_XLA_WORK for loop in loops)
+        if XLA in switched_off() or (is_long and self._in_place):
+            return True
+        has_routines = any(node.op is marks.alternative for node in task.traced.walk())
+        if any(source.place for source in task.inputs) and not (loops or has_routines):
+            return False  # An `Array` stays in XLA's buffer.
+        crossings, times = _crossings(task), costs.times(task.graph)
+        native = costs.times(self._simplified).native if has_routines else times.native
+        return crossings.native + native < crossings.xla + times.xla
+
+    @functools.cached_property
     def graph(self) -> Region:
         return self.tuned_graph()
 
     def tuned_graph(self, observer: Observer | None = None) -> Region:
-        graph = with_branches(self.task.traced, self.task.graph, observer)
-        return prepare(graph, functools.partial(_in_xla, self.task), observer)
+        return prepare(self._simplified, functools.partial(_in_xla, self.task), observer)
 
     @functools.cached_property
     def _in_place(self) -> dict[Value, Input]:
@@ -132,20 +145,28 @@ class Native(Backend):
             crossing.arguments += [f"{contents}.real", f"{contents}.imag"] if param.dtype.kind == "c" else [contents]
             return
         is_written = source.result is not None
-        if not _is_direct(source):
+        if not _is_direct(source) and source.source is Source.NDARRAY and is_written:
+            crossing.before += [f"s{at} = {call(write_back.snapshot, contents)}"]
+            crossing.before += [f"{name} = s{at}.astype({task.script.constant(param.dtype)}, 'C')"]
+            stored = [call(write_back.store, contents, f"s{at}", name)]
+            crossing.write_back += stored
+            crossing.if_stopped += stored
+        elif not _is_direct(source):
             contents = call(read_buffer, contents) if source.place else contents
             made = call(
                 np.array if is_written else np.asarray, contents, task.script.constant(param.dtype), "order='C'"
             )
             crossing.before.append(f"{name} = {made}")
-            crossing.write_back += [source.store(call(source.place.put, name) if source.place else name)] * is_written
+            stored = [source.store(call(source.place.put, name) if source.place else name)] * is_written
+            crossing.write_back += stored
+            crossing.if_stopped += stored
         elif at in self.kernel.rewritten and may_keep_elements(param, task.graph.results[source.result or 0]):
             # The elements that stay must not be stored, as another thread may write to them meanwhile.
             crossing.before.append(f"s{at} = {call(write_back.snapshot, contents)}")
             crossing.before.append(f"{name} = {contents} if s{at} is {contents} else s{at}.copy('K')")
-            crossing.write_back.append(
-                f"if {name} is not {contents}: {call(write_back.store, contents, f's{at}', name)}"
-            )
+            stored = [f"if {name} is not {contents}: {call(write_back.store, contents, f's{at}', name)}"]
+            crossing.write_back += stored
+            crossing.if_stopped += stored
         else:
             name = contents
         crossing.arguments.append(name)
@@ -162,6 +183,9 @@ class Native(Backend):
         return jit.load(self.kernel)
 
     def optimized_text(self) -> str:
+        return OnDevice(self.task).optimized_text()
+
+    def llvm_ir(self) -> str:
         from numhlo.native import jit
 
         return str(jit.optimized(self.kernel.text))
@@ -178,7 +202,7 @@ def _parameter(param: Value, source: Input) -> Parameter:
     if source.source is Source.NUMBER:
         return Parameter()
     if not _is_direct(source) or source.layout is None:
-        return Parameter(tuple(dense_strides(param.type)), result=source.result)
+        return Parameter(tuple(dense_strides(param.type)), True, source.result, source.written_at)
     # The guards fix the strides of an array without gaps. The size of a gap may vary from call to call.
     steps, size = source.layout, param.dtype.itemsize
     is_fixed = not any(step % size for step in steps) and layouts.is_dense(param.shape, tuple(s // size for s in steps))

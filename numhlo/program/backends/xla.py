@@ -17,11 +17,13 @@ from numhlo.ir.sharding import Partitioning
 from numhlo.passes.cpu.products import has_only_small_products
 from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
 from numhlo.passes.stages import switched_off
-from numhlo.program.backends.interface import Backend
+from numhlo.program.backends.interface import Backend, Task
+from numhlo.program.backends.stopping import stoppable
 from numhlo.program.convention import Convention
 from numhlo.program.convention.wiring import Wiring
 from numhlo.runtime.custom_calls.in_python import safeguarded
 from numhlo.runtime.failures import size_text
+from numhlo.runtime.interrupts import WATCH
 
 if TYPE_CHECKING:
     from numhlo.runtime.executables import Executable
@@ -74,8 +76,17 @@ class Xla(Backend):
 
 class OnDevice(Xla):
     @functools.cached_property
+    def _stoppable(self) -> Task | None:
+        """Ctrl-C stops a program that calls the user's Python at its next call."""
+        return None if any(node.op.calls_python for node in self.task.graph.walk()) else stoppable(self.task)
+
+    @functools.cached_property
     def crossing(self) -> Convention:  # type: ignore[override]
-        return Convention(self.task)
+        made = Convention(self._stoppable or self.task)
+        if self._stoppable and made.takes_buffers:
+            stopped = f"{self.task.script.constant(WATCH)}.has_stopped"
+            made.after.insert(0, f"if interrupts and {stopped}: raise interrupts.pop()")
+        return made
 
     def tuned_graph(self, observer: passes.Observer | None = None) -> Region:
         return passes.tune(self.crossing.graph, self.task.device.platform, observer, self.task.options.fast_math)
@@ -85,7 +96,8 @@ class OnDevice(Xla):
 
         wiring, run = self.crossing, self.executable.run
         if wiring.on_cpu:
-            return safeguarded(run) if wiring.uses_blas else run
+            run = safeguarded(run) if wiring.uses_blas else run
+            return functools.partial(WATCH.around, run) if self._stoppable else run
         # Callbacks must not outlive their call, and a GPU runs ahead of Python.
         run = awaiting(run) if any(node.op.calls_python for node in wiring.graph.walk()) else run
         return sparing_lent(run, self.task.device, {*wiring.aliases, *wiring.donors})

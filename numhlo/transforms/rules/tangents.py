@@ -11,7 +11,7 @@ forward_rule(
     *(p.neg, p.convert, p.real, p.imag, p.complex_, p.select, p.broadcast, p.reshape, p.transpose, p.reverse),
     *(p.slice_, p.pad, p.concatenate, p.dynamic_slice, p.update_slice, p.gather, marks.barrier),
 )(linear)
-forward_rule(p.variable)(lambda node, tangents: tangents)
+forward_rule(p.variable, marks.alternative)(lambda node, tangents: tangents[: len(node.outputs)])
 
 
 def _total(*terms: Value | None) -> Changes:

@@ -176,3 +176,6 @@ def _masked_dot(node: Node, g: Value, position: int) -> Value:
 MASKED: dict[Primitive, Rule] = {p.dot: _masked_dot}
 
 reverse_rule(marks.barrier)(lambda node, cotangents, wanted: cotangents)
+reverse_rule(marks.alternative)(
+    lambda node, cotangents, wanted: [*cotangents, *[None] * len(node.inputs)][: len(node.inputs)]
+)

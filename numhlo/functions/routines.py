@@ -1,0 +1,99 @@
+"""NumPy's own sorts and selections, as alternatives to their portable forms. A kernel calls them on its memory.
+
+Each gets its options, an ndarray for each operand, and then the results to fill. It leaves their padding as it is.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numhlo import thresholds
+from numhlo.ir import Value, current_builder, marks, ops
+from numhlo.tracer.values import TracedArray
+
+_SEPARATE_SELECTIONS = 8  # For more positions, one sort is quicker.
+
+
+def alternative(
+    results: Sequence[Value], routine: Callable[..., None], *operands: Value, is_same: bool = True, **options: Any
+) -> Sequence[Value]:
+    """`is_same` says that the routine puts each element where the portable form does, so that its derivative holds."""
+    if not all(x.size for x in (*results, *operands)) or all(x.known is not None for x in results):
+        return results
+    params = {"function": functools.partial(routine, **options), "name": routine.__name__, "is_same": is_same}
+    inputs = [*results, *map(ops.detach, operands)]
+    return current_builder().emit(marks.alternative, inputs, count=len(results), **params)
+
+
+def along(
+    result: Value, routine: Callable[..., None], x: TracedArray, axis: int, *more: Value, **options: Any
+) -> Value:
+    """For a routine that works along an axis. Short rows are quicker without one."""
+    if x.bounds[axis] <= thresholds.NATIVE_SORT:
+        return result
+    return alternative([result], routine, x.padded, ops.as_index(x.length(axis)), *more, axis=axis, **options)[0]
+
+
+def _real(x: np.ndarray, length: np.ndarray, axis: int) -> np.ndarray:
+    return x[(*[slice(None)] * axis, slice(max(int(length), 0)))]
+
+
+def sort(x: np.ndarray, length: np.ndarray, result: np.ndarray, *, axis: int, is_stable: bool) -> None:
+    (target := _real(result, length, axis))[...] = _real(x, length, axis)
+    # Only the two zeros show whether a sort of numbers is stable.
+    target.sort(axis, "stable" if x.dtype.kind == "c" or (is_stable and _has_negative_zero(target)) else None)
+
+
+def _has_negative_zero(x: np.ndarray) -> bool:
+    return x.dtype.kind == "f" and bool(x.size) and x.view(f"i{x.itemsize}").min() == -(1 << 8 * x.itemsize - 1)
+
+
+def _inside(kth: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """A position that is out of range has already failed its check."""
+    return kth % max(int(length), 1)
+
+
+def partition(x: np.ndarray, length: np.ndarray, kth: np.ndarray, result: np.ndarray, *, axis: int) -> None:
+    (target := _real(result, length, axis))[...] = _real(x, length, axis)
+    if target.size:
+        target.partition(_inside(kth, length), axis)
+
+
+def argpartition(x: np.ndarray, length: np.ndarray, kth: np.ndarray, result: np.ndarray, *, axis: int) -> None:
+    if (source := _real(x, length, axis)).size:
+        _real(result, length, axis)[...] = source.argpartition(_inside(kth, length), axis)
+
+
+def select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    """The elements that a sort of the last axis would put at `positions`."""
+    _select(rows.copy(), positions, result)
+
+
+def select_among(row: np.ndarray, counted: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    if (kept := row[counted]).size:
+        _select(kept, positions, result)
+
+
+def _select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    wanted, start = sorted(set(positions.ravel().tolist())), 0
+    if len(wanted) > _SEPARATE_SELECTIONS or rows.shape[-1] <= 1024:
+        rows.sort()
+    else:
+        for position in wanted:  # NumPy uses vector instructions only for a single position.
+            rows[..., start:].partition(position - start)
+            start = position + 1
+    result[...] = rows[positions] if rows.ndim == 1 else np.take_along_axis(rows, positions, -1)
+
+
+def unique(x: np.ndarray, length: np.ndarray, count: np.ndarray, *results: np.ndarray, **options: Any) -> None:
+    found = np.unique(_real(x, length, 0), **options)
+    for result, part in zip(results, found if isinstance(found, tuple) else [found], strict=True):
+        result[: len(part)] = part
+    count[...] = len(found[0] if isinstance(found, tuple) else found)
+
+
+def isin(x: np.ndarray, pool: np.ndarray, length: np.ndarray, result: np.ndarray) -> None:
+    with np.errstate(all="ignore"):
+        result[...] = np.isin(x, _real(pool, length, 0))
