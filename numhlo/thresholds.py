@@ -67,8 +67,6 @@ BUSY_TRIP = 1 << 15  # elements; a trip with this much work loses nothing to the
 # XLA on the CPU
 SHORT_LAST_AXIS = 8
 REORDERED_ELEMENTS = 4096  # elements; above this, the transpositions at the edges cost more than they save
-WIDE_STRIP = 32  # elements: enough independent sums to keep the vector units busy
-NARROW_STRIP = 4
 LARGE_PRODUCT = 1 << 26  # multiplications, beside which a call into Python is nothing
 MATRIX_DOMINANCE = (
     4  # how many times larger than the other factor and the result a matrix is, if reading it is the cost
@@ -82,18 +80,12 @@ ONE_THREAD_WORK = 1 << 15  # multiplications or elements, up to which sharing th
 LARGE_REDUCTION = 1 << 16  # elements
 REDUCTION_PARTS = 8
 SHORTEST_REDUCTION_PART = 64
-LIGHT_STEP = 64  # elements
-LARGE_OPERAND = 1 << 15  # bytes; a fused step may have several
-TRIP_COST = 1000  # elements that more threads could compute in the time that a split trip wastes
-PADDED_UP_TO = 256  # elements; a shorter vector is quicker to handle whole
 SMALLEST_SHARED_VALUE = 1024  # elements
 SPARED_OPERATIONS = 20  # operations per element that storing must spare
 PARTIAL_SUM_BYTES = 64  # of the partial sums of one row
 SHORTEST_SUMMED_ROW = 48
 SHORTEST_KEPT_ROW = 4
 SLICES_PER_TRIP = 8  # slices that are added to the sums at once
-SHORTEST_COLUMN = 16  # elements
-UNCACHED_BYTES = 1 << 20  # bytes; the columns of a smaller array stay in the cache from one trip to the next
 STORED_ELEMENTS = 64  # elements of an array
 SMALL_PART = 4  # a part of an array that is this many times smaller is cheaper to store than the array is to copy
 SPLIT_COMPLEX_ELEMENTS = 16  # elements

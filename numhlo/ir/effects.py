@@ -37,7 +37,5 @@ def _callback(error: Type, *args: Type, function: Any, results: tuple[Type, ...]
 callback = Primitive("callback", _callback, effectful=True, calls_python=True)
 # A product by BLAS. A factor may be an address. The plan has each one's rows and columns, and whether to transpose it.
 host_matmul = Primitive("host_matmul", lambda left, right, plan, *, result: result, late=True)
-# A mask's true positions, unchanged. The second operand tells later passes how many there are before the padding.
-counted = Primitive("counted", lambda positions, count: positions, late=True)
 # The number one, where LLVM cannot see it.
 hidden_one = Primitive("hidden_one", lambda *, dtype: Type((), dtype), late=True)

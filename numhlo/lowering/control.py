@@ -5,7 +5,7 @@ from typing import Any
 from numhlo import thresholds
 from numhlo.ir import Node
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import fits_one_kernel, separate_call, with_literals
+from numhlo.lowering.kernels import fits_one_kernel, separate_call
 from numhlo.lowering.module import Lowerer, lowers
 from numhlo.runtime.jaxlib_adapter import stablehlo
 
@@ -28,7 +28,7 @@ def _while(lowerer: Lowerer, node: Node, *initial: Any) -> Any:
         return separate_call(
             lowerer, node.operands(), node.outputs, lambda: _while(lowerer, node, *map(lowerer.get, node.inputs))
         )
-    loop = stablehlo.WhileOp(lowerer.types(node.outputs), with_literals(lowerer, node.inputs, initial))
+    loop = stablehlo.WhileOp(lowerer.types(node.outputs), initial)
     lowerer.fill(loop.cond, node.regions[0])
     lowerer.fill(loop.body, node.regions[1])
     return loop.results

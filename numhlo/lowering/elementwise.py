@@ -6,7 +6,6 @@ import numpy as np
 
 from numhlo.ir import Node, ops
 from numhlo.ir import primitives as p
-from numhlo.lowering.kernels import with_literals
 from numhlo.lowering.module import RULES, Lowerer, Rule, lowers
 from numhlo.runtime.jaxlib_adapter import chlo, stablehlo
 
@@ -60,18 +59,12 @@ _DIRECT = {
 }
 
 
-def _beside_counter(lowerer: Lowerer, node: Node, a: Any, b: Any) -> list[Any]:
-    return with_literals(lowerer, node.inputs, (a, b)) if node.inputs[0].node is None else [a, b]
-
-
 def _direct(build: Any) -> Rule:
     return lambda lowerer, node, *inputs: build(*inputs)
 
 
 def _comparison(direction: str) -> Rule:
-    return lambda lowerer, node, a, b: stablehlo.compare(
-        *_beside_counter(lowerer, node, a, b), stablehlo.ComparisonDirectionAttr.get(direction)
-    )
+    return lambda lowerer, node, a, b: stablehlo.compare(a, b, stablehlo.ComparisonDirectionAttr.get(direction))
 
 
 RULES.update({primitive: _direct(build) for primitive, build in _DIRECT.items()})
@@ -88,7 +81,7 @@ def _add(lowerer: Lowerer, node: Node, a: Any, b: Any) -> Any:
             if ops.uniform(constant) == 0 and np.signbit(ops.uniform(constant)) != is_sum:
                 is_zero = stablehlo.compare(other, zero, stablehlo.ComparisonDirectionAttr.get("EQ"))
                 return stablehlo.select(is_zero, stablehlo.abs(other), other)
-    return stablehlo.add(*_beside_counter(lowerer, node, a, b)) if is_sum else stablehlo.subtract(a, b)
+    return stablehlo.add(a, b) if is_sum else stablehlo.subtract(a, b)
 
 
 @lowers(p.polygamma)

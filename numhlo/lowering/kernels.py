@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from numhlo.ir import Node, Region, Type, Value, marks
 from numhlo.ir import primitives as p
-from numhlo.ir.dtypes import BOOL, INT64
-from numhlo.ir.effects import counted, hidden_one
+from numhlo.ir.dtypes import BOOL
+from numhlo.ir.effects import hidden_one
 from numhlo.runtime import faults
 from numhlo.runtime.jaxlib_adapter import func, mlir, stablehlo
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _KERNEL_PRIMITIVES = {
     *(p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.pad, p.concatenate),
-    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier, counted, hidden_one),
+    *(p.dynamic_slice, p.update_slice, p.gather, p.reduce, p.cond, p.while_, marks.barrier, hidden_one),
 }
 # The most elements that one operation may compute. Beyond them, several threads do better.
 
@@ -62,21 +62,3 @@ def separate_call(
 def _probe(lowerer: Lowerer, value: Value) -> Any:
     first = stablehlo.slice(lowerer.get(value), [0] * value.ndim, [1] * value.ndim, [1] * value.ndim)
     return stablehlo.compare(first, first, stablehlo.ComparisonDirectionAttr.get("EQ"))
-
-
-def with_literals(lowerer: Lowerer, values: Sequence[Value], lowered: Sequence[Any]) -> list[Any]:
-    """Makes integer constants visible to LLVM, which needs them to see through a counter.
-
-    A kernel reads a constant from memory unless it is part of a fusion, and XLA folds every sum but one with an iota.
-    """
-
-    def literal(value: Value, constant: Any) -> Any:
-        zero = stablehlo.slice(stablehlo.iota(lowerer.type(Type((2,), value.dtype)), 0), [0], [1], [1])
-        return stablehlo.add(stablehlo.reshape(lowerer.type(value.type), zero), constant)
-
-    return [
-        literal(value, each)
-        if lowerer.in_kernel and value.known is not None and value.type == Type((), INT64)
-        else each
-        for value, each in zip(values, lowered, strict=True)
-    ]

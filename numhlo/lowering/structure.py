@@ -8,7 +8,6 @@ import numpy as np
 from numhlo.ir import Node, Type, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
-from numhlo.ir.effects import counted
 from numhlo.lowering import fences
 from numhlo.lowering.module import Lowerer, integers, lowers
 from numhlo.runtime.jaxlib_adapter import mlir, stablehlo
@@ -31,11 +30,6 @@ def fill_combiner(lowerer: Lowerer, region: Any, node: Node) -> None:
 
 def initial_value(lowerer: Lowerer, node: Node) -> Any:
     return lowerer.constant(dtypes.identity(node.params["combine"], node.output.dtype), node.output.dtype)
-
-
-@lowers(counted)
-def _counted(lowerer: Lowerer, node: Node, positions: Any, count: Any) -> Any:
-    return positions
 
 
 @lowers(p.iota)

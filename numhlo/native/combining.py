@@ -11,9 +11,11 @@ from numhlo.ir import primitives as p
 from numhlo.ir.graph import Shape
 from numhlo.native import nests, scalars
 from numhlo.native.arrays import Array, Formula, along, reads_of, rearranged
+from numhlo.native.demand import limits_of_mask
 from numhlo.native.emitter import Emitter, Held, emits
-from numhlo.native.indices import Index
+from numhlo.native.indices import Index, integer
 from numhlo.native.nests import Nest, origin
+from numhlo.native.primitives import true_positions
 
 _LONGEST_SINGLE_SUM = 1024  # A sum across rows has no blocks, so a longer one is made in double precision.
 
@@ -72,4 +74,27 @@ def _cumulative(emitter: Emitter, node: Node) -> Held:
         step = scalars.combiner(code, node.params["combine"], target.dtype, False)
         target.set(code, later, step(target.at(code, nest.position), source.at(code, later)))
     nest.finish()
+    return target
+
+
+@emits(true_positions)
+def _true_positions(emitter: Emitter, node: Node) -> Held:
+    """Every position is written and only the true ones are kept, so there is no branch to mispredict."""
+    code, mask, target = emitter.code, emitter.array(node.inputs[0]), emitter.allocate(node.output.type)
+    slot, nest = code.slot("i64", integer(0)), Nest(code, mask.shape)
+    for limit in limits_of_mask(node.inputs[0]).values():
+        if limit in emitter.frame.values:
+            nest.require(code.index(emitter.element(limit)[0]) - 1 - nest.position[0])
+    with nest.body():
+        count, (is_true,) = code.get("i64", slot), mask.at(code, nest.position)
+        target.put(code, (code.index(count),), code.word(nest.position[0]))
+        code.set(slot, code.binary("add", count, code.cast("zext", is_true, "i64")))
+    nest.finish()
+    count = code.get("i64", slot)
+    code.ranges[count] = 0, node.output.size
+    padding = emitter.needed_part(node.output) or Nest(code, mask.shape)
+    padding.keep_inside((-code.index(count),), mask.shape)
+    with padding.body():
+        target.put(code, padding.position, integer(0))
+    padding.finish()
     return target

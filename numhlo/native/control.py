@@ -8,6 +8,7 @@ from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.native import costs, independent
 from numhlo.native.arrays import Buffer, View, reads_of
+from numhlo.native.demand import Limits, of_carried
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.indices import WHOLE_RANGE, Range, Word
 from numhlo.native.scalars import word_count, word_type
@@ -28,9 +29,11 @@ def _read(emitter: Emitter, value: Value, place: Place) -> Held:
     return tuple(emitter.code.get(word_type(value.dtype), slot) for slot in place)
 
 
-def _write(emitter: Emitter, values: Sequence[Value], places: Sequence[Place]) -> None:
+def _write(
+    emitter: Emitter, values: Sequence[Value], places: Sequence[Place], wanted: Mapping[Value, Limits] | None = None
+) -> None:
     pairs = list(zip(values, places, strict=True))
-    emitter.move([(place, emitter.array(value)) for value, place in pairs if isinstance(place, View)])
+    emitter.move([(place, value) for value, place in pairs if isinstance(place, View)], wanted)
     for value, place in pairs:
         for slot, word in zip(place, emitter.element(value), strict=True) if isinstance(place, list) else ():
             emitter.code.set(slot, word)
@@ -125,7 +128,7 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         emitter.store_early()
     places, ranges = carried_places(emitter, node, captured), counter_ranges(emitter, node)
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
-    outer = {value: frame.values[value] for value in captured}
+    outer, wanted = {value: frame.values[value] for value in captured}, of_carried(node, frame.usage.demands)
 
     def entering(region: Region, places: Sequence[Place]) -> dict[Value, Held]:
         return outer | {x: _read(emitter, x, place) for x, place in zip(region.params, places, strict=True)}
@@ -137,7 +140,9 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         code.ranges |= {values[param][0]: limits for param, limits in ranges.items()}  # type: ignore[index]
         _send_home(emitter, body, places)
         others = frame.reserved - reads_of(place for place in places if isinstance(place, View))
-        emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved)
+        emitter.run(
+            body, values, lambda: _write(emitter, body.results, places, wanted), pinned | others, reserved, wanted
+        )
 
     emitter.loop_depth += 1
     independent.share_out(emitter, node, places, ranges, emit_trip)

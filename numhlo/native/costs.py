@@ -12,7 +12,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
 from numhlo.native.pool import cores
-from numhlo.native.primitives import routine, strided_update
+from numhlo.native.primitives import routine, strided_update, true_positions
 from numhlo.native.recipes import recipe_for
 
 
@@ -46,7 +46,7 @@ SHARED_FROM = 1 << 15  # elements, from which both use every core
 _VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
 _FREE = (p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.pad)
 _IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE)
-_OWN = (p.concatenate, p.gather, p.scatter, p.update_slice, p.reduce, p.cumulative, strided_update)
+_OWN = (p.concatenate, p.gather, p.scatter, p.update_slice, p.reduce, p.cumulative, strided_update, true_positions)
 SMALL_ALGEBRA = (linalg.LU, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE)
 
 

@@ -16,6 +16,7 @@ from numhlo.ir.graph import Shape, registrar
 from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
+from numhlo.native.demand import Limits
 from numhlo.native.host import Host
 from numhlo.native.indices import Word
 from numhlo.native.scalars import Element
@@ -79,10 +80,11 @@ class Emitter:
         finish: Callable[[], None],
         pinned: Collection[Buffer] = (),
         reserved: Collection[Buffer] = (),
+        wanted: Mapping[Value, Limits] | None = None,
     ) -> None:
         """`finish` takes the results, while they still hold their memory."""
         outer = getattr(self, "frame", None)
-        frame = self.frame = Frame(Usage(region), dict(values), frozenset(pinned), frozenset(reserved))
+        frame = self.frame = Frame(Usage(region, wanted or {}), dict(values), frozenset(pinned), frozenset(reserved))
         nodes, start = frame.usage.nodes, 0
         while start < len(nodes):
             step = nodes[start : self._end_of_stretch(start)]
@@ -137,7 +139,12 @@ class Emitter:
 
     def needed_part(self, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()) -> nests.Nest | None:
         """A nest that leaves out its unused padding, if there is any. Given a `shape`, the value's are these `axes`."""
-        limits = [(axis, x) for axis, x in self.frame.usage.demands.get(value, {}).items() if x in self.frame.values]
+        return self.up_to(self.frame.usage.demands.get(value, {}), value, shape, axes)
+
+    def up_to(
+        self, wanted: Limits, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()
+    ) -> nests.Nest | None:
+        limits = [(axis, x) for axis, x in wanted.items() if x in self.frame.values]
         if not limits or value.type.nbytes <= thresholds.NATIVE_STACK_ARRAY:
             return None
         nest = nests.Nest(self.code, shape or value.shape)
@@ -274,16 +281,21 @@ class Emitter:
         for value in values:
             self.frame.values[value] = self.copied(self.array(value))
 
-    def move(self, moves: Sequence[tuple[View, Array]]) -> None:
-        """Store each array in its view, as if all were read first."""
-        pending = [(target, source) for target, source in moves if not target.is_same(source)]
+    def move(self, moves: Sequence[tuple[View, Value]], wanted: Mapping[Value, Limits] | None = None) -> None:
+        """Store the `wanted` part of each value in its view, as if all were read first."""
+        pending = [
+            (target, self.array(value), value) for target, value in moves if not target.is_same(self.array(value))
+        ]
         while pending:
-            for at, (target, source) in enumerate(pending):
-                if not any(target.buffer in other.reads for k, (_, other) in enumerate(pending) if k != at):
-                    self._note_copy(source)
-                    self.assign(*pending.pop(at))
-                    break
+            is_free = (not any(x.buffer in y.reads for other, y, _ in pending if other is not x) for x, _, _ in pending)
+            if (at := next((at for at, free in enumerate(is_free) if free), None)) is not None:
+                target, source, value = pending.pop(at)
+                self._note_copy(source)
             else:
-                targets = {target.buffer for target, _ in pending}
-                at = next(k for k, (target, source) in enumerate(pending) if source.reads & targets - {target.buffer})
-                pending[at] = pending[at][0], self.copied(pending[at][1])
+                buffers = {target.buffer for target, _, _ in pending}
+                at = next(
+                    k for k, (target, source, _) in enumerate(pending) if source.reads & buffers - {target.buffer}
+                )
+                (last, source, value), target = pending[at], self.allocate(pending[at][2].type)
+                pending[at] = last, target, value
+            self.assign(target, source, self.up_to((wanted or {}).get(value, {}), value))

@@ -133,7 +133,7 @@ class _Writer:
             self.outputs.append(view.buffer)  # type: ignore[union-attr]
         finals = {at: emitter.array(results[self.parameters[at].result or 0]) for at in self.homes}
         self.rewritten = {at for at, x in finals.items() if self.homes[at].buffer not in x.reads}
-        emitter.move([(self.homes[at], final) for at, final in finals.items()])
+        emitter.move([(home, results[self.parameters[at].result or 0]) for at, home in self.homes.items()])
 
     def _widened(self, word: Word, dtype: np.dtype) -> Word:
         wide = FLOAT64 if dtype.kind == "f" else UINT64 if dtype.kind == "u" else INT64

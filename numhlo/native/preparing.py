@@ -14,7 +14,7 @@ from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops,
 from numhlo.ir import primitives as p
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.native import algebra, costs
-from numhlo.native.primitives import routine, strided_update
+from numhlo.native.primitives import routine, strided_update, true_positions
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.rules.slices import READS, Box
@@ -86,6 +86,28 @@ def write_to_a_part(node: Node) -> Value | None:
             old = ops.dynamic_slice(other.output, starts, update.shape)
             return ops.update_slice(other.inputs[0], ops.complex_(*(update, old)[:: 1 - 2 * side]), starts)
     return None
+
+
+@rule(p.scatter)
+def positions_in_one_pass(node: Node) -> Value | None:
+    """The portable form scatters each true position of a mask to its rank, which is a running sum."""
+    if len(node.inputs) != 3 or node.params["combine"] != "set":
+        return None
+    blank, positions, ranks = node.inputs
+    choice = ranks.made_by(p.select)
+    if not (choice and blank.ndim == 1 and positions.made_by(p.iota) and ops.uniform(blank) == 0):
+        return None
+    mask, rank, dropped = choice.inputs
+    if is_inverted := ops.uniform(rank) is not None:
+        rank, dropped = dropped, rank
+    less = rank.made_by(p.sub)
+    running = less.inputs[0].made_by(p.cumulative) if less and ops.uniform(less.inputs[1]) == 1 else None
+    flags = running.inputs[0].made_by(p.convert) if running and running.params["combine"] == "add" else None
+    if flags is None or not ops.uniform(dropped) == blank.size == mask.size:
+        return None
+    inversion = flags.inputs[0].made_by(p.not_)
+    counted_mask = (inversion and inversion.inputs[0]) if is_inverted else flags.inputs[0]
+    return ops.emit(true_positions, flags.inputs[0]) if counted_mask is mask else None
 
 
 @rule(threefry.threefry)
@@ -191,6 +213,7 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
     stages = [
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
+        Stage("masks", [positions_in_one_pass], required=True),
         Stage("as_in_numpy", [casts.floats_to_integers, complex_quotients, random_bits], required=True),
         Stage("routines", [sorts, large_products, left_to_xla], required=True),
     ]

@@ -1,6 +1,7 @@
 """The primitives that only kernels know. They are made after every transform."""
 
-from numhlo.ir import Primitive
+from numhlo.ir import Primitive, Type
+from numhlo.ir.dtypes import INT64
 
 # The operands are an array, an update, the corner of a `window` of the array, and a shift for each axis, which is held
 # below `rooms`. Element `i` of the update goes to `shift + i * steps` in the window, unless that lies outside it.
@@ -8,3 +9,6 @@ strided_update = Primitive("strided_update", lambda x, *rest, window, rooms, ste
 
 # A call of `function` with an ndarray for each operand and then for each result, which it must fill.
 routine = Primitive("routine", lambda *operands, function, results, name: list(results), late=True)
+
+# The positions of a vector's true elements, padded with zeros.
+true_positions = Primitive("true_positions", lambda mask: Type(mask.shape, INT64), late=True)

@@ -1,12 +1,10 @@
 """The stages that suit a graph to one device."""
 
-from numhlo.passes.cpu import axis_order, matrix_forms, products, true_lengths
-from numhlo.passes.cpu.compaction import compact_in_one_pass
+from numhlo.passes.cpu import axis_order, matrix_forms, products
 from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
 from numhlo.passes.cpu.reductions import fold_reductions
 from numhlo.passes.cpu.shared_values import store_shared_values
 from numhlo.passes.cpu.stores import update_in_place
-from numhlo.passes.cpu.sweeps import sweep_along_rows
 from numhlo.passes.cpu.vector_products import matrix_by_vector
 from numhlo.passes.rules import convolutions, dots, transposes
 from numhlo.passes.stages import Stage
@@ -23,7 +21,6 @@ CPU_RULES = [
     matrix_forms.dot_of_matrices,
     axis_order.long_axis_last,
     transposes.transpose_after_reducing,
-    sweep_along_rows,
 ]
 
 
@@ -47,8 +44,6 @@ def device_stages(platform: str, fast_math: bool = False) -> list[Stage]:
     if platform != "cpu":
         return [first, Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True), last]
     stages = [
-        Stage("compaction", compact_in_one_pass),
-        Stage("true_lengths", true_lengths.over_true_lengths),
         first,
         Stage("fused_reductions", fold_reductions),
         Stage("long_products", [sums.long_products_in_blocks], required=True),

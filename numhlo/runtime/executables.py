@@ -15,13 +15,12 @@ from numhlo.runtime import disk_cache, faults, forks, jaxlib_adapter, libraries,
 from numhlo.runtime.custom_calls import denormals
 from numhlo.runtime.devices import Device
 from numhlo.runtime.huge_pages import on_huge_pages
-from numhlo.runtime.jaxlib_adapter import XlaError, one_thread, renewal, stored
+from numhlo.runtime.jaxlib_adapter import XlaError, renewal, stored
 
 
 class Settings(NamedTuple):
     fast_math: bool = False
     one_thread: bool = False  # for products on the CPU
-    whole_loops: bool = False  # on the CPU, at the price of one thread for every kernel
 
 
 USUAL = Settings()
@@ -69,8 +68,6 @@ class Executable:
             from numhlo.runtime.compiler_process import compile_for_cpu
 
             module = compile_for_cpu(module, xla_options(device, settings), len(callbacks))
-        if settings.whole_loops and str(device) == "cpu:0" and not isinstance(module, bytes):
-            module = one_thread.compile_for_one_thread(module, xla_options(device, settings), len(callbacks))
         if isinstance(module, bytes):
             self.loaded = stored.deserialize(handle, module, callbacks)
             self.serialize: Callable[[], bytes] = lambda: module  # XLA would leave the machine code out
@@ -163,6 +160,5 @@ def _key(digest: bytes, device: Device, settings: Settings) -> bytes | None:
     hardware = device.cache_key
     if disk_cache.folder() is None or hardware is None or (tools := toolchain.describe()) is None:
         return None
-    # A forked child cannot compile for one thread, so its executable must not serve other processes.
-    recipe = tools, hardware, xla_options(device, settings), settings.whole_loops and not forks.Inherited.xla
+    recipe = tools, hardware, xla_options(device, settings)
     return hashlib.sha256(digest + ascii(recipe).encode()).digest()

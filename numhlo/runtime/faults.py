@@ -26,5 +26,4 @@ DROPS_BARRIERS = Fault(fixed_in=(0, 12))  # It fuses across them, and copies an 
 LOSES_NAN_IN_EXTREMA = Fault(fixed_in=(0, 12))  # Its library kernels do, for large arrays.
 ABORTS_ON_ONE_KERNEL_CALLS = Fault(fixed_in=(0, 12))  # It does if they have a branch or an unused parameter.
 FLUSHES_DENORMALS = Fault(fixed_in=(0, 12, 2))  # The option that stops this does nothing.
-SPLITS_SCALAR_LOOPS = Fault(since=(0, 12, 2))  # It makes tasks of their steps, unless it compiles for one thread.
 SLOW_MATRIX_BY_VECTOR = Fault(since=(0, 12, 2))  # It does not vectorise such a product.

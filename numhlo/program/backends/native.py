@@ -82,7 +82,8 @@ class Native(Backend):
         if XLA in switched_off() or (is_long and self._in_place):
             return True
         has_routines = any(node.op is marks.alternative for node in task.traced.walk())
-        if any(source.place for source in task.inputs) and not (loops or has_routines):
+        has_masks = any(node.op is p.cumulative for node in task.graph.nodes)
+        if any(source.place for source in task.inputs) and not (loops or has_routines or has_masks):
             return False  # An `Array` stays in XLA's buffer.
         crossings, times = _crossings(task), costs.times(task.graph)
         native = costs.times(self._simplified).native if has_routines else times.native

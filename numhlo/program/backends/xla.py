@@ -15,7 +15,6 @@ from numhlo.ir.fingerprint import fingerprint
 from numhlo.ir.primitives import argsort
 from numhlo.ir.sharding import Partitioning
 from numhlo.passes.cpu.products import has_only_small_products
-from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
 from numhlo.passes.stages import switched_off
 from numhlo.program.backends.interface import Backend, Task
 from numhlo.program.backends.stopping import stoppable
@@ -59,7 +58,7 @@ class Xla(Backend):
         key = fingerprint(
             graph, name, options.precision, wiring.aliases, wiring.donors, sorted(switched_off()), divided
         )
-        settings = Settings(options.fast_math, has_only_small_products(graph), is_better_on_one_thread(graph))
+        settings = Settings(options.fast_math, has_only_small_products(graph))
         try:
             return load_or_compile(key, lowered, [result.type for result in graph.results], device, settings)
         except XlaError as error:
