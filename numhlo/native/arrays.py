@@ -152,6 +152,7 @@ class Formula:
     element: Callable[[Position], Element]
     reads: frozenset[Buffer] = frozenset()
     cost: float = 0  # of one element, in additions
+    length: Word | None = None  # The rest of the first axis is padding, which may hold anything.
 
     def at(self, code: Code, position: Position) -> Element:
         versions = tuple(buffer.version for buffer in self.reads)

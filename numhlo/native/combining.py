@@ -55,7 +55,13 @@ def _dot(emitter: Emitter, node: Node) -> Held:
         factors.append(rearranged(code, emitter.array(x), shape, steps, origin(x.ndim)))
 
     def term(position: tuple[Index, ...]) -> scalars.Element:
-        return scalars.apply(code, p.mul, output.dtype, *(factor.at(code, position) for factor in factors))
+        """Padding is zero in both factors, and the product shows the sum where it ends."""
+        elements, zero = [factor.at(code, position) for factor in factors], scalars.literal(0, output.dtype)
+        masks = [nests.peeled(code, *pair)[0] for element in elements for pair in zip(element, zero, strict=True)]
+        is_real = nests.all_of(code, [each for each in masks[0] if all(each in others for others in masks)])
+        return scalars.apply(
+            code, p.select, output.dtype, (is_real,), scalars.apply(code, p.mul, output.dtype, *elements), zero
+        )
 
     terms = Formula(shape, output.dtype, term, reads_of(factors))
     return _reduced(emitter, terms, tuple(range(output.ndim, len(shape))), "add", output)
@@ -78,13 +84,13 @@ def _cumulative(emitter: Emitter, node: Node) -> Held:
 
 
 @emits(true_positions)
-def _true_positions(emitter: Emitter, node: Node) -> Held:
+def _true_positions(emitter: Emitter, node: Node) -> list[Held]:
     """Every position is written and only the true ones are kept, so there is no branch to mispredict."""
     code, mask, target = emitter.code, emitter.array(node.inputs[0]), emitter.allocate(node.output.type)
     slot, nest = code.slot("i64", integer(0)), Nest(code, mask.shape)
     for limit in limits_of_mask(node.inputs[0]).values():
         if limit in emitter.frame.values:
-            nest.require(code.index(emitter.element(limit)[0]) - 1 - nest.position[0])
+            nest.stop_at(0, emitter.element(limit)[0])
     with nest.body():
         count, (is_true,) = code.get("i64", slot), mask.at(code, nest.position)
         target.put(code, (code.index(count),), code.word(nest.position[0]))
@@ -92,9 +98,10 @@ def _true_positions(emitter: Emitter, node: Node) -> Held:
     nest.finish()
     count = code.get("i64", slot)
     code.ranges[count] = 0, node.output.size
+    emitter.frame.values[node.outputs[1]] = (count,)
     padding = emitter.needed_part(node.output) or Nest(code, mask.shape)
     padding.keep_inside((-code.index(count),), mask.shape)
     with padding.body():
         target.put(code, padding.position, integer(0))
     padding.finish()
-    return target
+    return [target, (count,)]

@@ -8,7 +8,6 @@ from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.native import costs, independent
 from numhlo.native.arrays import Buffer, View, reads_of
-from numhlo.native.demand import Limits, of_carried
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.indices import WHOLE_RANGE, Range, Word
 from numhlo.native.scalars import word_count, word_type
@@ -29,11 +28,9 @@ def _read(emitter: Emitter, value: Value, place: Place) -> Held:
     return tuple(emitter.code.get(word_type(value.dtype), slot) for slot in place)
 
 
-def _write(
-    emitter: Emitter, values: Sequence[Value], places: Sequence[Place], wanted: Mapping[Value, Limits] | None = None
-) -> None:
+def _write(emitter: Emitter, values: Sequence[Value], places: Sequence[Place]) -> None:
     pairs = list(zip(values, places, strict=True))
-    emitter.move([(place, value) for value, place in pairs if isinstance(place, View)], wanted)
+    emitter.move([(place, value) for value, place in pairs if isinstance(place, View)])
     for value, place in pairs:
         for slot, word in zip(place, emitter.element(value), strict=True) if isinstance(place, list) else ():
             emitter.code.set(slot, word)
@@ -128,7 +125,7 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         emitter.store_early()
     places, ranges = carried_places(emitter, node, captured), counter_ranges(emitter, node)
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
-    outer, wanted = {value: frame.values[value] for value in captured}, of_carried(node, frame.usage.demands)
+    outer = {value: frame.values[value] for value in captured}
 
     def entering(region: Region, places: Sequence[Place]) -> dict[Value, Held]:
         return outer | {x: _read(emitter, x, place) for x, place in zip(region.params, places, strict=True)}
@@ -140,9 +137,7 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         code.ranges |= {values[param][0]: limits for param, limits in ranges.items()}  # type: ignore[index]
         _send_home(emitter, body, places)
         others = frame.reserved - reads_of(place for place in places if isinstance(place, View))
-        emitter.run(
-            body, values, lambda: _write(emitter, body.results, places, wanted), pinned | others, reserved, wanted
-        )
+        emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved)
 
     emitter.loop_depth += 1
     independent.share_out(emitter, node, places, ranges, emit_trip)

@@ -12,7 +12,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
 from numhlo.native.pool import cores
-from numhlo.native.primitives import routine, strided_update, true_positions
+from numhlo.native.primitives import routine, selection, strided_update, true_positions
 from numhlo.native.recipes import recipe_for
 
 
@@ -35,18 +35,30 @@ CALLBACK = Times(5_000, 15_000)
 DRAW = Times(10, 15_000)
 DELEGATED = Times(30_000, 100)  # a node that a kernel hands to XLA
 IN_NUMPY = Times(4_000, 100)
-MULTIPLICATION = Times(0.25, 0.05)  # in a product; BLAS is as fast as XLA
+MULTIPLICATION, LARGE_MULTIPLICATION = Times(0.2, 0.2), Times(0.05, 0.05)  # in a product; a large one is for BLAS
 SORTED_ELEMENT = Times(30, 100)
 ROUTINE_ELEMENT = 10
 LIBRARY_FUNCTION = Times(50, 12)  # in additions; XLA has vectorised forms of the common ones
 IRREGULAR = {p.scatter: Times(1, 3), p.cumulative: Times(1, 3), p.gather: Times(0.5, 1)}  # for each element
+# A kernel must promise to take less than this share of XLA's time. It has the benefit of the doubt only in a loop.
+MARGIN, MARGIN_IN_LOOPS = 0.85, 1.3
 LIKELY_TRIPS = 1000  # of a loop whose trips depend on the data
 SHARED_FROM = 1 << 15  # elements, from which both use every core
 
 _VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
 _FREE = (p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.pad)
 _IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE)
-_OWN = (p.concatenate, p.gather, p.scatter, p.update_slice, p.reduce, p.cumulative, strided_update, true_positions)
+_OWN = (
+    p.concatenate,
+    p.gather,
+    p.scatter,
+    p.update_slice,
+    p.reduce,
+    p.cumulative,
+    selection,
+    strided_update,
+    true_positions,
+)
 SMALL_ALGEBRA = (linalg.LU, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE)
 
 
@@ -55,9 +67,9 @@ def element_cost(node: Node) -> float:
     op, dtype = node.op, node.inputs[-1].dtype
     if op in _IDLE:
         return 0
-    if op in scalars.IN_C_LIBRARY or op is threefry or (op, dtype.kind) in ((p.abs_, "c"), (p.sqrt, "c"), (p.rem, "f")):
+    if op in scalars.IN_C_LIBRARY or op is threefry or (op, dtype.kind) in ((p.sqrt, "c"), (p.rem, "f")):
         return LIBRARY_FUNCTION.native
-    if op in (p.div, p.rem, p.sqrt):
+    if op in (p.div, p.rem, p.sqrt) or (op, dtype.kind) == (p.abs_, "c"):
         return 5
     return 0.5 if dtypes.BOOL in (dtype, node.output.dtype) or op is p.select else scalars.word_count(dtype)
 
@@ -107,8 +119,7 @@ def _times_of(node: Node) -> Times:
     count = node.output.size if op is p.gather else elements(node)
     share = 1 / cores() ** 0.7 if count >= SHARED_FROM else 1
     if op is p.dot:
-        each = MULTIPLICATION if is_emitted(node) else Times(MULTIPLICATION.xla, MULTIPLICATION.xla)
-        return (STEP if is_emitted(node) else IN_NUMPY).plus(each, count)
+        return STEP.plus(MULTIPLICATION, count) if is_emitted(node) else IN_NUMPY.plus(LARGE_MULTIPLICATION, count)
     if op is p.argsort:
         is_short = node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT
         return STEP.plus(Times(5, SORTED_ELEMENT.xla), count) if is_short else IN_NUMPY.plus(SORTED_ELEMENT, count)

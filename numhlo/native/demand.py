@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.native.primitives import true_positions
+from numhlo.native.primitives import selection
 
-Limits = Mapping[int, Value]  # By axis, a scalar. The positions from it on are never used.
+Limits = Mapping[int, Value]  # By axis, a scalar. The positions from it on are never used, apart from the first.
 
 
 def _kept_axes(node: Node) -> dict[int, int]:
@@ -54,11 +54,6 @@ def limits_of_mask(mask: Value) -> dict[int, Value]:
     return {}
 
 
-def _selection(positions: Value) -> Node | None:
-    promise = positions.made_by(p.bounded)
-    return (promise.inputs[0] if promise else positions).made_by(true_positions)
-
-
 def _of_input(node: Node, position: int, own: Limits) -> Limits:
     if node.op.elementwise:
         if node.op is p.and_ and not limits_of_mask(node.inputs[position]):
@@ -66,12 +61,13 @@ def _of_input(node: Node, position: int, own: Limits) -> Limits:
         return {**own, **limits_of_mask(node.inputs[0])} if node.op is p.select and position == 1 else own
     if node.op is p.gather and position:
         return {axis: limit for axis, limit in own.items() if axis < node.inputs[1].ndim}
-    if node.op is p.gather and (source := _selection(node.inputs[1])):
-        return limits_of_mask(source.inputs[0])  # The padding of a selection may hold anything.
+    if node.op is selection:
+        return {0: node.inputs[2]} if position == 1 else limits_of_mask(node.inputs[1].node.inputs[0])  # type: ignore[union-attr]
     if node.op is p.scatter and position:
-        choice = node.inputs[2].made_by(p.select)
-        drops = choice and ops.uniform(choice.inputs[2]) == node.inputs[0].shape[0]
-        return limits_of_mask(choice.inputs[0]) if choice and drops and position != 2 else {}
+        index, found = node.inputs[2], dict[int, Value]()
+        while (choice := index.made_by(p.select)) and ops.uniform(choice.inputs[2]) == node.inputs[0].shape[0]:
+            index, found = choice.inputs[1], found | limits_of_mask(choice.inputs[0])
+        return {} if position == 2 else found
     if node.op is p.dot:
         (a, b), batch, contract = node.inputs, node.params["batch"], node.params["contract"]
         left, right = p.free_axes(a.ndim, batch[0], contract[0]), p.free_axes(b.ndim, batch[1], contract[1])
@@ -82,10 +78,10 @@ def _of_input(node: Node, position: int, own: Limits) -> Limits:
     return {axis: own[at] for at, axis in _kept_axes(node).items() if at in own}
 
 
-def demands(nodes: Sequence[Node], results: Mapping[Value, Limits]) -> dict[Value, Limits]:
-    found = dict(results)
+def demands(nodes: Sequence[Node], results: Sequence[Value]) -> dict[Value, Limits]:
+    found: dict[Value, Limits] = {result: {} for result in results}
     for node in reversed(nodes):
-        if not node.effectful and all(x.shape and x not in found for x in node.outputs):
+        if node.op is p.slice_ and max(node.params["stops"]) <= 1:
             continue
         own = found.get(node.output, {}) if node.outputs else {}
         for position, value in enumerate(node.operands() if node.regions else node.inputs):
@@ -94,39 +90,3 @@ def demands(nodes: Sequence[Node], results: Mapping[Value, Limits]) -> dict[Valu
                 old = found.get(value, new)
                 found[value] = {axis: limit for axis, limit in new.items() if old.get(axis) is limit}
     return found
-
-
-def of_carried(loop: Node, outside: Mapping[Value, Limits]) -> dict[Value, Limits]:
-    """The demands on a body's results. An array that is needed only up to a carried length stays so."""
-    (test, body), tested = loop.regions, {x for node in loop.regions[0].nodes for x in node.operands()}
-    place = {param: at for at, param in enumerate(body.params)}
-    # The first guess is what the body needs for its scalar results and for the arrays that are needed afterwards.
-    found = demands(
-        body.nodes, {x: {} for x, output in zip(body.results, loop.outputs, strict=True) if output in outside}
-    )
-    guess = {
-        at: {axis: place[x] for axis, x in found.get(param, {}).items() if x in place} for param, at in place.items()
-    }
-    while True:
-        wanted: dict[Value, Limits] = {}
-        for at, result in enumerate(body.results):
-            after = outside.get(loop.outputs[at])
-            guess[at] = {
-                axis: other
-                for axis, other in guess[at].items()
-                if test.params[at] not in tested and (after is None or after.get(axis) is loop.outputs[other])
-            }
-            limits = {axis: body.results[other] for axis, other in guess[at].items()}
-            wanted[result] = {axis: x for axis, x in limits.items() if wanted.get(result, limits).get(axis) is x}
-        found = demands(body.nodes, wanted)
-        held = {
-            at: {
-                axis: k
-                for axis, k in guess[at].items()
-                if param not in found or found[param].get(axis) is body.params[k]
-            }
-            for param, at in place.items()
-        }
-        if held == guess:
-            return wanted
-        guess = held

@@ -16,9 +16,8 @@ from numhlo.ir.graph import Shape, registrar
 from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
-from numhlo.native.demand import Limits
 from numhlo.native.host import Host
-from numhlo.native.indices import Word
+from numhlo.native.indices import Word, integer
 from numhlo.native.scalars import Element
 from numhlo.native.undo import Undo
 from numhlo.native.usage import Usage
@@ -80,11 +79,10 @@ class Emitter:
         finish: Callable[[], None],
         pinned: Collection[Buffer] = (),
         reserved: Collection[Buffer] = (),
-        wanted: Mapping[Value, Limits] | None = None,
     ) -> None:
         """`finish` takes the results, while they still hold their memory."""
         outer = getattr(self, "frame", None)
-        frame = self.frame = Frame(Usage(region, wanted or {}), dict(values), frozenset(pinned), frozenset(reserved))
+        frame = self.frame = Frame(Usage(region), dict(values), frozenset(pinned), frozenset(reserved))
         nodes, start = frame.usage.nodes, 0
         while start < len(nodes):
             step = nodes[start : self._end_of_stretch(start)]
@@ -139,17 +137,12 @@ class Emitter:
 
     def needed_part(self, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()) -> nests.Nest | None:
         """A nest that leaves out its unused padding, if there is any. Given a `shape`, the value's are these `axes`."""
-        return self.up_to(self.frame.usage.demands.get(value, {}), value, shape, axes)
-
-    def up_to(
-        self, wanted: Limits, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()
-    ) -> nests.Nest | None:
-        limits = [(axis, x) for axis, x in wanted.items() if x in self.frame.values]
+        limits = [(axis, x) for axis, x in self.frame.usage.demands.get(value, {}).items() if x in self.frame.values]
         if not limits or value.type.nbytes <= thresholds.NATIVE_STACK_ARRAY:
             return None
         nest = nests.Nest(self.code, shape or value.shape)
         for axis, limit in limits:
-            nest.require(self.code.index(self.element(limit)[0]) - 1 - nest.position[axes[axis] if shape else axis])
+            nest.stop_at(axes[axis] if shape else axis, self.code.extremum("max", self.element(limit)[0], integer(1)))
         return nest
 
     # Reading
@@ -182,6 +175,9 @@ class Emitter:
         return View.dense(found, type)
 
     def assign(self, target: View, source: Array, nest: nests.Nest | None = None) -> None:
+        if isinstance(source, Formula) and source.length and target.buffer.nbytes > thresholds.NATIVE_STACK_ARRAY:
+            nest = nest or nests.Nest(self.code, target.shape)
+            nest.stop_at(0, source.length)
         if not target.is_same(source):
             self.undo.remember(target, nest)
             nests.assign(self.code, target, source, self.allocate, nest)
@@ -281,21 +277,15 @@ class Emitter:
         for value in values:
             self.frame.values[value] = self.copied(self.array(value))
 
-    def move(self, moves: Sequence[tuple[View, Value]], wanted: Mapping[Value, Limits] | None = None) -> None:
-        """Store the `wanted` part of each value in its view, as if all were read first."""
-        pending = [
-            (target, self.array(value), value) for target, value in moves if not target.is_same(self.array(value))
-        ]
+    def move(self, moves: Sequence[tuple[View, Value]]) -> None:
+        """Store each value in its view, as if all were read first."""
+        pending = {target: self.array(value) for target, value in moves if not target.is_same(self.array(value))}
         while pending:
-            is_free = (not any(x.buffer in y.reads for other, y, _ in pending if other is not x) for x, _, _ in pending)
-            if (at := next((at for at, free in enumerate(is_free) if free), None)) is not None:
-                target, source, value = pending.pop(at)
-                self._note_copy(source)
+            in_the_way = {x: y.reads - {x.buffer} for x, y in pending.items()}
+            read = frozenset().union(*in_the_way.values())
+            if target := next((x for x in pending if x.buffer not in read), None):
+                self._note_copy(pending[target])
+                self.assign(target, pending.pop(target))
             else:
-                buffers = {target.buffer for target, _, _ in pending}
-                at = next(
-                    k for k, (target, source, _) in enumerate(pending) if source.reads & buffers - {target.buffer}
-                )
-                (last, source, value), target = pending[at], self.allocate(pending[at][2].type)
-                pending[at] = last, target, value
-            self.assign(target, source, self.up_to((wanted or {}).get(value, {}), value))
+                target = next(x for x in pending if any(other.buffer in in_the_way[x] for other in pending))
+                pending[target] = self.copied(pending[target])

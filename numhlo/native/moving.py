@@ -19,10 +19,10 @@ from numhlo.native.costs import element_cost
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.indices import TRUE, ZERO, Index, Position, Word, integer
 from numhlo.native.nests import Nest, origin
-from numhlo.native.primitives import strided_update
+from numhlo.native.primitives import selection, strided_update
 from numhlo.native.scalars import Element
 
-_DIVISION_COST = 10
+_DIVISION_COST, _MANY_REPEATS = 10, 16
 
 
 @emits(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
@@ -75,9 +75,15 @@ def _iota(emitter: Emitter, node: Node) -> Held:
 
 @emits(p.broadcast)
 def _broadcast(emitter: Emitter, node: Node) -> Held:
-    axes, rank = node.params["axes"], node.inputs[0].ndim
+    (x,), axes, rank = node.inputs, node.params["axes"], node.inputs[0].ndim
+    source = emitter.array(x)
+    is_part = any(buffer.is_writable and buffer.nbytes > x.type.nbytes for buffer in source.reads)
+    if is_part and 1 < x.size <= node.output.size // _MANY_REPEATS:
+        # A row or a column that is set aside cannot be in the way when its array is updated.
+        emitter.assign(copy := emitter.allocate(x.type), source, emitter.needed_part(x))
+        source = copy
     steps = [along(rank, axes.index(axis) if axis in axes else None) for axis in range(node.output.ndim)]
-    return rearranged(emitter.code, emitter.array(node.inputs[0]), node.output.shape, steps, origin(rank))
+    return rearranged(emitter.code, source, node.output.shape, steps, origin(rank))
 
 
 @emits(p.transpose)
@@ -213,9 +219,10 @@ def _concatenate(emitter: Emitter, node: Node) -> Held:
     return target
 
 
-@emits(p.gather)
+@emits(p.gather, selection)
 def _gather(emitter: Emitter, node: Node) -> Held:
     code, (source, *indices), rank = emitter.code, map(emitter.array, node.inputs), node.inputs[1].ndim
+    length = indices.pop().at(code, ())[0] if node.op is selection else None
     if not node.inputs[0].size:
         return filled(node.output.type)
 
@@ -226,7 +233,7 @@ def _gather(emitter: Emitter, node: Node) -> Held:
 
     operands = (source, *indices)
     cost = sum(x.cost + 2 * bool(x.reads) if x is not source else x.cost for x in operands if x.reads)
-    return Formula(*node.output.type, element, reads_of(operands), cost)
+    return Formula(*node.output.type, element, reads_of(operands), cost, length)
 
 
 @emits(p.update_slice)

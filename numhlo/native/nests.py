@@ -78,6 +78,9 @@ class Nest:
         self._facts.append(index)
         return True
 
+    def stop_at(self, axis: int, length: Word) -> None:
+        self.require(self.code.index(length) - 1 - self.position[axis])
+
     def keep_inside(self, corner: Position, shape: Shape) -> None:
         """Visit only the positions that lie in an array of this shape once they are moved by `corner`."""
         for x, start, size in zip(self.position, corner, shape, strict=True):
@@ -192,6 +195,8 @@ def _split(code: Code, word: Word, truth: bool) -> list[Condition]:
 def peeled(code: Code, word: Word, idle: Word) -> tuple[list[Condition], Word]:
     """Conditions, and what `word` is if they all hold. Otherwise it is `idle`."""
     conditions: list[Condition] = []
+    if idle.is_literal and idle.type == "i1" and word != idle:
+        return _split(code, word, idle == FALSE), code.negation(idle)
     while word != idle and (made := code.made_of.get(word, ("",)))[0] == "select" and idle in made[2:]:
         conditions += _split(code, made[1], made[3] == idle)
         word = made[2] if made[3] == idle else made[3]

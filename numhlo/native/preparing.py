@@ -12,9 +12,10 @@ import numpy as np
 from numhlo import thresholds
 from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops, threefry
 from numhlo.ir import primitives as p
+from numhlo.ir.dtypes import INT64
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.native import algebra, costs
-from numhlo.native.primitives import routine, strided_update, true_positions
+from numhlo.native.primitives import routine, selection, strided_update, true_positions
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import rewrite, rule
 from numhlo.passes.rules.slices import READS, Box
@@ -107,12 +108,39 @@ def positions_in_one_pass(node: Node) -> Value | None:
         return None
     inversion = flags.inputs[0].made_by(p.not_)
     counted_mask = (inversion and inversion.inputs[0]) if is_inverted else flags.inputs[0]
-    return ops.emit(true_positions, flags.inputs[0]) if counted_mask is mask else None
+    return current_builder().emit(true_positions, flags.inputs)[0] if counted_mask is mask else None
+
+
+@rule(p.gather)
+def selections(node: Node) -> Value | None:
+    promise = node.inputs[1].made_by(p.bounded)
+    found = (promise.inputs[0] if promise else node.inputs[1]).made_by(true_positions)
+    return ops.emit(selection, node.inputs[0], *found.outputs) if found and len(node.inputs) == 2 else None
+
+
+@rule(p.reduce)
+def counts_of_selections(node: Node) -> Value | None:
+    flags = node.inputs[0].made_by(p.convert)
+    if not flags or node.params["combine"] != "add" or node.output.type != ((), INT64):
+        return None
+    made = (each for each in reversed(current_builder().region.nodes) if each.op is true_positions)
+    return next((each.outputs[1] for each in made if each.inputs == flags.inputs), None)
 
 
 @rule(threefry.threefry)
 def random_bits(node: Node) -> Value:
     return threefry.in_arithmetic(*node.inputs)
+
+
+@rule(p.abs_)
+def moduli(node: Node) -> Value | None:
+    """NumPy's formula for arrays, which unlike `hypot` can be vectorised."""
+    if node.inputs[0].dtype.kind != "c" or not node.output.shape:
+        return None
+    a, b = map(ops.abs_, complex_numbers.parts(node.inputs[0]))
+    larger, smaller = ops.select(a > b, a, b), ops.select(a > b, b, a)
+    ratio = smaller / ops.select(ops.eq(larger, 0), 1, larger)
+    return ops.select(ops.eq(a, math.inf) | ops.eq(b, math.inf), math.inf, ops.sqrt(ratio * ratio + 1) * larger)
 
 
 @rule(p.div)
@@ -213,8 +241,8 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
     stages = [
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
-        Stage("masks", [positions_in_one_pass], required=True),
-        Stage("as_in_numpy", [casts.floats_to_integers, complex_quotients, random_bits], required=True),
+        Stage("masks", [positions_in_one_pass, selections, counts_of_selections], required=True),
+        Stage("as_in_numpy", [casts.floats_to_integers, moduli, complex_quotients, random_bits], required=True),
         Stage("routines", [sorts, large_products, left_to_xla], required=True),
     ]
     return run(stages, graph, observer)

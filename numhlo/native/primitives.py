@@ -10,5 +10,8 @@ strided_update = Primitive("strided_update", lambda x, *rest, window, rooms, ste
 # A call of `function` with an ndarray for each operand and then for each result, which it must fill.
 routine = Primitive("routine", lambda *operands, function, results, name: list(results), late=True)
 
-# The positions of a vector's true elements, padded with zeros.
-true_positions = Primitive("true_positions", lambda mask: Type(mask.shape, INT64), late=True)
+# The positions of a vector's true elements, padded with zeros, and their number.
+true_positions = Primitive("true_positions", lambda mask: [Type(mask.shape, INT64), Type((), INT64)], late=True)
+
+# The rows of an array at such positions. The third operand is their number, and the padding may hold anything.
+selection = Primitive("selection", lambda x, at, count: Type(at.shape + x.shape[1:], x.dtype), late=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.native.demand import Limits, demands
+from numhlo.native.demand import demands
 from numhlo.native.primitives import strided_update
 from numhlo.native.scalars import COPIES
 
@@ -56,12 +56,12 @@ def _is_inside(region: Region, node: Node) -> bool:
 
 
 class Usage:
-    def __init__(self, region: Region, wanted: Mapping[Value, Limits]) -> None:
+    def __init__(self, region: Region) -> None:
         self.operands = {node: list(dict.fromkeys(node.operands())) for node in region.nodes}
         self.nodes = self._reads_first(region.nodes)
         self.last_use: dict[Value, float] = {x: at for at, node in enumerate(self.nodes) for x in self.operands[node]}
         self.last_use |= dict.fromkeys(region.results, math.inf)
-        self.demands = demands(self.nodes, {result: wanted.get(result, {}) for result in region.results})
+        self.demands = demands(self.nodes, region.results)
         self._sinks: dict[Value, set[object]] = {}
         for position, result in enumerate(region.results):
             self._sinks.setdefault(result, set()).add(position)

@@ -87,7 +87,9 @@ class Native(Backend):
             return False  # An `Array` stays in XLA's buffer.
         crossings, times = _crossings(task), costs.times(task.graph)
         native = costs.times(self._simplified).native if has_routines else times.native
-        return crossings.native + native < crossings.xla + times.xla
+        return crossings.native + native < (crossings.xla + times.xla) * (
+            costs.MARGIN_IN_LOOPS if loops else costs.MARGIN
+        )
 
     @functools.cached_property
     def graph(self) -> Region:
