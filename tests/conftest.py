@@ -6,6 +6,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take long")
+    parser.addoption("--engine", choices=["xla", "native"], help="the back end for every program that it can run")
     parser.addoption(
         "--device",
         help='the default device: "cpu", "gpu", "gpu:1", the path of a PJRT plugin, "mesh" for 4 CPU devices, '
@@ -15,6 +16,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --slow")
+    config.addinivalue_line("markers", "engine(name): is about 'xla', 'native', or the choice of 'either'")
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     os.environ["NUMHLO_CACHE"] = cache.name
@@ -27,6 +29,19 @@ def pytest_sessionstart(session):
         choose(name)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("needs --slow")
+def pytest_collection_modifyitems(config, items):
+    """Slow tests are left out, and not skipped, so that a skip means something."""
+    if not config.getoption("--slow"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def engine(request):
+    mark = request.node.get_closest_marker("engine")
+    chosen = mark.args[0] if mark else request.config.getoption("--engine")
+    if mark and chosen == "native" and request.config.getoption("--device") not in (None, "cpu"):
+        pytest.skip("kernels run only on the CPU")
+    with pytest.MonkeyPatch.context() as patch:
+        if chosen:
+            patch.setenv("NUMHLO_DISABLE_PASSES", {"xla": "native", "native": "xla", "either": ""}[chosen])
+        yield

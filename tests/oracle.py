@@ -1,6 +1,7 @@
 """Compares a compiled function with the plain one: results, types, arguments, aliasing and exceptions."""
 
 import copy
+import random
 import warnings
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 
 import numhlo
 from numhlo import trees
+from numhlo.staging.effects import redo
 
 
 def _tolerance(dtype):
@@ -46,8 +48,8 @@ def difference(want, got, path="result", slack=1):
         return difference(list(want.items()), list(got.items()), path, slack)
     if trees.is_ordinary_class(type(want)) and not isinstance(want, BaseException):
         return difference(sorted(trees.attributes(want).items()), sorted(trees.attributes(got).items()), path, slack)
-    if isinstance(want, np.random.Generator):
-        want, got = want.bit_generator.state, got.bit_generator.state
+    if isinstance(want, (np.random.Generator, np.random.RandomState, random.Random)):
+        want, got = (repr(redo.state_of(generator)) for generator in (want, got))
     return None if want == got else f"{path} is {got!r}, not {want!r}"
 
 

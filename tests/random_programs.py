@@ -15,6 +15,7 @@ import signal
 import sys
 import traceback
 from multiprocessing.connection import wait
+from unittest import mock
 
 import numpy as np
 from low_thresholds import low_thresholds
@@ -22,7 +23,7 @@ from oracle import assert_close, assert_matches, outcome
 from writers.arrays import Arrays
 from writers.exact import Exact
 from writers.nests import Nests, SmoothNests
-from writers.statements import Aliases, Smooth, Statements
+from writers.statements import Aliases, Draws, Layouts, Smooth, Statements
 
 import numhlo
 from numhlo import passes, trees
@@ -126,6 +127,8 @@ def same_as_a_loop(function, calls):
 MODES = {
     "statements": (Statements, same_results),
     "aliases": (Aliases, same_results),
+    "layouts": (Layouts, same_results),
+    "draws": (Draws, same_results),
     "arrays": (Arrays, same_results),
     "exact": (Exact, same_bits),
     "nests": (Nests, close_results),
@@ -134,7 +137,7 @@ MODES = {
     "vmap": (Smooth, same_as_a_loop),
     "vmap-nests": (SmoothNests, same_as_a_loop),
 }
-_ROTA = [*MODES, *["statements", "nests"] * 3, "aliases", "arrays", "arrays"]
+_ROTA = [*MODES, *["statements", "nests"] * 3, "aliases", "layouts", "arrays", "arrays"]
 
 
 def mode_of(seed):
@@ -170,7 +173,11 @@ def verdict(seed, mode="statements", off=(), as_large=False, engines=ENGINES):
 def _verdict(seed, mode, off, as_large):
     function, text, calls = build(seed, mode)
     try:
-        with passes.disabled(*off), low_thresholds() if as_large else contextlib.nullcontext():
+        with (
+            passes.disabled(*off),
+            mock.patch.dict(os.environ, NUMHLO_DISABLE_PASSES=""),
+            low_thresholds() if as_large else contextlib.nullcontext(),
+        ):
             MODES[mode][1](function, calls)
     except Inconclusive:
         return "inconclusive", ""

@@ -14,7 +14,11 @@ from numhlo.transforms.rules import partials
 
 @pytest.mark.parametrize("mode", MODES)
 def test_compiled_programs_match_plain_ones(mode):
-    seeds = range({"statements": 50, "arrays": 20, "nests": 20, "aliases": 10, "exact": 30}.get(mode, 5))
+    seeds = range(
+        {"statements": 50, "arrays": 20, "nests": 20, "aliases": 10, "layouts": 15, "draws": 15, "exact": 30}.get(
+            mode, 5
+        )
+    )
     found = [verdict(seed, mode, switched_off(seed), as_large=seed % 2 == 1) for seed in seeds]
     assert [details for kind, details in found if kind == "different"] == []
     assert sum(kind != "same" for kind, _ in found) <= max(1, len(found) // 10), found
@@ -49,13 +53,14 @@ def test_a_planted_bug_in_a_rule_is_caught_only_while_the_rule_is_on(monkeypatch
     assert verdict(seed, "arrays", ["merge_slices"]) == ("same", "")
 
 
+@pytest.mark.engine("xla")
 def test_a_fused_product_is_caught(monkeypatch):
     monkeypatch.setattr(tuning, "round_products", lambda graph: graph)
     monkeypatch.setenv("NUMHLO_CACHE", "off")
     tenths = np.full(9, 0.1)
     if numhlo.compile(lambda a, b: a * a - b)(tenths, tenths * tenths)[0] == 0:
         pytest.skip("this processor does not fuse products with sums")
-    assert any(verdict(seed, "exact")[0] == "different" for seed in range(30))
+    assert any(verdict(seed, "exact", engines=["xla"])[0] == "different" for seed in range(30))
 
 
 def test_a_run_outlives_a_worker():

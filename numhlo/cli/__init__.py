@@ -24,6 +24,7 @@ _FORMATS: dict[str, Callable[[Lowered], Any]] = {
     "stablehlo": lambda lowered: lowered.stablehlo,
     "graph": lambda lowered: lowered.graph,
     "hlo": lambda lowered: lowered.optimized_hlo,
+    "llvm": lambda lowered: lowered.llvm_ir,
     "report": Lowered.report,
     "html": Lowered.html,
 }
@@ -105,7 +106,7 @@ def _version(package: str) -> str:
 
 
 def _info(options: argparse.Namespace) -> str:
-    rows = {package: _version(package) for package in ("numhlo", "numpy", "jaxlib", "jax", "scipy")}
+    rows = {package: _version(package) for package in ("numhlo", "numpy", "jaxlib", "jax", "llvmlite", "scipy")}
     rows["python"] = f"{platform.python_version()} on {platform.platform()}"
     rows["devices"] = ", ".join(map(str, numhlo.devices()))
     rows["cache"] = str(disk_cache.folder() or "off")

@@ -59,6 +59,7 @@ _OWN = (
     strided_update,
     true_positions,
 )
+BLAS = "BLAS for a product"
 SMALL_ALGEBRA = (linalg.LU, linalg.CHOLESKY, linalg.TRIANGULAR_SOLVE, linalg.SOLVE)
 
 
@@ -183,7 +184,7 @@ def work(region: Region) -> float:
 
 
 def _heavy(node: Node) -> float:
-    return 0.25 if node.op is p.dot else 1000 if node.op is routine and node.params["name"] == "matmul" else 100
+    return 0.25 if node.op is p.dot else 1000 if node.op is routine and node.params["name"] == BLAS else 100
 
 
 def watched_work(loop: Node) -> int:

@@ -54,6 +54,14 @@ def limits_of_mask(mask: Value) -> dict[int, Value]:
     return {}
 
 
+def hides_padding(value: Value) -> bool:
+    """Such a value stays a formula, so that the loops that use it see where its elements end."""
+    node = value.node
+    return bool(
+        node and node.op in (p.and_, p.select) and limits_of_mask(value if node.op is p.and_ else node.inputs[0])
+    )
+
+
 def _of_input(node: Node, position: int, own: Limits) -> Limits:
     if node.op.elementwise:
         if node.op is p.and_ and not limits_of_mask(node.inputs[position]):

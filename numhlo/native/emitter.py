@@ -16,6 +16,7 @@ from numhlo.ir.graph import Shape, registrar
 from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
+from numhlo.native.demand import hides_padding
 from numhlo.native.host import Host
 from numhlo.native.indices import Word, integer
 from numhlo.native.scalars import Element
@@ -68,8 +69,10 @@ class Emitter:
         self.temporaries: list[Buffer] = []
         self.homes: dict[Value, View] = {}  # where a value, or a later version of it, must end up
         self.written_versions: set[Value] = set()  # Each is what one of the caller's arrays holds at some time.
+        self.updated_in_parts: set[Buffer] = set()  # A copy of a part was updated, and may be stored back whole.
         self.loop_depth = 0
         self.location = Location("", 0, "")
+        self.shared_loops: list[Location] = []
         self.copies_in_loops: list[tuple[Location, Type]] = []
 
     def run(
@@ -133,16 +136,17 @@ class Emitter:
         if formula.cost > thresholds.NATIVE_FUSED_COST:
             return True
         cheap = thresholds.NATIVE_REPEATED_COST * (1 if formula.reads else 4)
-        return formula.cost > cheap and self.frame.usage.is_reused(value)
+        return formula.cost > cheap and not hides_padding(value) and self.frame.usage.is_reused(value)
 
     def needed_part(self, value: Value, shape: Shape | None = None, axes: Sequence[int] = ()) -> nests.Nest | None:
         """A nest that leaves out its unused padding, if there is any. Given a `shape`, the value's are these `axes`."""
         limits = [(axis, x) for axis, x in self.frame.usage.demands.get(value, {}).items() if x in self.frame.values]
         if not limits or value.type.nbytes <= thresholds.NATIVE_STACK_ARRAY:
             return None
+        stops = [(axis, self.code.extremum("max", self.element(limit)[0], integer(1))) for axis, limit in limits]
         nest = nests.Nest(self.code, shape or value.shape)
-        for axis, limit in limits:
-            nest.stop_at(axes[axis] if shape else axis, self.code.extremum("max", self.element(limit)[0], integer(1)))
+        for axis, stop in stops:
+            nest.stop_at(axes[axis] if shape else axis, stop)
         return nest
 
     # Reading
@@ -251,6 +255,8 @@ class Emitter:
                 self._evict(readers)
                 frame.fresh.append(array.buffer)
                 return array
+        if heir not in self.homes and (not isinstance(array, View) or not array.is_whole):
+            self.updated_in_parts |= array.reads
         return self._stored_for(heir, array, value if value not in also_needed else None)
 
     def _stored_for(self, heir: Value, array: Array, spent: Value | None, at_any_cost: bool = False) -> View:

@@ -130,3 +130,4 @@ def share_out(
             code.set(slot, code.select(has_ended, stop, start))
         by_buffer = ([each for each in accesses if each.view.buffer is view.buffer] for view in views)
         attempt.is_kept = fits and all(_are_apart(code, found, counter, high - low + 1) for found in by_buffer)
+    emitter.shared_loops += [node.location] * attempt.is_kept

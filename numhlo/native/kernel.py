@@ -48,6 +48,7 @@ class Kernel:
     log_room: int
     rewritten: set[int]  # The parameters that get every element stored, changed or not.
     copies_in_loops: list[tuple[Location, Type]]
+    shared_loops: list[Location]
 
 
 class _Writer:
@@ -132,7 +133,9 @@ class _Writer:
             view = array if is_own and array.buffer not in self.outputs else emitter.copied(array)  # type: ignore[union-attr]
             self.outputs.append(view.buffer)  # type: ignore[union-attr]
         finals = {at: emitter.array(results[self.parameters[at].result or 0]) for at in self.homes}
-        self.rewritten = {at for at, x in finals.items() if self.homes[at].buffer not in x.reads}
+        self.rewritten = {
+            at for at, x in finals.items() if self.homes[at].buffer not in x.reads - emitter.updated_in_parts
+        }
         emitter.move([(home, results[self.parameters[at].result or 0]) for at, home in self.homes.items()])
 
     def _widened(self, word: Word, dtype: np.dtype) -> Word:
@@ -201,4 +204,5 @@ def write(graph: Region, parameters: Sequence[Parameter], are_numbers: Sequence[
         log.room,
         writer.rewritten,
         writer.emitter.copies_in_loops,
+        writer.emitter.shared_loops,
     )

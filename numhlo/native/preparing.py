@@ -65,12 +65,22 @@ def write_with_steps(node: Node) -> Value | None:
     )
 
 
+def _is_same(a: Box, b: Box) -> bool:
+    return all(tuple(x) == tuple(y) for x, y in zip(a, b, strict=True))
+
+
 @rule(p.update_slice)
 def write_in_a_window(node: Node) -> Value | None:
     x, update, *corner = node.inputs
     inner = update.made_by(strided_update)
     read = inner and inner.inputs[0].node
-    if not inner or not read or read.op not in READS or read.inputs[0] is not x or Box.of(read) != Box.of(node):
+    if (
+        not inner
+        or not read
+        or read.op not in READS
+        or read.inputs[0] is not x
+        or not _is_same(Box.of(read), Box.of(node))
+    ):
         return None
     is_direct = inner.params["window"] == update.shape
     return _strided(x, inner.inputs[1], corner, inner.inputs[2 + x.ndim :], **inner.params) if is_direct else None
@@ -160,7 +170,9 @@ def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays:
 
 @rule(marks.alternative)
 def alternatives(node: Node) -> Sequence[Value]:
-    return _as_routine(node, node.inputs[node.params["count"] :], node.params["function"], node.params["name"])
+    return _as_routine(
+        node, node.inputs[node.params["count"] :], node.params["function"], f"NumPy for `{node.params['name']}`"
+    )
 
 
 def _sort_positions(axis: int, *arrays: np.ndarray) -> None:
@@ -198,7 +210,9 @@ def _sorted_by_counting(keys: Sequence[Value], axis: int) -> Value:
 def sorts(node: Node) -> Value | Sequence[Value]:
     if node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT:
         return _sorted_by_counting(node.inputs, node.params["axis"])
-    return _as_routine(node, node.inputs, functools.partial(_sort_positions, node.params["axis"]), "argsort")
+    return _as_routine(
+        node, node.inputs, functools.partial(_sort_positions, node.params["axis"]), "NumPy for `argsort`"
+    )
 
 
 def _multiply(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
@@ -218,7 +232,7 @@ def large_products(node: Node) -> Value | None:
         shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
         factors.append(ops.reshape(ops.transpose(x, sum(groups, ())), shape))
     result = node.output.type._replace(shape=(*factors[0].shape[:2], factors[1].shape[2]))
-    (product,) = current_builder().emit(routine, factors, function=_multiply, results=(result,), name="matmul")
+    (product,) = current_builder().emit(routine, factors, function=_multiply, results=(result,), name=costs.BLAS)
     return ops.reshape(product, node.output.shape)
 
 
@@ -236,7 +250,7 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
             builder.location = node.location
             builder.graph.results = list(builder.emit(node.op, params, **node.params))
         function = functools.partial(_filling, delegate(builder.graph), len(params))
-        return _as_routine(node, node.inputs, function, f"{node.op.name} in XLA")
+        return _as_routine(node, node.inputs, function, f"XLA for `{node.op.name}`")
 
     stages = [
         Stage("small_algebra", algebra.RULES, required=True),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.native.demand import demands
+from numhlo.native.demand import demands, hides_padding
 from numhlo.native.primitives import strided_update
 from numhlo.native.scalars import COPIES
 
@@ -67,9 +67,10 @@ class Usage:
             self._sinks.setdefault(result, set()).add(position)
         for node in reversed(self.nodes):
             own = self._sinks.get(node.output, set()) if node.op.elementwise else set()
+            stays = bool(own) and hides_padding(node.output)
             for value in self.operands[node]:
                 found = self._sinks.setdefault(value, set())
-                found |= {node, None} if _repeats(node, value) else own if len(own) == 1 else {node}
+                found |= {node, None} if _repeats(node, value) else own if len(own) == 1 or stays else {node}
 
     def is_reused(self, value: Value) -> bool:
         """Whether its formula would be evaluated more than once for an element."""

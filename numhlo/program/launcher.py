@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from threading import get_ident
 
@@ -10,6 +11,7 @@ from numhlo.program.abandoning import Setbacks
 from numhlo.program.donation import require_unclaimed
 from numhlo.program.program import Program
 from numhlo.program.script import Launcher, indented
+from numhlo.runtime import spans
 from numhlo.staging.effects.callbacks import Run
 from numhlo.tracer.state import ErrorSite
 
@@ -41,6 +43,9 @@ def launcher_of(program: Program) -> Launcher:
     script, staging, crossing = program.script, program.staging, program.backend.crossing
     constant, writes_arrays, code = script.constant, crossing.takes_buffers, program.error_code
     run, arguments = constant(program.runner), ", ".join(crossing.arguments)
+    if crossing.is_direct:
+        recorded = constant(functools.partial(spans.in_span, program.name, program.runner))
+        run = f"({recorded} if {constant(spans.RECORDING)} else {run})"
     arguments = arguments if crossing.is_direct else f"[{arguments}]"
     note = constant(f"`{program.name}` was stopped before its end, so its arguments may lack some of its writes.")
     body = [*_donation_checks(program), *crossing.before]

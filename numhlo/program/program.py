@@ -72,10 +72,11 @@ class Program:
         return any(node.op is while_ for node in self.graph.walk())
 
     def innermost_loop_calls_python(self) -> bool:
-        """Such a loop may be slower than the plain one, as a call from XLA costs more than one from Python."""
+        """Such a loop may be slower than the plain one, as a call from a program costs more than one from Python."""
         bodies = [node.regions[1] for node in self.graph.walk() if node.op is while_]
         innermost = [body for body in bodies if not any(node.op is while_ for node in body.walk())]
-        return any(node.op.calls_python for body in innermost for node in body.nodes)
+        calls = {node.location for body in innermost for node in body.nodes if node.op.calls_python}
+        return bool(calls and calls.difference(self.backend.placement().own_draws))
 
     def _choose_device(self) -> Device:
         found = {cell.origin.device for cell in self.stored}

@@ -33,7 +33,7 @@ def _spread(nodes: Sequence[Node], varying: set[Value]) -> None:
                 _spread(body.nodes, varying)
             follow(body.params, node.outputs)
         elif node.op in (marks.barrier, marks.checkpoint, marks.alternative):
-            follow(node.inputs, node.outputs)
+            follow(node.inputs[: len(node.outputs)], node.outputs)
         elif node.op not in FLAT and not varying.isdisjoint(_differentiated_inputs(node)):
             varying.update(output for output in node.outputs if dtypes.is_inexact(output.dtype))
 

@@ -12,6 +12,8 @@ from oracle import assert_matches
 import numhlo
 from numhlo.runtime import executables
 
+pytestmark = pytest.mark.engine("xla")
+
 
 def rows_in_a_loop(x, k):
     for i in range(k, len(x), 2):

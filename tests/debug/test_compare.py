@@ -118,6 +118,7 @@ def test_a_call_that_falls_back_runs_once():
         assert list(map(numhlo.compile(lambda _: next(tickets)), "aaa")) == [0, 1, 2]
 
 
+@pytest.mark.engine("xla")
 def test_the_first_difference_in_a_result(miscompiled):
     g = numhlo.compile(lambda x: {"same": x + 1, "layers": [x, np.tanh(x)]})
     with debug.compare():
@@ -130,6 +131,7 @@ def test_the_first_difference_in_a_result(miscompiled):
     assert_close(np.tanh([[0, 0], [1, 2]]), caught.value.plain)
 
 
+@pytest.mark.engine("xla")
 def test_a_difference_in_what_is_written(miscompiled):
     def f(model):
         model.w[1] = np.tanh(model.w[1])
@@ -138,6 +140,7 @@ def test_a_difference_in_what_is_written(miscompiled):
         numhlo.compile(f)(Model(np.ones(2), []))
 
 
+@pytest.mark.engine("xla")
 def test_a_difference_in_a_branch_or_an_exception(miscompiled):
     def f(x, fail):
         if np.tanh(x) > 0:
@@ -153,6 +156,7 @@ def test_a_difference_in_a_branch_or_an_exception(miscompiled):
             g(np.array(4.0), True)
 
 
+@pytest.mark.engine("xla")
 def test_tolerances(miscompiled):
     g, x = numhlo.compile(lambda x: np.tanh(x)), np.array([0.1, np.nan])
     for options in ({"rtol": 0.01}, {"atol": 0.01}):

@@ -101,6 +101,7 @@ print(f.cache_info().compilations, "jaxlib" in sys.modules)
     ("value", "expected"),
     [("plain", "0 False"), ("compare", "MismatchError"), ("nans", "`sqrt` on this line"), ("nnas", "must be one of")],
 )
+@pytest.mark.engine("xla")
 def test_the_environment_variable(value, expected, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = {**os.environ, "NUMHLO_DEBUG": value, "NUMHLO_CACHE": "off"}

@@ -22,6 +22,7 @@ def events_of(profile):
         return [event for event in json.load(file)["traceEvents"] if event.get("ph") == "X"]
 
 
+@pytest.mark.engine("xla")
 def test_both_files_have_the_users_names_and_lines(tmp_path):
     w, x = np.ones((200, 200)), np.ones(200)
     network(w, x)

@@ -97,6 +97,7 @@ def interruptible():
     signal.signal(signal.SIGINT, usual)
 
 
+@pytest.mark.engine("xla")
 def test_while_xla_compiles(monkeypatch):
     compiled, args, build = numhlo.compile(step, strict=True), arguments(), jaxlib_adapter.compile_module
     monkeypatch.setenv("NUMHLO_CACHE", "off")
@@ -147,6 +148,7 @@ def test_during_a_run_the_writes_are_all_made_or_none(during_the_run, on_device)
     assert progress(*args) in ([{1}] * 3, [{2}] * 3)
 
 
+@pytest.mark.engine("xla")
 def test_a_donation_that_is_lost_says_so(during_the_run):
     compiled, x = numhlo.compile(slow_one, donate="x"), numhlo.to_device(np.ones(1))
     x = compiled(x, np.int64(1))
@@ -154,3 +156,70 @@ def test_a_donation_that_is_lost_says_so(during_the_run):
     assert "had already taken `x`" in error.__notes__[0]
     with pytest.raises(numhlo.DonatedArrayError, match="slow_one"):
         x + 1
+
+
+def endless(before, during, after):
+    before *= 2
+    while during[0] >= 0:
+        during[1] += 1
+    after += 1
+
+
+@pytest.mark.engine("native")
+@pytest.mark.parametrize("make", [np.asarray, numhlo.to_device, lambda x: x.astype(">f8")])
+def test_a_kernel_stops_with_its_earlier_writes_made(during_the_run, make):
+    compiled = numhlo.compile(endless, strict=True)
+    compiled(*(make(-np.ones(3)) for _ in range(3)))
+    before, during, after = args = [make(np.ones(3)) for _ in range(3)]
+    during_the_run(compiled, *args)
+    assert before.tolist() == [2] * 3 and during[1] > 1 and after.tolist() == [1] * 3
+
+
+@pytest.mark.engine("native")
+def test_a_loop_over_a_copy_leaves_the_original_alone(during_the_run):
+    def f(x):
+        work = x.copy()
+        while work[0] >= 0:
+            work[1] += 1
+        x[:] = work
+
+    compiled, x = numhlo.compile(f, strict=True), np.ones(3)
+    compiled(-x)
+    during_the_run(compiled, x)
+    assert x.tolist() == [1] * 3
+
+
+def each_until_small(x):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        value = x[i]
+        while value > 1:
+            value /= 2
+        out[i] = value
+    return out
+
+
+def drawn_until_large(x):
+    total = 0.0
+    while total < x.max():
+        total += np.random.rand()
+    return total
+
+
+def whole_until_small(x):
+    if x[0] > 0:
+        while x.max() > 1:
+            x = x / 2
+    return x
+
+
+@pytest.mark.parametrize(
+    "engine_name", [pytest.param(name, marks=pytest.mark.engine(name)) for name in ("native", "xla")]
+)
+@pytest.mark.parametrize("function", [each_until_small, drawn_until_large, whole_until_small])
+def test_an_endless_loop_stops(during_the_run, function, engine_name):
+    compiled, x = numhlo.compile(function, strict=True, device="cpu"), np.full(3000, 9.0)
+    compiled(x)
+    x[2900] = np.inf
+    during_the_run(compiled, x)
+    assert np.max(compiled(np.full(3000, 0.5))) < 2

@@ -3,10 +3,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo.runtime.jaxlib_adapter import mlir, new_mlir_context
+
+pytestmark = pytest.mark.engine("xla")
 
 
 def iterate(matrix, x):

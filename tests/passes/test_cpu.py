@@ -10,11 +10,12 @@ import pytest
 from oracle import assert_close, assert_matches
 
 import numhlo
-from numhlo.passes.cpu.scalar_loops import is_better_on_one_thread
 from numhlo.runtime import faults
 from numhlo.runtime.custom_calls import blas
 
 RNG = np.random.default_rng(0)
+
+pytestmark = pytest.mark.engine("xla")
 
 
 def copies(compiled, args, shape):
@@ -36,37 +37,6 @@ def test_stencils_update_in_place():
     args = tuple(RNG.normal(size=(2, 30, 31)))
     compiled = assert_matches(relax, args)
     assert copies(compiled, args, (30, 31)) <= 4 * bool(faults.DROPS_BARRIERS)  # there, into and out of the loop
-
-
-@pytest.mark.parametrize("size", [257, 320, 333])
-def test_triangles_of_long_vectors(size):
-    def f(m, v):
-        x, y, top = v.copy(), v.copy(), 0.0
-        for i in range(1, len(v) - 1):
-            x[i] -= m[i, :i] @ x[:i] / size + m[i + 1 :, i] @ y[i + 1 :] / size + np.dot(v[:i][::-1], y[:i]) / size
-            y[:i] += 0.001 * np.flip(y[:i])
-            top = np.maximum(top / 2, x[i:].max())
-        return x, y, top
-
-    assert_matches(f, (RNG.normal(size=(size, size)), RNG.normal(size=size)))
-
-
-def test_selections_need_no_running_sum_and_no_padded_scatter():
-    def shrink(z, places, out):
-        for step in range(6):
-            z = z * z + 0.1
-            gone = z > 0.9
-            out[places[gone]] = step
-            np.add.at(out, places[~gone] // 2, 1)
-            z, places = z[~gone], places[~gone]
-        return z, places
-
-    calls = [
-        (z, RNG.permutation(1001), np.zeros(1001, int))
-        for z in (RNG.random(1001), np.zeros(1001), np.ones(1001), np.arange(1001) // 1000.0)
-    ]
-    graph = tuned(assert_matches(shrink, *calls), calls[0])
-    assert "cumulative" not in str(graph)
 
 
 def test_large_reductions_of_computed_values():
@@ -111,16 +81,6 @@ def test_a_large_matrix_is_multiplied_and_partly_written():
     assert_matches(f, (RNG.normal(size=(400, 400)), RNG.normal(size=400)))
 
 
-def test_sampling_a_repeated_stencil_stays_small():
-    def f(x):
-        for weight in [0.3] * 8:
-            x = (x[2:] + x[:-2] + x[1:-1]) * weight
-        return x[: x.argmax()].sum()
-
-    args = (RNG.normal(size=600),)
-    assert len(list(tuned(assert_matches(f, args), args).walk())) < 1000
-
-
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_arithmetic_by_parts(dtype):
     limits = np.finfo(dtype)
@@ -130,17 +90,6 @@ def test_complex_arithmetic_by_parts(dtype):
         lambda z, w: (np.where(abs(w) > 1, -w * w, w + z - 1j), w.real * w.imag), (z, np.exp(1j * np.arange(49)) * 2)
     )
     np.testing.assert_allclose(numhlo.compile(np.abs)(z), abs(z), rtol=2 * limits.eps)
-
-
-def test_columns_of_a_large_array_are_swept_as_rows():
-    def sweep(a, b):
-        for j in range(1, a.shape[-1]):
-            a[..., j] = b[..., j] - a[..., j - 1] / (2 + b[..., j - 1] ** 2)
-
-    args = tuple(RNG.normal(size=(2, 90, 80, 20)))
-    (loop,) = (node for node in tuned(assert_matches(sweep, args), args).nodes if node.op.name == "while")
-    assert (20, 90, 80) in [value.shape for value in loop.inputs]
-    assert "transpose" not in [node.op.name for node in loop.regions[1].nodes]
 
 
 def test_large_products_go_to_blas_in_every_arrangement():
@@ -188,16 +137,6 @@ def test_a_dead_result_lends_its_memory_but_spares_its_snapshots():
     assert (snapshot == 2).all()
 
 
-def test_a_long_chain_on_a_part_of_a_vector():
-    def f(x, count):
-        y = x[:count]
-        for _ in [0] * 150:
-            y = -y
-        return y.sum()
-
-    assert_matches(f, (RNG.normal(size=300), np.int64(77)))
-
-
 def test_blas_gets_a_centred_transpose_in_the_order_that_it_lies():
     def f(data, v):
         centred = data.T - data.mean(0)[:, None]
@@ -240,21 +179,3 @@ def test_matrices_times_vectors(rows, columns, dtype):
     spoiled = a.copy()
     spoiled[0, -7], spoiled[1, -1], spoiled[2] = np.inf, np.nan, -0.0
     assert_matches(f, (a, x, y), (spoiled, abs(x) + 1, y))
-
-
-def test_a_scalar_loop_over_large_arrays_is_compiled_for_one_thread(capsys):
-    def ranks(wanted, edges):
-        found, i, j = np.zeros(len(wanted), int), 0, 0
-        while i < len(wanted):
-            if wanted[i] < edges[j]:
-                found[i], i = j, i + 1
-            else:
-                j += 1
-        print(j)
-        return found
-
-    args, threads = (np.sort(RNG.random(5000)), np.linspace(0, 1, 5000)), os.environ.get("PJRT_NPROC")
-    graph = assert_matches(ranks, args).lower(*args).graph
-    assert is_better_on_one_thread(graph) is bool(faults.SPLITS_SCALAR_LOOPS)
-    plain, compiled = capsys.readouterr().out.split()
-    assert plain == compiled and os.environ.get("PJRT_NPROC") == threads

@@ -10,6 +10,8 @@ from numhlo.ir import Builder, Type, ops
 from numhlo.ir.fingerprint import fingerprint
 from numhlo.runtime import disk_cache, jaxlib_adapter, toolchain
 
+pytestmark = pytest.mark.engine("xla")
+
 
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):

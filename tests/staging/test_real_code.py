@@ -189,6 +189,7 @@ def test_helpers_from_itertools_and_operator():
     assert_matches(f, (X,), (Y,))
 
 
+@pytest.mark.engine("xla")
 def test_a_loop_of_draws_goes_back_to_python(monkeypatch):
     def f(draw):
         total = time.time() * 0

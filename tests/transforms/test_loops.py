@@ -131,6 +131,7 @@ def test_only_what_is_overwritten_is_saved():
     assert max(value.size for loop in loops for value in loop.outputs) <= size * size
 
 
+@pytest.mark.engine("xla")
 def test_reverse_loop_works_in_place():
     def f(a):
         for j in range(1, len(a)):

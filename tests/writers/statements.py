@@ -1,6 +1,10 @@
 """Programs that mix nested loops, branches, early exits, views, writes, dtypes and errors."""
 
+import functools
+import random
+
 import numpy as np
+from fenced import laid_out
 
 from writers.base import Writer
 
@@ -271,3 +275,47 @@ class Smooth(Statements):
         return *(rng.uniform(-1, 1, shape) for shape in (SIZE, SIZE, (SIZE, SIZE))), rng.integers(SIZE)
 
     calls = Writer.calls
+
+
+class Layouts(Statements):
+    """The arguments have gaps or reversed axes, and lie against pages that may not be touched."""
+
+    def calls(self):
+        kinds = [self.random.randrange(6) for _ in range(3)]
+
+        def rearranged(call):
+            a, b, m, *rest = call()
+            overlaps = a.base is m
+            a, b, m = map(laid_out, (a, b, m), kinds)
+            return m[:, 2] if overlaps else a, b, m, *rest
+
+        return [functools.partial(rearranged, call) for call in super().calls()]
+
+
+class Draws(Statements):
+    """Scalars may be random, from any of the three kinds of generator in `box`."""
+
+    def scalar(self):
+        if self.random.random() < 0.6:
+            return super().scalar()
+        bound = self.pick("3", "k", "k + 1")
+        return self.pick(
+            f"box['new'].integers({bound})",
+            f"box['new'].integers(-2, {bound}, 3).sum()",
+            f"int(box['new'].normal(1, {bound}))",
+            f"box['new'].poisson({bound})",
+            f"box['old'].randint({bound})",
+            "int(box['old'].randn() * 3)",
+            f"int(box['old'].exponential({bound}))",
+            f"box['python'].randrange({bound})",
+            f"int(box['python'].gauss(0, {bound}))",
+            "int(box['python'].random() * 5)",
+        )
+
+    def calls(self):
+        def with_generators(call):
+            *arguments, box = call()
+            makers = {"new": np.random.default_rng, "old": np.random.RandomState, "python": random.Random}
+            return *arguments, box | {name: make(self.seed) for name, make in makers.items()}
+
+        return [functools.partial(with_generators, call) for call in super().calls()]

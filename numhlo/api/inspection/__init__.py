@@ -28,7 +28,9 @@ class Lowered:
         self._program = program
 
     def __repr__(self) -> str:
-        return f"<lowered `{self._program.name}`: see .report(), .graph, .stablehlo, .optimized_hlo and .html()>"
+        return (
+            f"<lowered `{self._program.name}`: see .report(), .graph, .stablehlo, .optimized_hlo, .llvm_ir and .html()>"
+        )
 
     @property
     def graph(self) -> Region:
@@ -42,8 +44,13 @@ class Lowered:
 
     @property
     def optimized_hlo(self) -> str:
-        """What runs, after XLA's passes. Reading this compiles the program."""
+        """What XLA makes of the program, even if a kernel runs in its place. Reading this compiles the program."""
         return self._program.backend.optimized_text()
+
+    @property
+    def llvm_ir(self) -> str:
+        """The program's native kernel after LLVM's passes, or a comment if XLA runs it."""
+        return self._program.backend.llvm_ir()
 
     def report(self) -> Report:
         """Text on the program's FLOPs, memory, donation, loops and callbacks. This compiles the program."""
@@ -79,11 +86,14 @@ def explanation(name: str, program: Program | TraceError, cache: Cache, info: Ca
     if isinstance(program, TraceError):
         lines = [f"`{name}` does not compile as a whole. {program}"]
     else:
-        costs = Costs(program.graph)
+        costs, placement = Costs(program.graph), program.backend.placement()
         lines = [f"`{name}` compiles to one program of {costs.operations} operations, for {program.device}."]
+        lines.append(f"It runs in {placement.engine}.")
         lines += filter(None, [certain_error(program)])
         lines += dict.fromkeys(f"  {loop.location}: a compiled loop" for loop in costs.loops)
-        lines += dict.fromkeys(f"  {call.location}: calls Python for `{call.name}`" for call in costs.callbacks)
+        lines += [f"  {location}: {remark}" for location, remark in placement.remarks]
+        calls = (call for call in costs.callbacks if call.location not in placement.own_draws)
+        lines += dict.fromkeys(f"  {call.location}: calls Python for `{call.name}`" for call in calls)
     for site in cache.fallback.sites() if cache.fallback else ():
         state = f"runs in Python. {site.verdict}" if site.verdict else "is compiled."
         lines.append(f"  {site.location}: the {site.kind} {state}")

@@ -18,6 +18,7 @@ from numhlo.ir import Region
 from numhlo.ir import primitives as p
 from numhlo.ir.printer import graph_lines
 from numhlo.passes import partitioning
+from numhlo.program.backends.interface import Placement
 from numhlo.program.program import Program
 
 Place = tuple[str, int]  # a file and a line
@@ -42,6 +43,7 @@ def document(program: Program) -> str:
         "Graph": (_row(text, keys.get(place)) for text, place in graph),  # type: ignore[arg-type]
         "StableHLO": (_row(text, keys.get(place)) for text, place in _stablehlo(program.stablehlo())),  # type: ignore[arg-type]
     }
+    placement = program.backend.placement()
     sections = [
         f'<section id="{title.lower()}"><h2>{title}</h2><div class="pane">{"".join(rows)}</div></section>'
         for title, rows in panes.items()
@@ -53,13 +55,23 @@ def document(program: Program) -> str:
             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; "
             f"script-src 'sha256-{digest}'\">",
             f"<title>numhlo: {_text(program.name)}</title><style>{style}</style></head><body>",
-            f"<header><h1>{_text(program.name)}</h1><p>For {_text(str(program.device))}. ",
+            f"<header><h1>{_text(program.name)}</h1><p>For {_text(str(program.device))}, in {placement.engine}. ",
             "Click a line to find its counterparts; Escape lets it go.</p></header>",
             f"<main>{''.join(sections)}</main>",
+            *_kernel(program, placement),
             f'<section id="passes"><h2>Passes</h2>{"".join(_passes(program))}</section>',
             f"<script>{script}</script></body></html>\n",
         ]
     )
+
+
+def _kernel(program: Program, placement: Placement) -> list[str]:
+    if placement.engine == Placement().engine:
+        return []
+    remarks = [f"<p>{_text(f'{os.path.basename(x.file)}:{x.line}: {remark}')}</p>" for x, remark in placement.remarks]
+    rows = "".join(_row(line, None) for line in program.backend.llvm_ir().splitlines())
+    code = f'<details><summary><b>LLVM IR</b></summary><div class="pane">{rows}</div></details>'
+    return ['<section id="kernel"><h2>Kernel</h2>', *remarks, code, "</section>"]
 
 
 def framed(page: str) -> str:

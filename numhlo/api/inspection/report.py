@@ -24,14 +24,17 @@ class Report(str):
     output_bytes: int
     temporary_bytes: int | None  # None where XLA does not say
     updated: list[str]  # `Array`s that are written in their own buffers
-    copied_back: list[str]  # ndarrays that are written
+    copied_back: list[str]  # ndarrays that are written by way of a copy
+    in_place: list[str]  # ndarrays that are written where they lie
+    engine: str  # "XLA" or "a native kernel"
+    copies_in_loops: list[Location]  # where a kernel copies a whole array on each trip
     donated: list[str]
     loops: list[LoopCost]
     callbacks: list[CallbackCost]
 
     @classmethod
     def of(cls, program: Program) -> Report:
-        graph, costs = program.graph, Costs(program.graph)
+        graph, costs, placement = program.graph, Costs(program.graph), program.backend.placement()
         inputs = list(zip((param.name for param in graph.params), program.inputs, strict=True))
         figures = {
             "flops": costs.flops_by_line.total(),
@@ -40,16 +43,22 @@ class Report(str):
             "output_bytes": sum(result.type.nbytes for result in graph.results),
             "temporary_bytes": program.backend.temporary_bytes(),
             "updated": [name for name, x in inputs if x.result is not None and x.place],
-            "copied_back": [name for name, x in inputs if x.result is not None and not x.place],
+            "copied_back": [
+                name for name, x in inputs if x.result is not None and not x.place and name not in placement.in_place
+            ],
+            "in_place": list(placement.in_place),
+            "engine": placement.engine,
+            "copies_in_loops": list(placement.copies_in_loops),
             "donated": [name for name, x in inputs if x.donated],
             "loops": costs.loops,
-            "callbacks": costs.callbacks,
+            "callbacks": [call for call in costs.callbacks if call.location not in placement.own_draws],
         }
         facts = cls()
         vars(facts).update(figures)
         heading = f"`{program.name}` on {program.device}: {costs.operations:,} operations"
         sections = (facts._arithmetic(), facts._memory(), facts._donation(program), facts._loops(), facts._callbacks())
-        opening = filter(None, [heading, certain_error(program)])
+        opening = [*filter(None, [heading, certain_error(program)]), f"Runs in {placement.engine}"]
+        opening += _shortened([f"  {_line(location)}  ({remark})" for location, remark in placement.remarks])
         report = cls("\n".join([*opening, *(line for section in sections for line in section)]))
         vars(report).update(figures)
         return report
@@ -68,15 +77,15 @@ class Report(str):
         yield "Memory: " + ", ".join(f"{size_text(n)} of {name}" for name, n in sizes.items() if n is not None)
 
     def _donation(self, program: Program) -> Iterator[str]:
-        yield "Donation:" if self.donated or self.updated else "Donation: none"
+        yield "Donation:" if self.donated or self.updated or self.in_place else "Donation: none"
         if self.donated:
             yield f"  given up: {listed(self.donated, _SHOWN)}"
         elif program.options.donate and program.may_fail:
             yield "  The call may raise, so `donate=` frees buffers only after it. `checks=False` may help."
         elif program.options.donate:
             yield "  `donate=` reuses no buffer here: it takes only `Array`s, which `to_device` makes."
-        if self.updated:
-            yield f"  updated in place: {listed(self.updated, _SHOWN)}"
+        if self.updated or self.in_place:
+            yield f"  updated in place: {listed([*self.updated, *self.in_place], _SHOWN)}"
         if self.copied_back:
             yield f"  copied in and back on each call, which `to_device` avoids: {listed(self.copied_back, _SHOWN)}"
 

@@ -106,6 +106,16 @@ class Crossing:
         return bool(self.rebind)
 
 
+class Placement(NamedTuple):
+    """What runs where."""
+
+    engine: str = "XLA"
+    in_place: Collection[str] = ()  # the ndarrays that are written where they lie
+    own_draws: Collection[Location] = ()  # draws that need no Python
+    remarks: Sequence[tuple[Location, str]] = ()
+    copies_in_loops: Sequence[Location] = ()
+
+
 class Backend(abc.ABC):
     """The way from a graph to something runnable. It owns its passes, its calling convention and its cache key."""
 
@@ -126,6 +136,12 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def optimized_text(self) -> str: ...
+
+    def llvm_ir(self) -> str:
+        return "; XLA runs this program, so it has no kernel."
+
+    def placement(self) -> Placement:
+        return Placement()
 
     @abc.abstractmethod
     def temporary_bytes(self) -> int | None: ...

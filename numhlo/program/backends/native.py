@@ -11,13 +11,16 @@ import numpy as np
 from numhlo import thresholds
 from numhlo.ir import Region, Value, dtypes, marks
 from numhlo.ir import primitives as p
+from numhlo.ir.effects import callback
 from numhlo.native import costs, undo
 from numhlo.native.arrays import dense_strides
 from numhlo.native.kernel import Kernel, Parameter, write
 from numhlo.native.preparing import prepare, with_alternatives
+from numhlo.native.primitives import routine
+from numhlo.native.recipes import recipe_for
 from numhlo.passes import Observer, simplify_for_kernels
 from numhlo.passes.stages import EVERYTHING, NATIVE, XLA, switched_off
-from numhlo.program.backends.interface import Backend, Crossing, Delivery, Input, Output, Source, Task
+from numhlo.program.backends.interface import Backend, Crossing, Delivery, Input, Output, Placement, Source, Task
 from numhlo.program.backends.xla import OnDevice, require_possible
 from numhlo.program.convention.written import may_keep_elements
 from numhlo.program.script import Script
@@ -192,6 +195,17 @@ class Native(Backend):
         from numhlo.native import jit
 
         return str(jit.optimized(self.kernel.text))
+
+    def placement(self) -> Placement:
+        kernel, nodes = self.kernel, list(self.graph.walk())
+        remarks = [(x.location, f"calls {x.params['name']}") for x in nodes if x.op is routine]
+        remarks += [(location, "threads share this loop") for location in kernel.shared_loops]
+        remarks += [
+            (location, f"copies an array of type {type} on each trip") for location, type in kernel.copies_in_loops
+        ]
+        draws = {node.location for node in nodes if node.op is callback and recipe_for(node)}
+        copies = [location for location, _ in kernel.copies_in_loops]
+        return Placement("a native kernel", [x.name for x in self._in_place], draws, [*dict.fromkeys(remarks)], copies)
 
     def temporary_bytes(self) -> int | None:
         return self.kernel.scratch_bytes

@@ -8,6 +8,7 @@ from pathlib import Path
 from jaxlib import _profiler
 
 from numhlo.errors import NumhloError
+from numhlo.runtime.spans import RECORDING
 
 _recording = threading.Lock()
 
@@ -25,10 +26,12 @@ class Session:
         except BaseException:
             _recording.release()
             raise
+        RECORDING.append(_profiler.TraceMe)
 
     def stop(self) -> bytes:
         """What was recorded, as an `XSpace` message."""
         try:
+            RECORDING.clear()
             return self._session.stop()
         finally:
             _recording.release()

@@ -1,0 +1,59 @@
+"""Arrays whose lengths are known only at run time."""
+
+import numpy as np
+import pytest
+from oracle import assert_matches
+
+pytestmark = pytest.mark.engine("native")
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("size", [257, 320, 333])
+def test_triangles_of_long_vectors(size):
+    def f(m, v):
+        x, y, top = v.copy(), v.copy(), 0.0
+        for i in range(1, len(v) - 1):
+            x[i] -= m[i, :i] @ x[:i] / size + m[i + 1 :, i] @ y[i + 1 :] / size + np.dot(v[:i][::-1], y[:i]) / size
+            y[:i] += 0.001 * np.flip(y[:i])
+            top = np.maximum(top / 2, x[i:].max())
+        return x, y, top
+
+    assert_matches(f, (RNG.normal(size=(size, size)), RNG.normal(size=size)))
+
+
+def test_selections_need_no_running_sum_and_no_padded_scatter():
+    def shrink(z, places, out):
+        for step in range(6):
+            z = z * z + 0.1
+            gone = z > 0.9
+            out[places[gone]] = step
+            np.add.at(out, places[~gone] // 2, 1)
+            z, places = z[~gone], places[~gone]
+        return z, places
+
+    calls = [
+        (z, RNG.permutation(1001), np.zeros(1001, int))
+        for z in (RNG.random(1001), np.zeros(1001), np.ones(1001), np.arange(1001) // 1000.0)
+    ]
+    graph = assert_matches(shrink, *calls).lower(*calls[0])._program.backend.graph
+    assert "cumulative" not in str(graph)
+
+
+def test_a_repeated_stencil_stays_small():
+    def f(x):
+        for weight in [0.3] * 8:
+            x = (x[2:] + x[:-2] + x[1:-1]) * weight
+        return x[: x.argmax()].sum()
+
+    args = (RNG.normal(size=600),)
+    assert assert_matches(f, args).lower(*args).llvm_ir.count("\n") < 5000
+
+
+def test_a_long_chain_on_a_part_of_a_vector():
+    def f(x, count):
+        y = x[:count]
+        for _ in [0] * 150:
+            y = -y
+        return y.sum()
+
+    assert_matches(f, (RNG.normal(size=300), np.int64(77)))
