@@ -40,6 +40,7 @@ nav:
       - functions.md
       - indexing.md
       - linear-algebra.md
+      - native.md
       - limits.md
       - cache.md
   - Arrays and devices:

@@ -177,7 +177,8 @@ def _quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -> None:
             results = ranking.at((n - 1) * levels)
         else:
             below, fraction = _fractional_position(method, n, levels)
-            results = _between(*ranking.at_both(below, below + 1), fraction=fraction, dtype=dtype)
+            low, high = ranking.at_both(below, below + 1)
+            results = _between(low, high, fraction, dtype)
         return _levels_first(reduction, ops.convert(ranking.unless_undefined(results), dtype), shares.shape, out)
 
 

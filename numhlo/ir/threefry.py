@@ -60,5 +60,5 @@ def key_per_example(key: Value, levels: int) -> Value:
 def in_arithmetic(key: Value, counter: Value) -> Value:
     """The primitive as integer operations, which give the same bits on every device."""
     halves = [(ops.convert(x, np.uint32), ops.convert(ops.shr(x, 32), np.uint32)) for x in (key, counter)]
-    low, high = encrypt(*halves, rotate=lambda x, n: ops.shl(x, n) | ops.shr(x, 32 - n))
+    low, high = encrypt(halves[0], halves[1], lambda x, n: ops.shl(x, n) | ops.shr(x, 32 - n))
     return ops.shl(ops.convert(high, UINT64), 32) | ops.convert(low, UINT64)

@@ -120,12 +120,13 @@ class View:
         return tuple(self._load(code, offset + part * size) for part in range(word_count(self.dtype)))
 
     def _load(self, code: Code, offset: Index) -> Word:
+        type = word_type(self.dtype)
+
         def load() -> Word:
             pointer, stored = code.beyond(self.buffer.pointer, offset), "i8" if type == "i1" else type
             word = code.fresh(stored, f"load {stored}, {pointer}, align 1{self.buffer.tag}")
             return code.compare("ne", word, integer(0, "i8")) if type == "i1" else word
 
-        type = word_type(self.dtype)
         version = self.buffer.version_at(offset, dtypes.real_part(self.dtype).itemsize)
         return code.once((self.buffer, version, offset, type), load)
 

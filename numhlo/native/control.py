@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from numhlo import thresholds
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.native import costs, independent
 from numhlo.native.arrays import Buffer, View, reads_of
 from numhlo.native.emitter import Emitter, Held, emits
-from numhlo.native.indices import WHOLE_RANGE, Range, Word
+from numhlo.native.host import FUEL
+from numhlo.native.indices import WHOLE_RANGE, Range, Word, integer
 from numhlo.native.scalars import word_count, word_type
 from numhlo.native.usage import earlier_outside, lineage
 from numhlo.passes.rewriting import conjuncts
@@ -120,8 +122,10 @@ def carried_places(emitter: Emitter, node: Node, captured: Sequence[Value]) -> l
 @emits(p.while_)
 def _while(emitter: Emitter, node: Node) -> list[Held]:
     code, frame, (test, body) = emitter.code, emitter.frame, node.regions
-    watched_work, captured = costs.watched_work(node), [*test.captures(), *body.captures()]
-    if watched_work and not emitter.loop_depth:
+    whole_work, captured = costs.whole_work(node), [*test.captures(), *body.captures()]
+    # A short loop does not look for Ctrl-C, so that LLVM can vectorise it. A long one around it counts its work.
+    is_watched, was_watched = whole_work > thresholds.UNWATCHED_WORK, emitter.is_watched
+    if is_watched and not emitter.loop_depth:
         emitter.store_early()
     places, ranges = carried_places(emitter, node, captured), counter_ranges(emitter, node)
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
@@ -131,15 +135,15 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         return outer | {x: _read(emitter, x, place) for x, place in zip(region.params, places, strict=True)}
 
     def emit_trip(places: Sequence[Place], given: Mapping[Value, Held]) -> None:
-        if watched_work:
-            emitter.host.spend(watched_work)
+        if is_watched:
+            emitter.host.spend(integer(min(costs.trip_work(node), FUEL)))
         values = entering(body, places) | dict(given)
         code.ranges |= {values[param][0]: limits for param, limits in ranges.items()}  # type: ignore[index]
         _send_home(emitter, body, places)
         others = frame.reserved - reads_of(place for place in places if isinstance(place, View))
         emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved)
 
-    emitter.loop_depth += 1
+    emitter.loop_depth, emitter.is_watched = emitter.loop_depth + 1, is_watched
     independent.share_out(emitter, node, places, ranges, emit_trip)
     head, trip, after = code.label(), code.label(), code.label()
     code.jump(head)
@@ -151,7 +155,13 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         )
         code.start(trip)
         emit_trip(places, {})
-    emitter.loop_depth -= 1
+    emitter.loop_depth, emitter.is_watched = emitter.loop_depth - 1, was_watched
     code.jump(head)
     code.start(after)
+    if was_watched and not is_watched:
+        trips = integer(most := max(node.params["max_trips"], 1))
+        for at in [body.params.index(param) for param in ranges][:1]:
+            made = code.binary("sub", code.get("i64", places[at][0]), emitter.element(node.inputs[at])[0])  # type: ignore[index]
+            trips = code.call("i64", "llvm.umin.i64", made, trips, is_pure=True)
+        emitter.host.spend(code.binary("mul", trips, integer(int(whole_work / most))))
     return [_read(emitter, output, place) for output, place in zip(node.outputs, places, strict=True)]

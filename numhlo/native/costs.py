@@ -152,14 +152,31 @@ def times(region: Region) -> Times:
     return total
 
 
-def trip_work(loop: Node) -> int:
-    return int(sum(map(work, loop.regions))) + 1
+def own_work(region: Region) -> float:
+    """The most additions, apart from those of the loops inside."""
+    total = 0.0
+    for node in region.nodes:
+        if node.op is p.cond:
+            total += max(map(own_work, node.regions))
+        elif node.op not in _IDLE and not node.regions:
+            total += elements(node) * (
+                element_cost(node) if node.op.elementwise else 1 if is_emitted(node) else _heavy(node)
+            )
+    return total
+
+
+def work(region: Region) -> float:
+    return own_work(region) + sum(map(whole_work, _outermost_loops(region)))
 
 
 def whole_work(loop: Node) -> float:
-    """The most additions of a loop, with all the loops in it."""
-    inner = (whole_work(node) for region in loop.regions for node in _outermost_loops(region))
-    return math.inf if loop.params["max_trips"] is None else (trip_work(loop) + sum(inner)) * loop.params["max_trips"]
+    most = loop.params["max_trips"]
+    return math.inf if most is None else (1 + sum(map(work, loop.regions))) * max(most, 1)
+
+
+def trip_work(loop: Node) -> int:
+    """Of one trip, apart from the loops inside."""
+    return int(sum(map(own_work, loop.regions))) + 1
 
 
 def _outermost_loops(region: Region) -> Iterator[Node]:
@@ -167,27 +184,5 @@ def _outermost_loops(region: Region) -> Iterator[Node]:
         yield from [node] if node.op is p.while_ else (x for inner in node.regions for x in _outermost_loops(inner))
 
 
-def work(region: Region) -> float:
-    """The most additions, apart from those of the loops inside that are watched."""
-    total = 0.0
-    for node in region.nodes:
-        if node.op is p.while_:
-            whole = math.inf if node.params["max_trips"] is None else trip_work(node) * node.params["max_trips"]
-            total += 1 if whole > thresholds.UNWATCHED_WORK else whole
-        elif node.regions:
-            total += max(map(work, node.regions))
-        elif node.op not in _IDLE:
-            total += elements(node) * (
-                element_cost(node) if node.op.elementwise else 1 if is_emitted(node) else _heavy(node)
-            )
-    return total
-
-
 def _heavy(node: Node) -> float:
     return 0.25 if node.op is p.dot else 1000 if node.op is routine and node.params["name"] == BLAS else 100
-
-
-def watched_work(loop: Node) -> int:
-    """The additions of one trip, if its trips look for Ctrl-C. A short loop does not, so that LLVM can vectorise it."""
-    trip, most = trip_work(loop), loop.params["max_trips"]
-    return trip if most is None or trip * most > thresholds.UNWATCHED_WORK else 0

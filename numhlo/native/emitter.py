@@ -71,6 +71,7 @@ class Emitter:
         self.written_versions: set[Value] = set()  # Each is what one of the caller's arrays holds at some time.
         self.updated_in_parts: set[Buffer] = set()  # A copy of a part was updated, and may be stored back whole.
         self.loop_depth = 0
+        self.is_watched = False  # The innermost loop looks for Ctrl-C.
         self.location = Location("", 0, "")
         self.shared_loops: list[Location] = []
         self.copies_in_loops: list[tuple[Location, Type]] = []

@@ -131,7 +131,7 @@ class Host:
         self.opening += lines
         return made
 
-    def object(self, value: object) -> Word:
+    def keep(self, value: object) -> Word:
         self.objects.append(value)
         place = tuple.__basicsize__ + tuple.__itemsize__ * (len(self.objects) - 1)
         return self.at_start(lambda: self.code.get("ptr", self.code.beyond(self._own, place)))
@@ -156,10 +156,10 @@ class Host:
         for slot in self.remembered.values():
             code.set(slot, NULL)
 
-    def spend(self, work: int) -> None:
+    def spend(self, work: Word) -> None:
         """Look for signals if enough work has been done since the last time."""
         code = self.code
-        left = code.fresh("i64", f"sub {code.get('i64', self.fuel)}, {min(work, FUEL)}")
+        left = code.fresh("i64", f"sub {code.get('i64', self.fuel)}, {work.text}")
         code.set(self.fuel, left)
         with code.when(code.fresh("i1", f"icmp sle {left}, 0"), RARELY):
             code.set(self.fuel, integer(FUEL))
@@ -189,7 +189,7 @@ class Host:
         table = code.slot(f"[{len(words)} x i64]")
         for position, word in enumerate(words):
             code.set(code.beyond(table, 8 * position), word)
-        outcome = self.invoke(self.object(_Unpacking(function, [Type(x.shape, x.dtype) for x in views])), table)
+        outcome = self.invoke(self.keep(_Unpacking(function, [Type(x.shape, x.dtype) for x in views])), table)
         for view in results:
             view.buffer.version += 1
         return outcome

@@ -183,7 +183,8 @@ def write(graph: Region, parameters: Sequence[Parameter], are_numbers: Sequence[
     if is_logged:
         log.room = undo.room_for(sum(graph.params[at].size for at in writer.homes))
         log.entries, log.close = code.register("ptr"), code.register("ptr")
-    if not host.keeps_lock and costs.work(graph) > FUEL:
+    # A long loop gives the lock up when it first looks for signals, so that one which ends early need not.
+    if not host.keeps_lock and (costs.own_work(graph) > FUEL or FUEL < costs.work(graph) <= thresholds.UNWATCHED_WORK):
         host.support("void", "give_lock")
     writer.emitter.run(graph, values, writer.leave)
     writer.give_numbers()

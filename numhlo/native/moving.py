@@ -59,7 +59,7 @@ def _constant(emitter: Emitter, node: Node) -> Held:
         return filled(type, scalars.literal(array.flat[0], type.dtype))
     array = np.ascontiguousarray(array)
     if array.nbytes > thresholds.NATIVE_STACK_ARRAY:
-        holder = emitter.host.object(array)
+        holder = emitter.host.keep(array)
         pointer = emitter.host.at_start(lambda: emitter.host.data_of(holder))
     else:
         pointer = Word("ptr", f"@constant{(serial := code.serial())}", serial)

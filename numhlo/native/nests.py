@@ -197,6 +197,10 @@ def peeled(code: Code, word: Word, idle: Word) -> tuple[list[Condition], Word]:
     conditions: list[Condition] = []
     if idle.is_literal and idle.type == "i1" and word != idle:
         return _split(code, word, idle == FALSE), code.negation(idle)
+    if (made := code.made_of.get(word, ("",)))[0] in ("and", "or") and idle in made[1:] and word != idle:
+        return _split(code, made[1] if made[2] == idle else made[2], made[0] == "or"), TRUE if made[
+            0
+        ] == "or" else FALSE
     while word != idle and (made := code.made_of.get(word, ("",)))[0] == "select" and idle in made[2:]:
         conditions += _split(code, made[1], made[3] == idle)
         word = made[2] if made[3] == idle else made[3]

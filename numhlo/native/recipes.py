@@ -9,7 +9,7 @@ import ctypes
 import functools
 import random
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def _is_exact(node: Node, argument: object, is_whole: bool, is_pythons: bool) ->
     """Whether the generator would compute with it as an int64 or a float64."""
     if isinstance(argument, Operand):
         dtype = node.inputs[argument.position].dtype
-    elif isinstance(argument, (int, float, np.number)) and not abs(argument) >= 2**53:
+    elif isinstance(argument, (int, float, np.number)) and -(2**53) < cast(float, argument) < 2**53:
         dtype = np.asarray(argument).dtype
     else:
         return False
@@ -131,7 +131,7 @@ def is_understood(cls: type) -> bool:
 def address_of(draw: Draw, run: np.ndarray) -> int:
     """Of the generator's state. No other thread can draw from it until this one lets Python run again."""
     generator = draw.generator(int(run))
-    if type(generator) is not draw.cls:
+    if type(generator) not in (draw.cls,):
         return UNSUITABLE
     if draw.cls is random.Random:
         return UNSUITABLE if vars(generator).keys() - {"gauss_next"} else id(generator)

@@ -14,7 +14,7 @@ from numhlo.native.indices import Position, Word, integer
 from numhlo.native.nests import Nest
 from numhlo.native.scalars import word_count
 
-_SHARE = 64  # A log has room for one in this many of the arrays' elements, as copying them all then costs no more.
+_SHARE = 8  # A log has room for one in this many of the arrays' elements, as copying them all then costs no more.
 _CLOSED = -1
 
 

@@ -1,8 +1,9 @@
-"""The devices that programs run on. XLA is loaded when the first one is asked for."""
+"""The devices that programs run on. XLA is loaded when one is first needed for more than a kernel."""
 
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import threading
 import warnings
@@ -16,7 +17,7 @@ from numhlo.runtime import forks
 
 VARIABLE = "NUMHLO_DEVICE"
 _lock = forks.released_in_child(threading.RLock())
-_found: dict[str, list[Device]] = {}  # by "cpu", "gpu" or the path of a plugin
+_found: dict[str, list[Device]] = {}  # by "cpu:0", "cpu", "gpu" or the path of a plugin
 
 
 class Device:
@@ -59,6 +60,26 @@ class Device:
         return putter(self, native.shape, native.dtype, False)(native)
 
 
+class _FirstCpu(Device):
+    def __init__(self) -> None:
+        self.platform, self.backend, self._name = "cpu", "cpu", "cpu:0"
+
+    @functools.cached_property
+    def handle(self) -> Any:  # type: ignore[override]
+        devices_of("cpu")
+        return vars(self)["handle"]
+
+
+def _first_cpu() -> Device:
+    with _lock:
+        if "cpu:0" not in _found:
+            # Temporaries are allocated anew for each run. Once glibc has freed a block of this size, it serves smaller
+            # ones from pages that it keeps, as it does in any NumPy program that has dropped a large array.
+            np.empty((32 << 20) - (64 << 10), np.uint8)
+            _found["cpu:0"] = [_FirstCpu()]
+        return _found["cpu:0"][0]
+
+
 @functools.lru_cache(maxsize=4096)
 def putter(device: Device, shape: tuple[int, ...], dtype: np.dtype, share: bool) -> Callable[[np.ndarray], Any]:
     from numhlo.runtime import jaxlib_adapter
@@ -73,7 +94,8 @@ def devices_of(platform: str) -> list[Device]:
         if platform == "cpu" and platform not in _found:
             from numhlo.runtime.jaxlib_adapter import make_cpu_client
 
-            _found[platform] = [Device(platform, handle) for handle in make_cpu_client().local_devices()]
+            _first_cpu().handle, *others = make_cpu_client().local_devices()
+            _found[platform] = [_first_cpu(), *(Device(platform, handle) for handle in others)]
         elif platform not in _found:
             open_gpus()
         return _found[platform]
@@ -126,7 +148,13 @@ def set_default_device(device: Device | str) -> None:
     Default.device = resolve_device(device)
 
 
+def _may_have_gpus() -> bool:
+    return bool(_found.get("gpu") or importlib.util.find_spec("jax_plugins"))
+
+
 def _first_device() -> Device:
+    if not _may_have_gpus():
+        return _first_cpu()
     from numhlo.runtime.jaxlib_adapter import plugins
 
     first = devices()[0]
@@ -143,6 +171,8 @@ def resolve_device(device: Device | str | None) -> Device:
         if Default.device is None:
             Default.device = resolve_device(os.environ.get(VARIABLE) or _first_device())
         return Default.device
+    if device in ("cpu", "cpu:0"):
+        return _first_cpu()
     platform = device.partition(":")[0] if isinstance(device, str) else ""
     found = devices_of(platform) if platform in ("cpu", "gpu") else devices()
     if not found:

@@ -150,7 +150,7 @@ def _checked_sizes(given: dict[str, Any]) -> dict[str, int]:
 
 
 def _checked_devices(found: list[Any], sizes: dict[str, int], count: int) -> tuple[Device, ...]:
-    if not all(type(device) is Device for device in found):
+    if not all(isinstance(device, Device) and device.mesh is None for device in found):
         raise TypeError('the devices of a mesh must be "cpu", "gpu" or a list from numhlo.devices()')
     if count != len(found) or not count:
         raise ValueError(f"a mesh of sizes {sizes} does not fit the {len(found)} devices {found}")

@@ -57,3 +57,17 @@ def test_a_long_chain_on_a_part_of_a_vector():
         return y.sum()
 
     assert_matches(f, (RNG.normal(size=300), np.int64(77)))
+
+
+def test_sparse_rows_need_no_memory():
+    def f(starts, columns, values, x):
+        results = np.zeros((len(starts) - 1, 2))
+        for i in range(len(starts) - 1):
+            row = slice(starts[i], starts[i + 1])
+            results[i] = values[row] @ x[columns[row]], np.abs(values[row]).max(initial=0)
+        return results
+
+    starts, columns = np.array([0, 3, 3, 20, 990, 1000]), RNG.integers(0, 7, 1000)
+    args = starts, columns, RNG.normal(size=1000), RNG.normal(size=7)
+    compiled = assert_matches(f, args, (starts, np.where(np.arange(1000) == 500, 9, columns), *args[2:]))
+    assert compiled.lower(*args).report().temporary_bytes <= 2 * args[2].nbytes

@@ -46,18 +46,3 @@ def test_a_large_matrix_is_multiplied_where_it_lies(dtype):
     text = assert_matches(f, args).lower(*args).optimized_hlo
     assert "numhlo_blas_matmul" in text
     assert "600,500" not in text
-
-
-def test_sparse_rows_cost_their_true_length():
-    def f(starts, columns, values, x):
-        results = np.zeros((len(starts) - 1, 2))
-        for i in range(len(starts) - 1):
-            row = slice(starts[i], starts[i + 1])
-            results[i] = values[row] @ x[columns[row]], np.abs(values[row]).max(initial=0)
-        return results
-
-    starts, columns = np.array([0, 3, 3, 20, 990, 1000]), RNG.integers(0, 7, 1000)
-    args = starts, columns, RNG.normal(size=1000), RNG.normal(size=7)
-    compiled = assert_matches(f, args, (starts, np.where(np.arange(1000) == 500, 9, columns), *args[2:]))
-    (loop,) = (node for node in numhlo.passes.tune(compiled.lower(*args).graph, "cpu").nodes if node.regions)
-    assert max(value.size for node in loop.regions[1].walk() for value in node.outputs) <= 10

@@ -315,3 +315,13 @@ def test_what_only_a_while_test_reads_is_not_carried():
             change = x.max()
 
     assert str(assert_matches(f, (np.ones(3),)).lower(np.ones(3)).graph).count("= sin") == 1
+
+
+def test_a_range_whose_step_depends_on_the_data():
+    def f(marks, steps):
+        for step in steps:
+            for i in range(2 * abs(step), len(marks) * (step > 0) - 1, step):
+                marks[i] += len(range(i, 3, step))
+            marks[0] += sum(k for k in reversed(range(-5, 9, step)))
+
+    assert_matches(f, *((np.zeros(30), np.array(steps)) for steps in ([2, 3, -4], [-1, 40, 1], [5, 0, 1])))

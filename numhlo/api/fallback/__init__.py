@@ -205,7 +205,7 @@ class CallSite(OfferedSite):
     def __call__(self, function: Callable) -> Callable:
         if self.verdict:
             return function
-        target = function.__func__ if isinstance(function, types.MethodType) else function
+        target: Any = function.__func__ if isinstance(function, types.MethodType) else function
         target = target if isinstance(target, types.FunctionType) else getattr(type(target), "__call__", None)  # noqa: B004
         if _is_users(target):
             return functools.partial(self._call, function, target)

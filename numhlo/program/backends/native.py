@@ -68,6 +68,12 @@ def _in_xla(task: Task, graph: Region) -> Callable[..., Sequence[np.ndarray]]:
     return lambda *arrays: launcher()(None, arrays, None)
 
 
+def _read(buffer: object) -> np.ndarray:
+    from numhlo.runtime.jaxlib_adapter import read_buffer
+
+    return read_buffer(buffer)
+
+
 def _is_number(output: Output) -> bool:
     return output.delivery in (Delivery.NUMBER, Delivery.SCALAR)
 
@@ -144,8 +150,6 @@ class Native(Backend):
         return crossing
 
     def _take(self, crossing: Crossing, at: int, param: Value, source: Input) -> None:
-        from numhlo.runtime.jaxlib_adapter import read_buffer
-
         task, call, contents, name = self.task, self.task.script.call, source.contents, f"a{at}"
         if source.source is Source.NUMBER:
             crossing.arguments += [f"{contents}.real", f"{contents}.imag"] if param.dtype.kind == "c" else [contents]
@@ -158,7 +162,7 @@ class Native(Backend):
             crossing.write_back += stored
             crossing.if_stopped += stored
         elif not _is_direct(source):
-            contents = call(read_buffer, contents) if source.place else contents
+            contents = call(_read, contents) if source.place else contents
             made = call(
                 np.array if is_written else np.asarray, contents, task.script.constant(param.dtype), "order='C'"
             )

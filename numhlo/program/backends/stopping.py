@@ -51,7 +51,8 @@ class _Stopper(Copier):
         if not (_is_long(node) or (node.op is p.while_ and has_long)):
             return super().emit(node, inputs)
         (test, body), before = node.regions, self.stopped
-        period = max(thresholds.UNWATCHED_WORK // costs.trip_work(node), 1)
+        each = costs.trip_work(node) if has_long else int(costs.work(test) + costs.work(body)) + 1
+        period = max(thresholds.UNWATCHED_WORK // each, 1)
         period = min(period, _TRIPS_AROUND_ANOTHER) if has_long else period
 
         def goes_on(left: Value, stopped: Value, *carried: Value) -> Value:

@@ -46,9 +46,6 @@ def __getattr__(name: str) -> Any:
 
 def make_cpu_client(count: int | None = None, **options: Any) -> Any:
     """A client of our own that runs programs on the calling thread, which saves a hand-off per call."""
-    # XLA allocates its temporaries anew for each run. Once glibc has freed a block of this size, it serves smaller ones
-    # from pages that it keeps, as it does in any NumPy program that has dropped a large array.
-    np.empty((32 << 20) - (64 << 10), np.uint8)
     return xla_client.make_cpu_client(**{"asynchronous": False, "num_devices": count, **options})
 
 

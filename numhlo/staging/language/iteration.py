@@ -11,6 +11,7 @@ from typing import Any
 
 from numhlo import thresholds
 from numhlo.ir import Value, ops
+from numhlo.ir.dtypes import UINT64
 from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch
@@ -40,13 +41,13 @@ Source = Indexed | Iterator[Any]
 
 
 class Range(Record):
-    """A `range` with a traced bound. The tag is the step."""
+    """A `range` with a traced bound. The tag is the step, or None if that is a third part."""
 
     stands_for = range
 
     @classmethod
-    def realiser(cls, tag: int) -> Realiser:
-        return lambda start, stop: range(start, stop, tag)
+    def realiser(cls, tag: int | None) -> Realiser:
+        return range if tag is None else lambda start, stop: range(start, stop, tag)
 
 
 class IteratorValue(Mutable):
@@ -155,7 +156,7 @@ def source_of(value: Any) -> Source:
     if isinstance(value, range):
         return _range_source(value.start, value.stop, value.step)
     if isinstance(value, Range):
-        return _range_source(*value.parts, value.tag)  # type: ignore[call-arg]
+        return _stepping_source(*value.parts) if value.tag is None else _range_source(*value.parts, value.tag)  # type: ignore[call-arg]
     if isinstance(value, IteratorValue):
         return value.take()
     if isinstance(value, ListValue):
@@ -226,6 +227,20 @@ def _range_source(start: Any, stop: Any, step: Any) -> Indexed:
         return TracedScalar(value, int)
 
     return Indexed(length, item)
+
+
+def _stepping_source(start: Any, stop: Any, step: Any) -> Indexed:
+    """For a step that only the run knows. The distance between two int64s always fits in a uint64."""
+    first, last, stride = map(index_value, (start, stop, step))
+    low, high = ops.select(stride > 0, first, last), ops.select(stride > 0, last, first)
+    span, size = (ops.convert(x, UINT64) for x in (high - low - 1, ops.abs_(stride)))
+    count = ops.select(low < high, ops.as_index(ops.minimum(span / ops.maximum(size, 1), 2**62)) + 1, 0)
+    ends = [*interval_of(first), *interval_of(last)]
+
+    def item(index: Staged) -> Staged:
+        return TracedScalar(ops.bounded(first + index_value(index) * stride, min(ends), max(ends)), int)
+
+    return Indexed(TracedScalar(ops.bounded(count, 0, min(max(ends) - min(ends), 2**62 + 1)), int), item)
 
 
 def one_by_one(source: Source, may_stop_early: bool = False) -> Iterator[Any]:

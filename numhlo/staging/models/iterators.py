@@ -19,7 +19,8 @@ from numhlo.staging.models import lists
 from numhlo.staging.values.containers import ListValue, ObjectValue
 from numhlo.staging.values.objects import MISSING, models, raised, run_now
 from numhlo.staging.values.structure import Staged
-from numhlo.tracer.state import Slot, now
+from numhlo.tracer.concrete import NeedsConcrete
+from numhlo.tracer.state import Slot, check, now
 from numhlo.tracer.values import TracedScalar, Tracer, concrete
 
 
@@ -29,7 +30,11 @@ def _range(*args: Staged) -> Staged:
         run_now(range, *(x.dtype.type(1) if isinstance(x, Tracer) and not x.ndim else _opaque(x) for x in limits))
         start, stop, step = (*(0, *limits)[len(limits) > 1 :], 1)[:3]
         start, stop = (calls.call(int, x) for x in (start, stop))
-        step = int(concrete(step, "The step of a range"))
+        try:
+            step = int(concrete(step))
+        except NeedsConcrete:
+            check(ops.eq(iteration.index_value(step), 0), ValueError, "range() arg 3 must not be zero")
+            return Range(None, start, stop, calls.call(int, step))
         return (
             Range(step, start, stop)
             if isinstance(start, Tracer) or isinstance(stop, Tracer)
