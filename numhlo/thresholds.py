@@ -28,6 +28,15 @@ LARGEST_CAPACITY = 1 << 30
 FOLDED_ELEMENTS = 1024  # elements
 UNROLLED_IN_A_SITE = 320  # operations; more take seconds to compile, and the sites inside can serve instead
 
+# Sizes that change
+EXACT_SIZES = 2  # programs for exact sizes, before one serves many
+VARIED_SIZES = 2  # of one axis, before it is elastic
+SMALLEST_BUCKET = 16
+LARGEST_ELASTIC = 1 << 22  # elements of an array that is padded
+SIZES_TIMED = 4096
+COMPILATIONS_IN_A_ROW = 12  # after which calls may run in Python
+LIKELY_SPEED_UP = 100  # over Python, of a program that is not known to be any faster
+
 # Functions
 SEARCHED_BY_COUNTING = 32  # up to this many elements, comparing with each is quicker than a binary search
 ISIN_BY_PAIRS = 16  # with up to this many on either side, `isin` compares every pair and does not sort

@@ -1,11 +1,13 @@
 import os
 import tempfile
+from contextlib import nullcontext
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests that take long")
+    parser.addoption("--elastic", action="store_true", help="pad every argument, as for sizes that change")
     parser.addoption("--engine", choices=["xla", "native"], help="the back end for every program that it can run")
     parser.addoption(
         "--device",
@@ -41,7 +43,12 @@ def engine(request):
     chosen = mark.args[0] if mark else request.config.getoption("--engine")
     if mark and chosen == "native" and request.config.getoption("--device") not in (None, "cpu"):
         pytest.skip("kernels run only on the CPU")
-    with pytest.MonkeyPatch.context() as patch:
+    from stretching import stretching
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        stretching() if request.config.getoption("--elastic") else nullcontext(),
+    ):
         if chosen:
             patch.setenv("NUMHLO_DISABLE_PASSES", {"xla": "native", "native": "xla", "either": ""}[chosen])
         yield

@@ -20,7 +20,8 @@ from unittest import mock
 import numpy as np
 from low_thresholds import low_thresholds
 from oracle import assert_close, assert_matches, outcome
-from writers.arrays import Arrays
+from stretching import stretching
+from writers.arrays import Arrays, Sizes
 from writers.exact import Exact
 from writers.nests import Nests, SmoothNests
 from writers.statements import Aliases, Draws, Layouts, Smooth, Statements
@@ -124,7 +125,26 @@ def same_as_a_loop(function, calls):
         assert_close(want, got, SLACK)
 
 
+def same_at_five_sizes(function, calls):
+    """The sizes after the first get an elastic program, if the function allows one."""
+    with stretching(exact_sizes=1):
+        assert_matches(function, *calls, slack=SLACK)
+
+
+def stretched(check):
+    def with_padding(function, calls):
+        with stretching():
+            check(function, calls)
+
+    return with_padding
+
+
 MODES = {
+    "sizes": (Sizes, same_at_five_sizes),
+    "sizes-grad": (Smooth, stretched(same_gradients)),
+    "sizes-vmap": (Smooth, stretched(same_as_a_loop)),
+    "sizes-nests": (Nests, stretched(close_results)),
+    "sizes-statements": (Statements, stretched(same_results)),
     "statements": (Statements, same_results),
     "aliases": (Aliases, same_results),
     "layouts": (Layouts, same_results),

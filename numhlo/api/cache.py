@@ -6,15 +6,13 @@ import collections
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numhlo import thresholds
-from numhlo.api.diagnostics.causes import FIRST_CALL, Cause, cause_of_miss
+from numhlo.api.diagnostics.causes import EARNED, FIRST_CALL, Cause, cause_of_miss
 from numhlo.api.diagnostics.refusals import RepeatedRefusal
-from numhlo.arrays.array import Array
+from numhlo.api.sizing import Earnings, Sizing
 from numhlo.errors import TraceError
 from numhlo.program.launcher import launcher_of
 from numhlo.program.program import Program
@@ -22,7 +20,6 @@ from numhlo.program.script import MISS, Launch, Launcher, Script
 from numhlo.program.tracing import Traced
 from numhlo.runtime import forks
 from numhlo.tracer.guards import Call
-from numhlo.tracer.state import Experience
 
 BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
 HISTORY = 50
@@ -53,7 +50,7 @@ class Cache:
         self.first: Launch = _miss  # what a call tries before anything else
         # With the GIL, no other thread runs in the middle of `+= 1` on an attribute.
         self.calls = self.compilations = self.fallbacks = 0
-        self.unroll_limit, self._direct = unroll_limit, direct
+        self._direct = direct
         self.launchers: list[Launcher] = []  # replaced, never changed, so that calls need no lock
         self.lock = forks.released_in_child(threading.RLock())
         self.history: collections.deque[Compilation] = collections.deque(maxlen=HISTORY)
@@ -61,16 +58,11 @@ class Cache:
         self.warned: set[Any] = set()
         self.fallback: Any = None
         self.relatives: dict[object, Cache] = {}  # of the same function, as the debugging switches compile it
-        self._experience: dict[object, Experience] = {}
+        self.sizing = Sizing(unroll_limit)
+        self.too_many: TraceError | None = None  # why calls that no program serves run in Python
+        self._last_build = 0  # the value of `calls` then
         self._refusals: dict[object, RepeatedRefusal] = {}  # by line; replaced like `launchers`
         self._last_search = 0  # the value of `calls` when `first` last missed
-
-    def experience(self, args: Sequence[Any]) -> Experience:
-        """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
-        if len(self._experience) > thresholds.PROGRAMS_KEPT:
-            self._experience.clear()
-        shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
-        return self._experience.setdefault(shapes, Experience(unroll_limit=self.unroll_limit))
 
     def put_first(self, launcher: Launcher) -> None:
         self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][
@@ -88,13 +80,17 @@ class Cache:
         may_skip_tracing: bool,
         missed: Launch | None = None,
         on_compiled: Callable[[], None] | None = None,
+        may_run_plainly: bool = False,
     ) -> Any:
         """Run a call that the launcher `missed` does not serve. `on_compiled` comes before a new program runs."""
         tried, built = {missed}, 0
         missed_twice, self._last_search = self.calls == self._last_search + 1, self.calls
         while built < BUILD_LIMIT:
             for position, launcher in enumerate(self.launchers):
+                began = time.perf_counter()
                 if launcher.launch not in tried and (result := launcher.launch(function, args, kwargs)) is not MISS:
+                    if built:
+                        self.sizing.running = time.perf_counter() - began
                     # Two kinds of call that alternate are not worth reordering.
                     if position > 1 or (position and missed_twice):
                         self.put_first(launcher)
@@ -104,6 +100,8 @@ class Cache:
             for refusal in self._refusals.values() if may_skip_tracing else ():
                 if refusal.skips(call):
                     raise Declined(refusal.reason)
+            if may_skip_tracing and may_run_plainly and not built and self._keeps_compiling():
+                raise Declined(self._why_too_many())
             with self.lock:
                 if all(each.launch in tried for each in self.launchers):  # No other thread has just built one.
                     if self._add(call, build) and on_compiled:
@@ -111,17 +109,33 @@ class Cache:
                     built += 1
         raise Declined(TraceError("The function's inputs change while it is being compiled."))
 
+    def _keeps_compiling(self) -> bool:
+        if self.calls > self._last_build + 1:  # A program has served some call since.
+            self.sizing.streak //= 2
+        self._last_build = self.calls
+        return self.sizing.prefers_python()
+
+    def _why_too_many(self) -> TraceError:
+        if self.too_many is None:
+            cause = self.history[-1].cause
+            text = f"Each of the last calls has needed a new program, which takes longer than the call: {cause.text}."
+            self.too_many = TraceError(text, cause.remedy)
+        return self.too_many
+
     def _add(self, call: Call, build: Build) -> bool:
         """Add a launcher. Returns whether it is a program's, and not a refusal's."""
         start = time.perf_counter()
         traced, made = build(*call[1:])
         if isinstance(made, Program):
             cause = cause_of_miss(self.launchers[0].checks, call) if self.launchers else FIRST_CALL
-            self.put_first(launcher_of(made))
+            sizing, seconds = self.sizing, time.perf_counter() - start
+            cause = EARNED if sizing.is_earned else cause
+            self.put_first(launcher_of(made, Earnings(sizing, seconds) if traced.staging.elastic.keys else None))
+            sizing.is_earned, sizing.compiling, sizing.in_python, sizing.streak = False, seconds, 0, sizing.streak + 1
             self.compilations += 1
             self.has_loops |= made.has_loops()
             self.loops_call_python |= made.innermost_loop_calls_python()
-            self.history.append(Compilation(cause, time.perf_counter() - start))
+            self.history.append(Compilation(cause, seconds))
             self._refusals = {line: each for line, each in self._refusals.items() if not each.covers(call)}
             return True
         guards, reason, line = traced.staging.guards, detached(made), made.stack[-1:]

@@ -74,6 +74,7 @@ class Compiled(Reloadable, Generic[P, R]):
     __name__: str
     __wrapped__: Callable[P, R]
     donation: Donation | None = None
+    may_stretch = True  # One program may serve many sizes.
     has_plain_form = False  # those that numhlo makes for itself, such as gradients, can only be traced
 
     def __init__(self, function: Callable[P, R], options: Options, cache: Cache | None = None) -> None:
@@ -184,8 +185,8 @@ class Compiled(Reloadable, Generic[P, R]):
         return CacheInfo(cache.calls, cache.compilations + inner, cache.fallbacks)
 
     def launch(self, args: tuple[object, ...], kwargs: dict[str, object], missed: Launch | None = None) -> Any:
-        may_skip = not self.options.strict
-        return self.cache.launch(self.function, args, kwargs, self._build, may_skip, missed, self.warn_if_recompiling)
+        may_skip, warn = not self.options.strict, self.warn_if_recompiling
+        return self.cache.launch(self.function, args, kwargs, self._build, may_skip, missed, warn, self.has_plain_form)
 
     def attempt(self, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         """The result of a call, or a `Declined` in place of a fallback."""
@@ -213,20 +214,28 @@ class Compiled(Reloadable, Generic[P, R]):
         if experience is None:
             decline_jax_tracers(args, kwargs)
         with LongCompilation(self.name) as compilation:
-            learnt = experience or self.cache.experience(args)
-            traced = trace_call(self.function, args, kwargs, learnt, self.options.checks)
-            if self.donation and not traced.refusal:
-                self.donation.mark(traced.staging, args, kwargs)
-            try:
-                program = traced.refusal or self._program_of(traced)
-                if isinstance(program, Program) and experience is None:
-                    compilation.graph = program.graph
-                    program.compile()
-                return traced, program
-            except TraceError as reason:
-                return traced, reason
-            except RecursionError:  # in a pass or the lowering
-                return traced, TraceError(f"The branches and loops of `{self.name}` nest too deeply.")
+            learnt = experience or self.cache.sizing.experience(
+                args, may_stretch=self.may_stretch and not self.donation
+            )
+            while True:
+                traced = trace_call(self.function, args, kwargs, learnt, self.options.checks)
+                if self.donation and not traced.refusal:
+                    self.donation.mark(traced.staging, args, kwargs)
+                program = traced.refusal or self._finished(lambda traced=traced: self._program_of(traced))  # type: ignore[misc]
+                if not traced.must_be_made_again(isinstance(program, TraceError)):
+                    break
+            if isinstance(program, Program) and experience is None:
+                compilation.graph = program.graph
+                program = self._finished(program.compile)
+            return traced, program
+
+    def _finished(self, step: Callable[[], Program]) -> Program | TraceError:
+        try:
+            return step()
+        except TraceError as reason:
+            return reason
+        except RecursionError:  # in a pass or the lowering
+            return TraceError(f"The branches and loops of `{self.name}` nest too deeply.")
 
     def _program_of(self, traced: Traced) -> Program:
         return Program(traced, self.name, self.options)
@@ -249,7 +258,7 @@ class Compiled(Reloadable, Generic[P, R]):
 
     def _rehearse(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Program | TraceError:
         with self.cache.lock:
-            return self._build(args, kwargs, copy.deepcopy(self.cache.experience(args)))[1]
+            return self._build(args, kwargs, copy.deepcopy(self.cache.sizing.experience(args, may_stretch=False)))[1]
 
     def fall_back(self, reason: TraceError) -> Callable[..., Any]:
         cache = self.cache
@@ -257,6 +266,8 @@ class Compiled(Reloadable, Generic[P, R]):
         if (reason.cause, reason.stack[-1:]) not in cache.warned:
             cache.warned.add((reason.cause, reason.stack[-1:]))
             warn_at_call(FallbackWarning(f"Part of `{self.name}` runs in Python. {reason}"))
+        if reason is cache.too_many:
+            return functools.partial(cache.sizing.timed, self.function)
         if floating_errors_raise():
             return self.function
         if cache.fallback is None:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from numhlo.runtime.memory import Memory, Result, address
-from numhlo.runtime.write_back import store
+from numhlo.runtime.write_back import snapshot, store
 from numhlo.tracer.windows import Path, Window
 
 _OVERLAP_EFFORT = 10_000
@@ -111,3 +111,24 @@ class SharedMemory:
     def in_place(self) -> np.ndarray:
         """The vector on the members' own memory, to take views of. Only the members' elements may be touched."""
         return Memory(self.members, self.start, (self.size,), self.dtype).array(self.dtype)
+
+
+def padded(array: np.ndarray, bounds: tuple[int, ...]) -> np.ndarray:
+    made = np.zeros(bounds, array.dtype)
+    made[tuple(map(slice, array.shape))] = array
+    return made
+
+
+class Padded:
+    """An ndarray that a program takes with larger bounds."""
+
+    def __init__(self, array: np.ndarray, bounds: tuple[int, ...], is_written: bool) -> None:
+        self.array, self.bounds, self.is_written = array, bounds, is_written
+
+    def gather(self) -> np.ndarray:
+        self._before = snapshot(self.array) if self.is_written else self.array
+        self._gathered = padded(self._before, self.bounds)  # XLA reads it where it lies, and does not keep it alive.
+        return self._gathered
+
+    def scatter(self, contents: np.ndarray) -> None:
+        store(self.array, self._before, contents[tuple(map(slice, self.array.shape))])

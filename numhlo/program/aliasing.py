@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Sequence
 
 from numhlo.arrays.views import separate
+from numhlo.errors import TraceError
 from numhlo.staging.context import Staging
 from numhlo.staging.values.outside import ArrayInput
 from numhlo.tracer.cells import Cell
-from numhlo.tracer.guards import EQUALS, IS, Guards, guard
+from numhlo.tracer.guards import EQUALS, IS, IS_NOT, Guards, guard
 from numhlo.tracer.strides import overlaps_itself
 from numhlo.tracer.terms import applied, own_their_memory
 
@@ -15,7 +16,13 @@ from numhlo.tracer.terms import applied, own_their_memory
 def guard_aliasing(staging: Staging, stored: Sequence[Cell], is_donating: bool) -> None:
     guards, outside = staging.guards, staging.outside
     if is_donating or any(cell.was_written() for cell in stored):
+        written = [cell.origin.example for cell in stored if cell.was_written()]
+        if any(cell.origin.copied_from and cell.origin.example in written for cell in stored):
+            raise TraceError("A padded `Array` is written to through another view.")
         guards.require_distinct([cell.origin.term for cell in stored])
+        for copy, cell in itertools.product(stored, stored):
+            if copy.origin.copied_from and cell.was_written():
+                guards.require(copy.origin.copied_from, IS_NOT, cell.origin.term)
     for cls in dict.fromkeys(each.stands_for for each in outside.mutables if each.is_written()):
         guards.require_distinct([each.term for each in outside.mutables if each.stands_for is cls and each.term])
     if any(slot.is_written() for slot in outside.closure_cells.values()):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Sequence
 from threading import get_ident
+from typing import Protocol
 
 from numhlo.arrays import sharing
 from numhlo.program.abandoning import Setbacks
@@ -13,7 +15,9 @@ from numhlo.program.program import Program
 from numhlo.program.script import Launcher, indented
 from numhlo.runtime import spans
 from numhlo.staging.effects.callbacks import Run
+from numhlo.tracer.guards import IS
 from numhlo.tracer.state import ErrorSite
+from numhlo.tracer.terms import applied
 
 
 class ProgramError(Exception):
@@ -39,7 +43,15 @@ class ProgramError(Exception):
                 self.exception.__cause__ = cause
 
 
-def launcher_of(program: Program) -> Launcher:
+class Meter(Protocol):
+    """Times an elastic program, and may turn some of its sizes away."""
+
+    def admits(self, *sizes: int) -> bool: ...
+
+    def add(self, began: float, *sizes: int) -> None: ...
+
+
+def launcher_of(program: Program, meter: Meter | None = None) -> Launcher:
     script, staging, crossing = program.script, program.staging, program.backend.crossing
     constant, writes_arrays, code = script.constant, crossing.takes_buffers, program.error_code
     run, arguments = constant(program.runner), ", ".join(crossing.arguments)
@@ -73,7 +85,12 @@ def launcher_of(program: Program) -> Launcher:
     if program.may_fail:
         details = program.error_detail, program.error_args, "None" if staging.run_id is None else "run"
         body.append(f"if {code}: {_raising(program, code, *details, program.error_cause)}")
-    return script.launcher(_in_turn(program, [*body, f"return {program.result}"]))
+    body = _in_turn(program, [*body, f"return {program.result}"])
+    if meter:
+        staging.guards.require(applied(meter.admits, *staging.elastic.keys), IS, True)
+        timing = script.call(meter.add, "began", *map(script.variable, staging.elastic.keys))
+        body = [f"began = {script.call(time.perf_counter)}", "try:", *indented(body), f"finally: {timing}"]
+    return script.launcher(body)
 
 
 def _raising(program: Program, code: str, *details: str) -> str:

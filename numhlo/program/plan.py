@@ -242,6 +242,8 @@ class Planner:
     def _shared(self, array: TracedArray) -> Plan:
         """An array whose memory the caller, or another result, also holds."""
         cell = array.cell
+        if self.staging.elastic.keys and (self._is_input(cell) or cell.behind or cell.slot.value.ndim > 1):
+            raise refusal("A result is a view of a padded array.")  # A trace for exact sizes follows.
         if self._is_seen_behind(cell):
             if not isinstance(cell, ConvertedCell) or (cell.original.lengths and array.path):
                 cause = "A result shares memory with an argument or another result, in a way that depends on the data."

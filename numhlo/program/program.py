@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from numhlo import passes
-from numhlo.arrays.views import SharedMemory
+from numhlo.arrays.views import Padded, SharedMemory
 from numhlo.errors import NumhloError
 from numhlo.ir import Region, Value, verify
 from numhlo.ir.primitives import while_
@@ -55,8 +55,9 @@ class Program:
         given = self.name, self.graph, self.inputs, outputs, self.device, self.options, self.script
         return backend_for(Task(*given, self._traced, may_be_abandoned))
 
-    def compile(self) -> None:
+    def compile(self) -> Program:
         self.runner = self.backend.runner()
+        return self
 
     def stablehlo(self) -> str:
         from numhlo.lowering import Target, lower, module_text
@@ -139,12 +140,15 @@ class Program:
             made = Input(Source.STORAGE, holder, place=origin.device, is_released=cell in self.released)
             # If the call may raise, the caller keeps its array, so its buffer cannot be given away beforehand.
             made.donated = made.is_released and not self.may_fail
+        elif isinstance(origin, ArrayInput) and origin.bounds:
+            holder = self.script.variable(applied(Padded, origin.term, origin.bounds, cell.was_written()))
+            made = Input(Source.GATHERED, holder, contiguous=not cell.was_written())
         elif isinstance(origin, ArrayInput):
             made = Input(Source.NDARRAY, holder, layout=origin.example.strides)
             made.is_swapped = not origin.example.dtype.isnative
             made.contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
         else:
-            made = Input(Source.SHARED_MEMORY, holder)
+            made = Input(Source.GATHERED, holder)
         made.written_at = cell.written_at
         if cell.was_written() and not made.donated:
             made.result = len(self.staging.graph.results)

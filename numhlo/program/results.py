@@ -174,7 +174,12 @@ class ResultWriter:
             orders = [(when, _axis_order(x.bounds, x.layout)) for when, x in plan.options]
             if any(order != sorted(order) for _, order in orders):
                 code = self.call(_with_order, code, self._either([(when, str(order)) for when, order in orders]))
-        return self._view(code, array, (Window.whole(array.bounds),), bool(self.device)) if array.lengths else code
+        if not array.lengths:
+            return code
+        if self.device:
+            return self._view(code, array, (Window.whole(array.bounds),), True)
+        sizes = (self.output(x) if isinstance(x, Value) else str(x) for x in map(array.length, range(array.ndim)))
+        return self.call(_without_padding, code, f"({''.join(f'slice({size}), ' for size in sizes)})")
 
     def _converted(self, converted: Converted, array: TracedArray) -> str:
         cell, original = converted.cell, self.code(converted.original)
@@ -209,6 +214,12 @@ def _axis_order(shape: Shape, layout: Shape | None) -> list[int]:
 
 def _following(copy: Array, original: Array, function: Callable[[np.ndarray], np.ndarray]) -> Array:
     return Array(Reinterpreted(copy, original, function), with_access(copy.form, False))
+
+
+def _without_padding(array: np.ndarray, real: tuple[slice, ...]) -> np.ndarray:
+    """It has no gaps, as NumPy's result has none, and it keeps no large buffer alive."""
+    view = array[real]
+    return view if view.flags.forc and 2 * view.size >= array.size else view.copy("K")
 
 
 def _with_order(array: np.ndarray, order: list[int]) -> np.ndarray:

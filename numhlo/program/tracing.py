@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from numhlo import collector
-from numhlo.arrays.array import Array, Storage
-from numhlo.arrays.views import overlapping_pairs, separate
+from numhlo.arrays.array import Array, Storage, from_numpy
+from numhlo.arrays.views import overlapping_pairs, padded, separate
 from numhlo.errors import Location, NumhloError, TraceError, is_own_file
-from numhlo.ir import Value
+from numhlo.ir import Type, Value
+from numhlo.ir.graph import Shape
 from numhlo.runtime.devices import Device
 from numhlo.staging.context import Staging
 from numhlo.staging.control.branches import record_error
@@ -46,11 +47,41 @@ class StorageInput:
     device: Device
     arrays: list[Array] = field(default_factory=list)
     is_donated: bool = False
+    copied_from: Term | None = None  # the caller's storage, if this one is a padded copy
+
+
+def _padded_copy(array: Array, bounds: Shape) -> Array:
+    return from_numpy(padded(np.asarray(array), bounds), array.device)
+
+
+def _kind_of(array: Array, bounds: Shape) -> object:
+    form = array.form
+    strides = layouts.resized(form.shape, form.layout or layouts.dense(form.shape), 1, bounds)
+    return form.device, form.stored.dtype, form.writeable, strides
+
+
+def _padded_array(outside: Outside, term: Term, example: Array) -> TracedArray | None:
+    """An `Array` with elastic axes enters as a padded copy, so it must not be written."""
+    form, label, guards = example.form, outside.label(term), outside.guards
+    bounds, lengths = outside.extent(term, form.shape, form.device.mesh is None and form.layout is not None)
+    if not lengths:
+        return None
+    guards.require(applied(_kind_of, term, bounds), EQUALS, kind := _kind_of(example, bounds))
+    copy = guards.bind(applied(_padded_copy, term, bounds), label)
+    origin = StorageInput(guards.bind(copy.attribute("storage"), label), example.storage, term, form.device)
+    origin.copied_from = guards.bind(term.attribute("storage"), label)
+    cell = outside.new_cell(Type(bounds, form.stored.dtype), label, origin)
+    cell.frozen = "A padded `Array` is written to."
+    array = TracedArray(cell, (), kind[-1], lengths, form.writeable)  # type: ignore[index]
+    array.born = OUTSIDE
+    return array
 
 
 def _import_array(outside: Outside, term: Term, example: Array) -> Staged:
     guards, form, label = outside.guards, example.form, outside.label(term)
     example.storage.live_buffer(f"`{label}`")
+    if (stretched := _padded_array(outside, term, example)) is not None:
+        return stretched
     guards.require(term.attribute("form"), IS, form)
     storage = guards.bind(term.attribute("storage"), label)
     origin = StorageInput(storage, example.storage, term, form.device)
@@ -83,6 +114,13 @@ class Traced:
     staging: Staging
     result: Any = DEAD
     refusal: TraceError | None = None
+
+    def must_be_made_again(self, is_refused: bool) -> bool:
+        """A trace for many sizes must do no worse than one for exact sizes."""
+        staging, history = self.staging, self.staging.experience.history
+        if not staging.elastic.keys and not is_refused:
+            history.work, history.give_ups = staging.work(), staging.give_ups()
+        return staging.elastic.learn(is_refused or staging.give_ups() > history.give_ups)
 
 
 def floating_errors_raise() -> bool:

@@ -8,7 +8,7 @@ from numhlo.errors import TraceError
 from numhlo.ir import Value
 from numhlo.staging.values.objects import Unsettled, publish
 from numhlo.staging.values.outside import Outside, Span
-from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace, now
+from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace, now, refusal
 from numhlo.tracer.terms import Term
 
 
@@ -48,6 +48,15 @@ class Staging(Trace):
     def work(self) -> int:
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
         return self.emitted + len(self.guards.steps) + self.statements
+
+    def count_call(self) -> None:
+        """A recursion that ends by an elastic size would never end here."""
+        super().count_call()
+        if self.elastic.keys and self.work() > 8 * self.experience.history.work + 2000:
+            raise refusal("This trace is far longer than one for exact sizes.")
+
+    def give_ups(self) -> int:
+        return len({site.location for site in self.sites if site.beyond_program and not site.capacity})
 
     def way_round(self, message: str) -> Capacity | None:
         """A derivative or `vmap` has no Python to go on in. In an unrolled loop the numbers may be Python's own."""

@@ -23,13 +23,23 @@ class NeedsConcrete(TraceError):
         self.sources = sources
 
 
+def _sources(live: set[Value | Node]) -> set[Value]:
+    return {x for x in live if isinstance(x, Value) and x.node is None and x.region.is_open}
+
+
+def is_elastic(value: Value) -> bool:
+    """Whether it follows from a size that should not become a constant."""
+    elastic = current_trace().elastic
+    return bool(elastic.keys) and elastic.is_among(_sources(find_live([value])))
+
+
 def evaluate(value: Value, purpose: str) -> np.ndarray:
     """The contents of `value`. It may depend on constants, and on integer inputs, which become guards."""
     if value.known is not None:
         return value.known
     trace = current_trace()
     live = find_live([value])
-    sources = {x for x in live if isinstance(x, Value) and x.node is None and x.region.is_open}
+    sources = _sources(live)
     hosts = {source: trace.guards.scalar_inputs.get(source) for source in sources}
     unknown = {source for source, host in hosts.items() if host is None or source.dtype.kind not in "biu"}
     if unknown or any(isinstance(item, Node) and item.effectful for item in live):

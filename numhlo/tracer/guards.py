@@ -155,7 +155,7 @@ class Guards(Checks):
         self.pinned: set[Term] = set()  # The program is specialised on their values.
         self._inputs: dict[Term, Value] = {}
 
-    def input(self, host: Host) -> Value:
+    def input(self, host: Host, interval: tuple[int, int] | None = None) -> Value:
         """The graph parameter that receives a scalar."""
         term, kind = self.bind(host.term, host.label), type(host.example)
         if term not in self._inputs:
@@ -163,7 +163,9 @@ class Guards(Checks):
             param = self.graph.add_param(Type((), PYTHON_DTYPES.get(kind) or np.dtype(kind)), host.label)
             self._inputs[term], self.scalar_inputs[param] = param, host
             if kind is int:  # The sign and rough size of an int prove many checks needless.
-                param.interval = low, high = next(x for x in _INTEGER_CLASSES if x[0] <= host.example <= x[1])
+                param.interval = low, high = interval or next(
+                    x for x in _INTEGER_CLASSES if x[0] <= host.example <= x[1]
+                )
                 self.require(term, AT_LEAST, low)
                 self.require(term, AT_MOST, high)
         return self._inputs[term]

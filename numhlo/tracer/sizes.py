@@ -15,7 +15,7 @@ from numhlo.ir import Value, ops
 from numhlo.ir.graph import Shape
 from numhlo.ir.intervals import interval_of
 from numhlo.ir.ops import Index
-from numhlo.tracer.concrete import NeedsConcrete, evaluate
+from numhlo.tracer.concrete import NeedsConcrete, evaluate, is_elastic
 from numhlo.tracer.state import Capacity, ErrorSite, check, current_trace, give_up_if
 from numhlo.tracer.values import TracedArray, Tracer, as_int, concrete
 from numhlo.tracer.windows import Lengths
@@ -35,6 +35,8 @@ def as_size(size: Any) -> Index:
         return as_int(size)
     if size.ndim or size.dtype.kind not in "iu":
         raise TypeError("a size must be an integer")
+    if getattr(size, "host", None) is None and is_elastic(value := size if isinstance(size, Value) else size.value):
+        return ops.static_index(ops.as_index(value))
     try:
         return int(evaluate(size, "A size") if isinstance(size, Value) else concrete(size))
     except NeedsConcrete:
@@ -53,7 +55,10 @@ def extent_of(sizes: Sequence[Index], expected: int = 0) -> tuple[Shape, Lengths
         elif size < 0:
             raise ValueError("negative dimensions are not allowed")
     limits = [max(interval_of(size)[1], 0) for size in sizes]
-    if math.prod(limits) > max([thresholds.MODEST_SIZE, *(param.size for param in current_trace().graph.params)]):
+    is_close = all(limit <= 4 * interval_of(size)[0] + 16 for size, limit in zip(sizes, limits, strict=True))
+    if not is_close and math.prod(limits) > max(
+        [thresholds.MODEST_SIZE, *(param.size for param in current_trace().graph.params)]
+    ):
         limits = [
             _capacity_for(size, axis, limit, expected) if isinstance(size, Value) else size
             for axis, (size, limit) in enumerate(zip(sizes, limits, strict=True))

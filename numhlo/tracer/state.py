@@ -12,6 +12,7 @@ from numhlo import thresholds
 from numhlo.errors import Location, TraceError
 from numhlo.ir import Builder, IRError, Value, current_builder, ops
 from numhlo.ir.dtypes import INT32
+from numhlo.tracer.elastic import Elastic, History
 from numhlo.tracer.guards import Guards
 
 OUTSIDE = 0  # the birth time of everything that existed before the trace
@@ -113,6 +114,8 @@ class Experience:
     slice_lengths: dict[Any, set[int]] = field(default_factory=dict)
     capacities: dict[Any, Capacity] = field(default_factory=dict)
     unroll_limit: int = thresholds.UNROLLED_NODES
+    history: History = field(default_factory=History)
+    is_elastic: bool = False
 
 
 class Trace(Builder):
@@ -121,6 +124,7 @@ class Trace(Builder):
         self.experience = experience
         self.checks = checks
         self.guards = Guards(self.graph)
+        self.elastic = Elastic(self.guards, experience.history, experience.is_elastic)
         self.callers: list[Location] = []
         self.logs: list[dict[Slot, Any]] = [{}]
         self._log_births: list[int] = [OUTSIDE]

@@ -1,5 +1,6 @@
 """NumPy's strides, counted in elements. They hold no data here, but they decide whether a reshape is a view."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -98,6 +99,11 @@ def canonical(array: np.ndarray) -> Shape:
     return resized(array.shape, array.strides, array.itemsize, array.shape)
 
 
+def stretched(array: np.ndarray, bounds: Shape) -> Shape:
+    """As `canonical`, for the array padded to `bounds`."""
+    return _resized(array.shape, array.strides, array.itemsize, bounds)
+
+
 def resized(shape: Shape, own: Shape, itemsize: int, new_shape: Shape, gap: int = _GAP) -> Shape:
     """As `canonical`, for an array of another size."""
     actual = significant(shape, own)
@@ -108,6 +114,9 @@ def resized(shape: Shape, own: Shape, itemsize: int, new_shape: Shape, gap: int 
             strides[axis] = int(math.copysign(1, actual[axis])) * step
             step, expected = step * new_shape[axis], abs(actual[axis]) * shape[axis]
     return significant(new_shape, tuple(strides))
+
+
+_resized = functools.lru_cache(maxsize=1024)(resized)
 
 
 def is_dense(shape: Shape, strides: Shape) -> bool:

@@ -84,3 +84,15 @@ class Arrays(Writer):
             lines += filter(self.accepts, [self.line()])
         lines.append(f"return {self.names[-1]}, {self.pick(*self.names)}")
         return "def f(a, b, c, k):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+class Sizes(Arrays):
+    """The same programs, called with five sizes. At most of them some line raises, or selects nothing."""
+
+    def calls(self):
+        def of_size(n):
+            rng = np.random.default_rng([self.seed, n])
+            arrays = (rng.integers(-4, 5, shape).astype(self.dtype) for shape in (n, (n, n + 1), (n + 1, n, n)))
+            return *arrays, np.int64(1)
+
+        return [lambda n=n: of_size(n) for n in (self.size + 1, self.size, 0, self.size + 2, 1)]

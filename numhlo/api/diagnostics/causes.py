@@ -36,6 +36,7 @@ class Cause(NamedTuple):
 
 
 FIRST_CALL = Cause("the first call")
+EARNED = Cause("one size kept recurring, and earned a program of its own")
 
 
 def cause_of_miss(checks: Checks, call: Call) -> Cause:

@@ -30,7 +30,7 @@ class Source(enum.Enum):
 
     NUMBER = "{0}", ""
     NDARRAY = "{0}", "{0}[...] = {1}"
-    SHARED_MEMORY = "{0}.gather()", "{0}.scatter({1})"
+    GATHERED = "{0}.gather()", "{0}.scatter({1})"
     STORAGE = "{0}.buffer", "{0}.buffer = {1}"  # It is read at the launch, as another thread may rebind it before.
 
 

@@ -88,7 +88,7 @@ class Native(Backend):
         task, loops = self.task, [node for node in self.task.graph.walk() if node.op is p.while_]
         # Only a kernel can leave a loop with the writes so far in place.
         is_long = any(costs.whole_work(loop) > thresholds.UNWATCHED_XLA_WORK for loop in loops)
-        if XLA in switched_off() or (is_long and self._in_place):
+        if XLA in switched_off() or (is_long and any(x.result is not None and not x.place for x in task.inputs)):
             return True
         has_routines = any(node.op is marks.alternative for node in task.traced.walk())
         has_masks = any(node.op is p.cumulative for node in task.graph.nodes)

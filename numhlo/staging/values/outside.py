@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import random
 import sys
 import threading
@@ -17,6 +18,8 @@ import numpy as np
 
 from numhlo import thresholds
 from numhlo.ir import Type, dtypes
+from numhlo.ir.graph import Shape
+from numhlo.ir.intervals import interval_of
 from numhlo.staging import source
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue, OrderedDictValue
 from numhlo.staging.values.frames import Environment, Function
@@ -46,7 +49,7 @@ from numhlo.tracer.guards import AT_LEAST, EQUALS, INT64_RANGE, IS, LACKS, Host,
 from numhlo.tracer.state import OUTSIDE, Slot, Trace, refusal
 from numhlo.tracer.terms import Term, applied, constant
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar
-from numhlo.tracer.windows import Path, Window
+from numhlo.tracer.windows import Lengths, Path, Window
 
 T = TypeVar("T")
 # Python allows no second instance of the real class, which a merge would need.
@@ -62,6 +65,7 @@ class ArrayInput:
     term: Term
     example: np.ndarray
     array: TracedArray
+    bounds: Shape | None = None  # It enters the graph padded to these.
     offset: Any = None  # in a `Span`, the parameter that gives its place
 
 
@@ -169,6 +173,8 @@ class Outside:
     def integer(self, host: Host) -> Staged:
         """An int is a constant until a call brings another value."""
         known = self.trace.experience.integers
+        if (size := self.trace.elastic.of_integer(host)) is not None:
+            return TracedScalar(size, int)
         if known.setdefault(host.label, host.example) == host.example:
             return self.guards.pin(host)
         known[host.label] = None
@@ -346,20 +352,38 @@ class Outside:
         if not dtypes.is_supported(dtype):
             return self._unsupported(term, f"an array of dtype {dtype}")
         self.trace.has_swapped_input |= not example.dtype.isnative
-        layout = layouts.canonical(example)
-        self.guards.require(term.attribute("shape"), EQUALS, example.shape)
         span = next((span for span in self.spans if any(example is other for other in span.examples)), None)
-        same_layout = None if span else guard(applied(layouts.canonical, term), EQUALS, layout)
-        self.guards.require(term.attribute("strides"), EQUALS, example.strides, same_layout)
-        record = ArrayInput(term, example, None)  # type: ignore[arg-type]
+        bounds, lengths = self.extent(term, example.shape, span is None and example.dtype.isnative)
+        record = ArrayInput(term, example, None, bounds if lengths else None)  # type: ignore[arg-type]
+        if lengths:
+            layout = layouts.stretched(example, bounds)
+            self.guards.require(applied(layouts.stretched, term, bounds), EQUALS, layout)
+        else:
+            layout = layouts.canonical(example)
+            same_layout = None if span else guard(applied(layouts.canonical, term), EQUALS, layout)
+            self.guards.require(term.attribute("shape"), EQUALS, example.shape)
+            self.guards.require(term.attribute("strides"), EQUALS, example.strides, same_layout)
         if span:
             cell, path = self._span_view(span, record, dtype)
         else:
-            cell, path = self.new_cell(Type(example.shape, dtype), self.label(term), record), ()
-        record.array = TracedArray(cell, path, layout, writeable=example.flags.writeable)
+            cell, path = self.new_cell(Type(bounds, dtype), self.label(term), record), ()
+        record.array = TracedArray(cell, path, layout, lengths, example.flags.writeable)
         record.array.born = OUTSIDE
         self.arrays.append(record)
         return record.array
+
+    def extent(self, term: Term, shape: Shape, may_stretch: bool) -> tuple[Shape, Lengths]:
+        """The bounds of an array of the caller's. If it has lengths, this has guarded its shape."""
+        label, sizes = self.label(term), term.attribute("shape")
+        may_stretch = may_stretch and 0 < math.prod(shape) <= thresholds.LARGEST_ELASTIC
+        hosts = [Host(sizes.item(axis), size, f"{label}.shape[{axis}]") for axis, size in enumerate(shape)]
+        lengths = tuple(self.trace.elastic.of_axis((label, k), host, may_stretch) for k, host in enumerate(hosts))
+        if all(length is None for length in lengths):
+            return shape, ()
+        self.guards.require(applied(len, sizes), EQUALS, len(shape))
+        for host in (host for host, length in zip(hosts, lengths, strict=True) if length is None):
+            self.guards.require(host.term, EQUALS, host.example)
+        return tuple(n if x is None else interval_of(x)[1] for n, x in zip(shape, lengths, strict=True)), lengths
 
     def _span_view(self, span: Span, record: ArrayInput, dtype: np.dtype) -> tuple[Cell, Path]:
         example, label = record.example, self.label(record.term)
