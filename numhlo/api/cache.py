@@ -64,6 +64,10 @@ class Cache:
         self._refusals: dict[object, RepeatedRefusal] = {}  # by line; replaced like `launchers`
         self._last_search = 0  # the value of `calls` when `first` last missed
 
+    def forget(self) -> None:
+        with self.lock:
+            self.first, self.launchers, self._refusals = _miss, [], {}
+
     def put_first(self, launcher: Launcher) -> None:
         self.launchers = [launcher, *(other for other in self.launchers if other is not launcher)][
             : thresholds.PROGRAMS_KEPT

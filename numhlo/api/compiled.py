@@ -24,6 +24,7 @@ from typing import (
     overload,
 )
 
+from numhlo import thresholds
 from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.diagnostics.causes import FIRST_CALL, times_built_afresh
@@ -51,6 +52,7 @@ from numhlo.program.program import Program
 from numhlo.program.script import MISS, Launch
 from numhlo.program.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.runtime.devices import Device
+from numhlo.staging.context import TOO_LONG
 from numhlo.staging.effects import redo
 from numhlo.staging.effects.redo import CREDITS
 from numhlo.staging.language import attributes, calls
@@ -217,6 +219,9 @@ class Compiled(Reloadable, Generic[P, R]):
             learnt = experience or self.cache.sizing.experience(
                 args, may_stretch=self.may_stretch and not self.donation
             )
+            learnt.unrolled = compilation.unrolled
+            is_optional = not self.options.strict and (self.has_plain_form or isinstance(self, _Part))
+            learnt.may_fall_back = is_optional and self.cache.sizing.in_python < thresholds.PATIENT_SECONDS
             while True:
                 traced = trace_call(self.function, args, kwargs, learnt, self.options.checks)
                 if self.donation and not traced.refusal:
@@ -273,7 +278,12 @@ class Compiled(Reloadable, Generic[P, R]):
         if cache.fallback is None:
             options = dataclasses.replace(self.options, donate=())
             cache.fallback = Fallback(self.function, functools.partial(_Part, options))
-        return cache.fallback.twin(self.function)
+        twin: Callable[..., Any] = cache.fallback.twin(self.function)
+        if reason.cause != TOO_LONG:
+            return twin
+        if cache.sizing.in_python >= thresholds.PATIENT_SECONDS:  # The next call will wait for its program after all.
+            cache.forget()
+        return functools.partial(cache.sizing.timed, twin)
 
 
 class _Part(Compiled[..., Any]):

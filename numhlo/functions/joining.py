@@ -13,8 +13,8 @@ from numhlo.functions.ufuncs import deliver_exactly
 from numhlo.ir import Value, ops
 from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.tracer.broadcasting import require_same_length, resize, stretch_to
-from numhlo.tracer.sizes import as_size, extent_of, lengths_of, sizes_of
-from numhlo.tracer.state import check
+from numhlo.tracer.sizes import as_size, extent_of, lengths_of, room_for, room_to_grow, sizes_of
+from numhlo.tracer.state import Capacity, check
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import (
     TracedArray,
@@ -52,14 +52,33 @@ def _join_rows(rows: TracedArray, axis: int) -> TracedArray:
     return new_array(ops.reshape(moved, shape), lengths_of(sizes))
 
 
+def _grown(
+    parts: Sequence[TracedArray], values: Sequence[Value], axis: int, sizes: list[Any], capacity: Capacity
+) -> TracedArray:
+    """The later parts are written after the first, which a kernel does in place."""
+    ends = list(itertools.accumulate(ops.as_index(part.length(axis)) for part in parts))
+    shape = [room_for(ends[-1], capacity) if each == axis else n for each, n in enumerate(values[0].shape)]
+    value = resize(values[0], shape)
+    for start, update in zip(ends, values[1:], strict=False):
+        wider = resize(value, [n + update.shape[axis] * (each == axis) for each, n in enumerate(shape)])
+        value = resize(
+            ops.update_slice(wider, update, [start if each == axis else 0 for each in range(len(shape))]), shape
+        )
+    sizes[axis] = ops.minimum(ends[-1], shape[axis])
+    return new_array(value, lengths_of(sizes))
+
+
 def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
     """Concatenate arrays of one dtype and rank."""
-    if not any(part.lengths for part in parts):
+    capacity = room_to_grow(sum(part.bounds[axis] for part in parts))
+    if not capacity and not any(part.lengths for part in parts):
         return new_array(ops.concatenate([part.value for part in parts], axis))
     sizes, room = sizes_of(parts[0]), [min(column) for column in zip(*(part.bounds for part in parts), strict=True)]
     for part, other in itertools.product(parts[1:], set(range(len(sizes))) - {axis}):
         require_same_length(part.length(other), sizes[other], ValueError, "the arrays to join differ in shape")
     values = [resize(part.padded, [*room[:axis], part.bounds[axis], *room[axis + 1 :]]) for part in parts]
+    if capacity:
+        return _grown(parts, values, axis, sizes, capacity)
     value, offset, padded_offset = ops.concatenate(values, axis), ops.as_index(0), 0
     for part, update in zip(parts, values, strict=True):
         if constant_difference(offset, padded_offset) != 0:  # each part covers the padding of the one before it

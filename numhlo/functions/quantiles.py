@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from numhlo import thresholds
 from numhlo.functions import routines
 from numhlo.functions.arguments import raise_if
 from numhlo.functions.moments import weights_along
 from numhlo.functions.reductions import Reduction
 from numhlo.functions.sorting import along_axis, count_leading, sort_keys
 from numhlo.functions.ufuncs import deliver_exactly, is_half
-from numhlo.ir import Value, dtypes, ops
+from numhlo.ir import Value, dtypes, marks, ops
 from numhlo.ir.dtypes import FLOAT32, FLOAT64
 from numhlo.tracer.broadcasting import stretch_to
 from numhlo.tracer.quiet import without_warnings
@@ -67,10 +66,13 @@ class Ranking:
             along_axis(self.rows, along_axis(self.order, inside, self.axis), self.axis),
             self.reduction.counted,
         )
-        if self.rows.shape[-1] <= thresholds.NATIVE_SORT:
+        if marks.is_sorted_by_counting(self.rows.shape, self.axis):
             return found
         if counted is None or self.axis:
             return routines.alternative([found], routines.select, self._masked, inside)[0]
+        if (x := self.reduction.array).ndim == 1 and counted is real_elements(x.bounds, x.lengths):
+            length = ops.as_index(x.length(0))
+            return routines.alternative([found], routines.select_leading, self.rows, length, inside, limited=0)[0]
         return routines.alternative([found], routines.select_among, self.rows, self.reduction.rows(counted), inside)[0]
 
     def at_both(self, first: Value, second: Value) -> list[Value]:

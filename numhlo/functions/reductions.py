@@ -237,7 +237,8 @@ def accumulate(combine: str, x: TracedArray, axis: Any, dtype: np.dtype) -> Trac
     value = as_array(x, dtype).filled(dtypes.identity(combine, dtype))
     if dtype == BOOL:
         combine = _ON_BOOLEANS.get(combine, combine)
-    return new_array(ops.cumulative(value, combine, axis), x.lengths)
+    totals = new_array(ops.cumulative(value, combine, axis), x.lengths)
+    return new_array(totals.filled(0), x.lengths)  # The mask tells a kernel where to stop.
 
 
 def _running(combine: str, skip_nan: bool = False) -> Callable[..., Any]:

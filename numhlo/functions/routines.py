@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from numhlo import thresholds
 from numhlo.ir import Value, current_builder, marks, ops
 from numhlo.tracer.values import TracedArray
 
@@ -17,12 +16,25 @@ _SEPARATE_SELECTIONS = 8  # For more positions, one sort is quicker.
 
 
 def alternative(
-    results: Sequence[Value], routine: Callable[..., None], *operands: Value, is_same: bool = True, **options: Any
+    results: Sequence[Value],
+    routine: Callable[..., None],
+    *operands: Value,
+    is_same: bool = True,
+    limited: int | None = None,
+    **options: Any,
 ) -> Sequence[Value]:
-    """`is_same` says that the routine puts each element where the portable form does, so that its derivative holds."""
+    """`is_same` says that the routine puts each element where the portable form does, so that its derivative holds.
+
+    Along the axis `limited`, the second operand is the length of the first.
+    """
     if not all(x.size for x in (*results, *operands)) or all(x.known is not None for x in results):
         return results
-    params = {"function": functools.partial(routine, **options), "name": routine.__name__, "is_same": is_same}
+    params = {
+        "function": functools.partial(routine, **options),
+        "name": routine.__name__,
+        "is_same": is_same,
+        "axis": limited,
+    }
     inputs = [*results, *map(ops.detach, operands)]
     return current_builder().emit(marks.alternative, inputs, count=len(results), **params)
 
@@ -31,9 +43,11 @@ def along(
     result: Value, routine: Callable[..., None], x: TracedArray, axis: int, *more: Value, **options: Any
 ) -> Value:
     """For a routine that works along an axis. Short rows are quicker without one."""
-    if x.bounds[axis] <= thresholds.NATIVE_SORT:
+    if marks.is_sorted_by_counting(x.bounds, axis):
         return result
-    return alternative([result], routine, x.padded, ops.as_index(x.length(axis)), *more, axis=axis, **options)[0]
+    return alternative(
+        [result], routine, x.padded, ops.as_index(x.length(axis)), *more, limited=axis, axis=axis, **options
+    )[0]
 
 
 def _real(x: np.ndarray, length: np.ndarray, axis: int) -> np.ndarray:
@@ -69,6 +83,11 @@ def argpartition(x: np.ndarray, length: np.ndarray, kth: np.ndarray, result: np.
 def select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
     """The elements that a sort of the last axis would put at `positions`."""
     _select(rows.copy(), positions, result)
+
+
+def select_leading(row: np.ndarray, length: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    if (kept := _real(row, length, 0)).size:
+        _select(kept.copy(), positions, result)
 
 
 def select_among(row: np.ndarray, counted: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:

@@ -86,7 +86,7 @@ def unique(
     if x.ndim == 1 and x.bounds[0] > thresholds.NATIVE_SORT:
         operands = x.padded, ops.as_index(x.length(0))
         count, values, *extras = routines.alternative(
-            [count, values, *extras], routines.unique, *operands, equal_nan=equal_nan, **flags
+            [count, values, *extras], routines.unique, *operands, limited=0, equal_nan=equal_nan, **flags
         )
         count = ops.bounded(count, 0, x.bounds[0])
     per_group = (count if x.bounds[0] else None,)

@@ -1,9 +1,11 @@
 """Integer indices and slices along one axis, whose parts may be traced."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from numhlo.ir import Value, ops
+from numhlo.ir import Primitive, Value, ops
+from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.ir.ops import Index
@@ -102,6 +104,17 @@ def slice_start(start: int, stop: int, step: int, length: int) -> int:
     return range(length)[start:stop:step].start
 
 
+def _spans(start: Index, stop: Index) -> Iterator[int]:
+    """Limits on `stop - start`, for a window that is clipped as in `x[max(i - 2, 0) : min(i + 3, n)]`."""
+
+    def within(end: Index, clipping: Primitive) -> list[Index]:
+        node = end.made_by(clipping) if isinstance(end, Value) else None
+        return [end, *(each for operand in node.inputs for each in within(operand, clipping))] if node else [end]
+
+    spans = (constant_difference(b, a) for a in within(start, p.max_) for b in within(stop, p.min_))
+    return (span for span in spans if span is not None)
+
+
 def _traced_run(start: Index | None, stop: Index | None, step: int, length: Value, bound: int) -> Stretch:
     lowest, highest = (ops.as_index(0), length) if step > 0 else (ops.as_index(-1), length - 1)
 
@@ -124,6 +137,8 @@ def _traced_run(start: Index | None, stop: Index | None, step: int, length: Valu
     if start is not None and stop is not None:
         asked = constant_difference(*((stop, start) if step > 0 else (start, stop)))
         most = most if asked is None or asked < 0 else min(most, len(range(0, asked, abs(step))))
+        if step == 1 and interval_of(start)[0] >= 0 and interval_of(stop)[0] >= 0:
+            most = min([most, *(max(span, 0) for span in _spans(start, stop))])
     if interval_of(count)[0] >= most:
         return Stretch(ops.static_index(first), step, most)
     return Stretch(ops.static_index(first), step, most, ops.minimum(count, most))

@@ -50,7 +50,7 @@ class JaxCallable:
         functools.update_wrapper(self, self._function, updated=())
         self._name = getattr(function, "__name__", type(function).__name__)
         self._launchers: list[Launch] = []
-        self._experience = Experience()
+        self._experience = Experience(may_stack=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for launcher in self._launchers:

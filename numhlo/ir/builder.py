@@ -53,7 +53,7 @@ class Builder:
         self.graph.is_open = True
         self.stack = [self.graph]
         self.location = UNKNOWN_LOCATION
-        self.emitted = 0
+        self.emitted = self.elements = 0  # how many nodes, and how many elements they compute
         self._folds, self._shares = (name not in _left_out.get() for name in (FOLDING, SHARING))
         self._outer: list[Builder | None] = []
 
@@ -162,6 +162,7 @@ class Builder:
                 output.interval = merged_bounds(node, position) if output.dtype.kind in "iu" else None
         region.nodes.append(node)
         self.emitted += 1
+        self.elements += node.outputs[0].size if node.outputs and op.elementwise else 0
         if key:
             region.interned[key] = node
         return node.outputs

@@ -51,7 +51,7 @@ def _reserved(emitter: Emitter, places: Sequence[Place]) -> frozenset[Buffer]:
 def _send_home(emitter: Emitter, region: Region, places: Sequence[Place]) -> None:
     for result, place in zip(region.results, places, strict=True):
         if isinstance(place, View):
-            emitter.homes.pop(result, None)
+            emitter.homes |= {result: place} if result.region is region else {}
             emitter.send_home(lineage(result), place)
 
 
@@ -63,7 +63,11 @@ def _place_of_result(emitter: Emitter, node: Node, output: Value) -> Place:
         view = frame.values.get(earlier)
         if earlier.type != output.type or not isinstance(view, View) or view.buffer in frame.fresh:
             continue
-        is_free = not frame.is_needed_later(earlier) or (home is not None and home.buffer is view.buffer)
+        is_free = (
+            not frame.is_needed_later(earlier)
+            or view.buffer.is_callers
+            or (home is not None and home.buffer is view.buffer)
+        )
         if is_free and view.is_whole and emitter.may_change(view.buffer, output):
             return emitter.take(earlier, output)
     return emitter.allocate(output.type)
@@ -125,8 +129,6 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
     whole_work, captured = costs.whole_work(node), [*test.captures(), *body.captures()]
     # A short loop does not look for Ctrl-C, so that LLVM can vectorise it. A long one around it counts its work.
     is_watched, was_watched = whole_work > thresholds.UNWATCHED_WORK, emitter.is_watched
-    if is_watched and not emitter.loop_depth:
-        emitter.store_early()
     places, ranges = carried_places(emitter, node, captured), counter_ranges(emitter, node)
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
     outer = {value: frame.values[value] for value in captured}

@@ -12,7 +12,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
 from numhlo.native.pool import cores
-from numhlo.native.primitives import routine, selection, strided_update, true_positions
+from numhlo.native.primitives import routine, selection, strided_update, true_positions, version
 from numhlo.native.recipes import recipe_for
 
 
@@ -41,13 +41,13 @@ ROUTINE_ELEMENT = 10
 LIBRARY_FUNCTION = Times(50, 12)  # in additions; XLA has vectorised forms of the common ones
 IRREGULAR = {p.scatter: Times(1, 3), p.cumulative: Times(1, 3), p.gather: Times(0.5, 1)}  # for each element
 # A kernel must promise to take less than this share of XLA's time. It has the benefit of the doubt only in a loop.
-MARGIN, MARGIN_IN_LOOPS = 0.85, 1.3
+MARGIN, MARGIN_IN_LOOPS, MARGIN_FOR_WRITES = 0.85, 1.3, 2.5
 LIKELY_TRIPS = 1000  # of a loop whose trips depend on the data
 SHARED_FROM = 1 << 15  # elements, from which both use every core
 
 _VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
 _FREE = (p.constant, p.iota, p.broadcast, p.reshape, p.transpose, p.reverse, p.slice_, p.dynamic_slice, p.pad)
-_IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE)
+_IDLE = (*_FREE, *scalars.COPIES, p.real, p.imag, p.complex_, marks.barrier, linalg.PSEUDOINVERSE, version)
 _OWN = (
     p.concatenate,
     p.gather,
@@ -73,6 +73,12 @@ def element_cost(node: Node) -> float:
     if op in (p.div, p.rem, p.sqrt) or (op, dtype.kind) == (p.abs_, "c"):
         return 5
     return 0.5 if dtypes.BOOL in (dtype, node.output.dtype) or op is p.select else scalars.word_count(dtype)
+
+
+def is_vectorised_in_numpy(node: Node) -> bool:
+    """A kernel calls the C library for each element, which in single precision is several times slower."""
+    is_large = node.output.dtype == dtypes.FLOAT32 and node.output.size >= thresholds.NATIVE_SINGLE_FUNCTION
+    return is_large and node.op in (p.exp, p.log, p.tanh, p.sin, p.cos)
 
 
 def multiplications(node: Node) -> int:
@@ -122,7 +128,7 @@ def _times_of(node: Node) -> Times:
     if op is p.dot:
         return STEP.plus(MULTIPLICATION, count) if is_emitted(node) else IN_NUMPY.plus(LARGE_MULTIPLICATION, count)
     if op is p.argsort:
-        is_short = node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT
+        is_short = marks.is_sorted_by_counting(node.output.shape, node.params["axis"])
         return STEP.plus(Times(5, SORTED_ELEMENT.xla), count) if is_short else IN_NUMPY.plus(SORTED_ELEMENT, count)
     if op is routine:
         return IN_NUMPY.plus(Times(ROUTINE_ELEMENT, 0), count)
@@ -135,7 +141,7 @@ def _times_of(node: Node) -> Times:
         each = IRREGULAR.get(op) or Times(2 * ADDITION * share, 2 * ADDITION * share)
         return (STEP if count > 1 else SCALAR).plus(each, count)
     cost = element_cost(node)
-    in_xla = LIBRARY_FUNCTION.xla if op in _VECTORISED or op is threefry else cost
+    in_xla = LIBRARY_FUNCTION.xla * node.output.dtype.itemsize / 8 if op in _VECTORISED or op is threefry else cost
     return Times(0, 0).plus(SCALAR, min(cost, 20)).plus(Times(cost, in_xla), ADDITION * count * share)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from numhlo.ir import Node, Value, ops
 from numhlo.ir import primitives as p
-from numhlo.native.primitives import selection
+from numhlo.native.primitives import routine, selection
 
 Limits = Mapping[int, Value]  # By axis, a scalar. The positions from it on are never used, apart from the first.
 
@@ -69,6 +69,8 @@ def _of_input(node: Node, position: int, own: Limits) -> Limits:
         return {**own, **limits_of_mask(node.inputs[0])} if node.op is p.select and position == 1 else own
     if node.op is p.gather and position:
         return {axis: limit for axis, limit in own.items() if axis < node.inputs[1].ndim}
+    if node.op is routine:
+        return {node.params["axis"]: node.inputs[1]} if not position and node.params.get("axis") is not None else {}
     if node.op is selection:
         return {0: node.inputs[2]} if position == 1 else limits_of_mask(node.inputs[1].node.inputs[0])  # type: ignore[union-attr]
     if node.op is p.scatter and position:

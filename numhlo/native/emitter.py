@@ -68,7 +68,8 @@ class Emitter:
         self.frame: Frame
         self.temporaries: list[Buffer] = []
         self.homes: dict[Value, View] = {}  # where a value, or a later version of it, must end up
-        self.written_versions: set[Value] = set()  # Each is what one of the caller's arrays holds at some time.
+        self.callers: dict[int, View] = {}  # the caller's arrays that are written, by parameter
+        self.versions: dict[Buffer, set[Value]] = {}  # what may live in each of those
         self.updated_in_parts: set[Buffer] = set()  # A copy of a part was updated, and may be stored back whole.
         self.loop_depth = 0
         self.is_watched = False  # The innermost loop looks for Ctrl-C.
@@ -163,7 +164,11 @@ class Emitter:
 
     def view(self, value: Value) -> View:
         array = self.array(value)
-        return array if isinstance(array, View) else self.copied(array)
+        return array if isinstance(array, View) else self.copy_of(value)
+
+    def copy_of(self, value: Value) -> View:
+        self.assign(copy := self.allocate(value.type), self.array(value), self.needed_part(value))
+        return copy
 
     # Memory
 
@@ -233,24 +238,26 @@ class Emitter:
         for each in versions:
             self.homes.setdefault(each, home)
 
-    def store_early(self) -> None:
-        """Before a loop that Ctrl-C may end, make the writes to the caller's arrays that the program has come past."""
-        for value in (each for each in self.frame.arrays() if each in self.written_versions):
-            if not isinstance(array := self.array(value), View) or array.buffer is not self.homes[value].buffer:
-                self.frame.values[value] = self._stored_for(value, array, value, at_any_cost=True)
-                self.frame.fresh.clear()
+    def brought_home(self, value: Value, heir: Value, home: View) -> Array:
+        """`value` in the caller's memory if that can be, whatever must make way."""
+        if isinstance(array := self.array(value), View) and array.is_same(home):
+            return array
+        self.homes[heir] = home
+        return self._stored_for(heir, array, value, at_any_cost=True) if self.may_change(home.buffer, heir) else array
 
     def may_change(self, buffer: Buffer, heir: Value) -> bool:
         """The caller's memory holds nothing but versions of the caller's array."""
-        is_its_home = heir in self.homes and self.homes[heir].buffer is buffer
-        return buffer.is_writable and buffer not in self.frame.pinned and (is_its_home or not buffer.is_callers)
+        is_its_home = not buffer.is_callers or heir in self.versions.get(buffer, ())
+        return buffer.is_writable and buffer not in self.frame.pinned and is_its_home
 
     def take(self, value: Value, heir: Value, also_needed: Collection[Value] = ()) -> View:
         """Memory that holds `value`, for `heir` to change. Nothing needed later reads it, nor does `also_needed`."""
         array, frame = self.array(value), self.frame
+        if (node := heir.node) and not node.regions and value in node.inputs[1:]:
+            also_needed = {*also_needed, value}
         if isinstance(array, View) and array.is_whole and self.may_change(array.buffer, heir):
             readers = self._readers(array.buffer, also_needed)
-            is_at_home = heir in self.homes and self.homes[heir].buffer is array.buffer
+            is_at_home = array.buffer.is_callers or (heir in self.homes and self.homes[heir].buffer is array.buffer)
             is_cheaper = sum(x.size for x in readers) < value.size
             if array.buffer not in frame.fresh and (is_cheaper or is_at_home):
                 self._evict(readers)
@@ -266,7 +273,7 @@ class Emitter:
         if home and (home.shape, home.dtype) == heir.type and self.may_change(home.buffer, heir):
             node = frame.usage.nodes[frame.at]
             at_hand = [x for x in frame.usage.operands[node] if x is not spent]
-            at_hand = at_hand if at_any_cost or spent is not heir else []
+            at_hand = at_hand if spent is not heir else []
             readers = [x for x in self._readers(home.buffer, at_hand) if x is not heir]
             if home.buffer not in frame.fresh and (at_any_cost or sum(x.size for x in readers) < heir.size):
                 self._evict(readers)

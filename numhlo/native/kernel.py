@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+import numhlo.native.rules  # noqa: F401
 from numhlo import collector, thresholds
 from numhlo.errors import Location
 from numhlo.ir import Region, Type, Value, effects
-from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT64, INT64, UINT64, real_part
-from numhlo.native import calls, combining, control, costs, moving, scalars, undo  # noqa: F401  They enter their rules.
+from numhlo.native import costs, scalars, undo, versions
 from numhlo.native.arrays import Buffer, Stride, View
 from numhlo.native.code import Code
 from numhlo.native.emitter import Emitter, Held
 from numhlo.native.host import FUEL, STRIDES, Host
 from numhlo.native.indices import NULL, Word, integer
 from numhlo.native.recipes import recipe_for
-from numhlo.native.usage import lineage
 
 ENTRY = "kernel"
 ALIGNMENT = 64
@@ -32,7 +31,6 @@ class Parameter(NamedTuple):
     strides: tuple[int, ...] | None = None  # of an ndarray, in bytes
     is_fixed: bool = True  # If not, the strides are only likely.
     result: int | None = None  # The ndarray gets this result of the graph.
-    written_at: Collection[Location] | None = None  # the lines that write to it, if others can see its memory
 
 
 @dataclass
@@ -61,7 +59,7 @@ class _Writer:
             host.remembered[recipe.draw.identity] = host.at_start(lambda: code.slot("ptr", NULL))
         self.emitter = Emitter(code, host, undo.Undo(code, host))
         self.count = 0  # of the arguments so far
-        self.homes: dict[int, View] = {}  # by parameter
+        self.homes = self.emitter.callers
         self.outputs: list[Buffer] = []
         self.numbers: list[Word] = []
         self.rewritten: set[int] = set()
@@ -90,14 +88,14 @@ class _Writer:
         code, holder = self.code, self.argument()
         assert how.strides is not None
         is_written = how.result is not None
-        buffer = Buffer(self.host.data_of(holder), param.type.nbytes, is_written, is_callers=how.written_at is not None)
+        buffer = Buffer(self.host.data_of(holder), param.type.nbytes, is_written, is_callers=True)
         strides = [Stride(stride) for stride in how.strides]
         for axis, stride in enumerate(() if how.is_fixed else how.strides):
             table = code.get("ptr", code.beyond(holder, STRIDES))
             strides[axis] = Stride(1, code.get("i64", code.beyond(table, 8 * axis)), stride)
         return View(buffer, *param.type, tuple(strides))
 
-    def enter(self) -> dict[Value, Held]:
+    def enter(self, is_noted: bool) -> dict[Value, Held]:
         values: dict[Value, Held] = {}
         for at, (param, how) in enumerate(zip(self.graph.params, self.parameters, strict=True)):
             if how.strides is None:
@@ -107,20 +105,10 @@ class _Writer:
             values[param] = view if param.shape else view.at(self.code, ())
             if how.result is not None:
                 self.homes[at] = view
-                self._send_home(self.graph.results[how.result], view, how.written_at)
+                found = versions.at_home(self.graph, at, self.graph.results[how.result], is_noted)
+                self.emitter.versions[view.buffer] = set(found)
+                self.emitter.send_home((value for value in found if value.region is self.graph), view)
         return values
-
-    def _send_home(self, final: Value, home: View, lines: Collection[Location] | None) -> None:
-        """The graph shows no copies, so only the lines tell a loop over the array from a loop over a copy of it."""
-
-        def belongs(value: Value) -> bool:
-            loop = value.made_by(p.while_)
-            return lines is None or not loop or any(node.location in lines for node in loop.regions[1].walk())
-
-        versions = [value for value in lineage(final, belongs) if value.shape]
-        self.emitter.send_home(versions, home)
-        written = (x for x in versions if x.node and lines and (x.node.location in lines or x.node.regions))
-        self.emitter.written_versions.update(written)
 
     def leave(self) -> None:
         emitter, results = self.emitter, self.graph.results
@@ -175,11 +163,13 @@ class _Writer:
 
 
 @collector.paused
-def write(graph: Region, parameters: Sequence[Parameter], are_numbers: Sequence[bool], is_logged: bool) -> Kernel:
+def write(
+    graph: Region, parameters: Sequence[Parameter], are_numbers: Sequence[bool], is_logged: bool, is_noted: bool
+) -> Kernel:
     """`are_numbers` has an entry for each result but those that the parameters get."""
     writer = _Writer(graph, parameters, are_numbers)
     code, host, log = writer.code, writer.host, writer.emitter.undo
-    values = writer.enter()
+    values = writer.enter(is_noted)
     if is_logged:
         log.room = undo.room_for(sum(graph.params[at].size for at in writer.homes))
         log.entries, log.close = code.register("ptr"), code.register("ptr")

@@ -19,7 +19,7 @@ from numhlo.native.costs import element_cost
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.indices import TRUE, ZERO, Index, Position, Word, integer
 from numhlo.native.nests import Nest, origin
-from numhlo.native.primitives import selection, strided_update
+from numhlo.native.primitives import selection, strided_update, version
 from numhlo.native.scalars import Element
 
 _DIVISION_COST, _MANY_REPEATS = 10, 16
@@ -45,6 +45,12 @@ def _elementwise(emitter: Emitter, node: Node) -> Held:
 @emits(marks.barrier)
 def _barrier(emitter: Emitter, node: Node) -> list[Held]:
     return [emitter.array(value) for value in node.inputs]
+
+
+@emits(version)
+def _version(emitter: Emitter, node: Node) -> Held:
+    home = emitter.callers.get(node.params["parameter"])
+    return emitter.brought_home(node.inputs[0], node.output, home) if home else emitter.array(node.inputs[0])
 
 
 @emits(linalg.PSEUDOINVERSE)
@@ -80,8 +86,7 @@ def _broadcast(emitter: Emitter, node: Node) -> Held:
     is_part = any(buffer.is_writable and buffer.nbytes > x.type.nbytes for buffer in source.reads)
     if is_part and 1 < x.size <= node.output.size // _MANY_REPEATS:
         # A row or a column that is set aside cannot be in the way when its array is updated.
-        emitter.assign(copy := emitter.allocate(x.type), source, emitter.needed_part(x))
-        source = copy
+        source = emitter.copy_of(x)
     steps = [along(rank, axes.index(axis) if axis in axes else None) for axis in range(node.output.ndim)]
     return rearranged(emitter.code, source, node.output.shape, steps, origin(rank))
 
@@ -261,8 +266,8 @@ def _scatter(emitter: Emitter, node: Node) -> Held:
     target = emitter.take(node.inputs[0], node.output)
     if not node.inputs[1].size:
         return target
-    arrays = map(emitter.array, node.inputs[1:])
-    updates, *indices = (emitter.copied(x) if target.buffer in x.reads else x for x in arrays)
+    arrays = [(x, emitter.array(x)) for x in node.inputs[1:]]
+    updates, *indices = (emitter.copy_of(x) if target.buffer in array.reads else array for x, array in arrays)
     nest = Nest(code, updates.shape)
     with nest.body():
         words, conditions = [], []

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numhlo import thresholds
 from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops, threefry
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.graph import PRIMITIVES
-from numhlo.native import algebra, costs
+from numhlo.ir.marks import is_sorted_by_counting
+from numhlo.native import algebra, costs, scalars
+from numhlo.native.demand import demands
 from numhlo.native.primitives import routine, selection, strided_update, true_positions
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import rewrite, rule
@@ -158,9 +159,11 @@ def complex_quotients(node: Node) -> Any:
     return complex_numbers.in_real_arithmetic.apply(node)
 
 
-def _as_routine(node: Node, operands: Sequence[Value], function: Callable[..., object], name: str) -> Sequence[Value]:
+def _as_routine(
+    node: Node, operands: Sequence[Value], function: Callable[..., object], name: str, axis: int | None = None
+) -> Sequence[Value]:
     results = tuple(output.type for output in node.outputs)
-    return current_builder().emit(routine, operands, function=function, results=results, name=name)
+    return current_builder().emit(routine, operands, function=function, results=results, name=name, axis=axis)
 
 
 def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays: np.ndarray) -> None:
@@ -171,7 +174,11 @@ def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays:
 @rule(marks.alternative)
 def alternatives(node: Node) -> Sequence[Value]:
     return _as_routine(
-        node, node.inputs[node.params["count"] :], node.params["function"], f"NumPy for `{node.params['name']}`"
+        node,
+        node.inputs[node.params["count"] :],
+        node.params["function"],
+        f"NumPy for `{node.params['name']}`",
+        node.params["axis"],
     )
 
 
@@ -208,16 +215,16 @@ def _sorted_by_counting(keys: Sequence[Value], axis: int) -> Value:
 
 @rule(p.argsort)
 def sorts(node: Node) -> Value | Sequence[Value]:
-    if node.output.shape[node.params["axis"]] <= thresholds.NATIVE_SORT:
+    if is_sorted_by_counting(node.output.shape, node.params["axis"]):
         return _sorted_by_counting(node.inputs, node.params["axis"])
     return _as_routine(
         node, node.inputs, functools.partial(_sort_positions, node.params["axis"]), "NumPy for `argsort`"
     )
 
 
-def _multiply(a: np.ndarray, b: np.ndarray, product: np.ndarray) -> None:
+def _quietly(ufunc: Any, *arrays: np.ndarray) -> None:
     with np.errstate(all="ignore"):
-        np.matmul(a, b, product)
+        ufunc(*arrays)
 
 
 @rule(p.dot)
@@ -232,7 +239,9 @@ def large_products(node: Node) -> Value | None:
         shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
         factors.append(ops.reshape(ops.transpose(x, sum(groups, ())), shape))
     result = node.output.type._replace(shape=(*factors[0].shape[:2], factors[1].shape[2]))
-    (product,) = current_builder().emit(routine, factors, function=_multiply, results=(result,), name=costs.BLAS)
+    (product,) = current_builder().emit(
+        routine, factors, function=functools.partial(_quietly, np.matmul), results=(result,), name=costs.BLAS
+    )
     return ops.reshape(product, node.output.shape)
 
 
@@ -252,7 +261,17 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         function = functools.partial(_filling, delegate(builder.graph), len(params))
         return _as_routine(node, node.inputs, function, f"XLA for `{node.op.name}`")
 
+    regions = [graph, *(region for node in graph.walk() for region in node.regions)]
+    padded = {x for region in regions for x, limits in demands(region.nodes, region.results).items() if limits}
+
+    @rule(*scalars.IN_C_LIBRARY)
+    def vectorised_in_numpy(node: Node) -> Sequence[Value] | None:
+        if not costs.is_vectorised_in_numpy(node) or node.output in padded:
+            return None
+        return _as_routine(node, node.inputs, functools.partial(_quietly, node.op.fold), f"NumPy for `{node.op.name}`")
+
     stages = [
+        Stage("functions", [vectorised_in_numpy], required=True),
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
         Stage("masks", [positions_in_one_pass, selections, counts_of_selections], required=True),

@@ -7,11 +7,15 @@ from numhlo.ir.dtypes import INT64
 # below `rooms`. Element `i` of the update goes to `shift + i * steps` in the window, unless that lies outside it.
 strided_update = Primitive("strided_update", lambda x, *rest, window, rooms, steps: x, late=True)
 
-# A call of `function` with an ndarray for each operand and then for each result, which it must fill.
-routine = Primitive("routine", lambda *operands, function, results, name: list(results), late=True)
+# A call of `function` with an ndarray for each operand and then for each result, which it must fill. With an
+# `axis`, the second operand says how much of the first is needed along it.
+routine = Primitive("routine", lambda *operands, function, results, name, axis=None: list(results), late=True)
 
 # The positions of a vector's true elements, padded with zeros, and their number.
 true_positions = Primitive("true_positions", lambda mask: [Type(mask.shape, INT64), Type((), INT64)], late=True)
 
 # The rows of an array at such positions. The third operand is their number, and the padding may hold anything.
 selection = Primitive("selection", lambda x, at, count: Type(at.shape + x.shape[1:], x.dtype), late=True)
+
+# Its operand, as what the caller's array of this `parameter` holds from here on.
+version = Primitive("version", lambda x, *, parameter: x, effectful=True, late=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from numhlo.ir import Type, dtypes
@@ -57,16 +55,21 @@ class Undo:
         """Log what `target` holds, at the positions of `nest`."""
         if not self.room or not target.buffer.is_callers:
             return
-        code, needed = self.code, math.prod(target.shape) * word_count(target.dtype)
+        code, needed = self.code, integer(word_count(target.dtype))
+        nest = nest.twin() if nest else Nest(code, target.shape)
+        for start, stop in map(nest.ends, nest.counters):
+            needed = code.arithmetic(
+                "mul", needed, code.extremum("max", code.arithmetic("sub", stop, start), integer(0))
+            )
         with code.when(code.compare("ne", count := code.get("i64", self.entries), integer(_CLOSED))):
-            with code.when(is_full := code.compare("slt", integer(self.room - needed), count), RARELY):
+            is_full = code.compare("slt", integer(self.room), code.binary("add", count, needed))
+            with code.when(is_full, RARELY):
                 self.host.invoke(self.close)
-            if needed <= self.room:
-                with code.when(code.negation(is_full)):
-                    nest = nest.twin() if nest else Nest(code, target.shape)
-                    with nest.body():
-                        self._log(target, nest.position)
-                    nest.finish()
+            nest = nest.twin()
+            with code.when(code.negation(is_full)):
+                with nest.body():
+                    self._log(target, nest.position)
+                nest.finish()
 
     def _log(self, target: View, position: Position) -> None:
         code, size = self.code, dtypes.real_part(target.dtype).itemsize

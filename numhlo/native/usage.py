@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.native.demand import demands, hides_padding
-from numhlo.native.primitives import strided_update
+from numhlo.native.primitives import strided_update, version
 from numhlo.native.scalars import COPIES
 
 UPDATES = (p.update_slice, p.scatter, strided_update)
-_REARRANGING = (p.reshape, p.transpose, p.reverse, *COPIES)
+_REARRANGING = (p.reshape, p.transpose, p.reverse, version, *COPIES)
 
 
 def sources(value: Value) -> Sequence[Value]:
@@ -26,13 +26,11 @@ def sources(value: Value) -> Sequence[Value]:
     return [region.results[node.outputs.index(value)] for region in node.regions] if node.op is p.cond else ()
 
 
-def lineage(value: Value, belongs: Callable[[Value], bool] = lambda value: True) -> Iterator[Value]:
-    """The value and its earlier versions, latest first, for as long as they belong."""
+def lineage(value: Value) -> Iterator[Value]:
+    """The value and its earlier versions, latest first."""
     pending, seen = [value], {value}
     while pending:
-        if not belongs(value := pending.pop()):
-            continue
-        yield value
+        yield (value := pending.pop())
         fresh = [each for each in dict.fromkeys(sources(value)) if each not in seen]
         seen.update(fresh)
         pending += fresh

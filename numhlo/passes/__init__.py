@@ -98,10 +98,10 @@ def simplify(graph: Region, observer: Observer | None = None) -> Region:
     return run(FINISHING if raised is graph else [*CLEANING, *FINISHING], raised, observer)
 
 
-def simplify_for_kernels(traced: Region, simplified: Region) -> Region:
+def simplify_for_kernels(traced: Region, simplified: Region, is_changed: bool) -> Region:
     """Simplify again, if a kernel gains from something that `simplified` has lost."""
     with keeping.for_kernels(traced, simplified) as gains:
-        return simplify(traced) if gains else simplified
+        return simplify(traced) if gains or is_changed else simplified
 
 
 def before_derivatives(graph: Region) -> Region:

@@ -28,6 +28,7 @@ from numhlo.staging.values.objects import (
     Unsupported,
     reachable,
 )
+from numhlo.staging.values.outside import STACKED
 from numhlo.staging.values.structure import Composite, Realiser, Staged, Structure, take_apart
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Slot, refusal
@@ -242,6 +243,8 @@ class Planner:
     def _shared(self, array: TracedArray) -> Plan:
         """An array whose memory the caller, or another result, also holds."""
         cell = array.cell
+        if cell.frozen is STACKED:
+            raise refusal(STACKED)
         if self.staging.elastic.keys and (self._is_input(cell) or cell.behind or cell.slot.value.ndim > 1):
             raise refusal("A result is a view of a padded array.")  # A trace for exact sizes follows.
         if self._is_seen_behind(cell):

@@ -53,7 +53,7 @@ class Program:
     def backend(self) -> Backend:
         outputs, may_be_abandoned = self.results.outputs, any(site.beyond_program for site in self.staging.sites)
         given = self.name, self.graph, self.inputs, outputs, self.device, self.options, self.script
-        return backend_for(Task(*given, self._traced, may_be_abandoned))
+        return backend_for(Task(*given, self._traced, self.staging.versions, may_be_abandoned))
 
     def compile(self) -> Program:
         self.runner = self.backend.runner()
@@ -149,7 +149,6 @@ class Program:
             made.contiguous = origin.example.flags.c_contiguous and origin.example.dtype.isnative
         else:
             made = Input(Source.GATHERED, holder)
-        made.written_at = cell.written_at
         if cell.was_written() and not made.donated:
             made.result = len(self.staging.graph.results)
             self.staging.graph.results.append(cell.slot.value)

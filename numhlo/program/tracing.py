@@ -118,6 +118,9 @@ class Traced:
     def must_be_made_again(self, is_refused: bool) -> bool:
         """A trace for many sizes must do no worse than one for exact sizes."""
         staging, history = self.staging, self.staging.experience.history
+        if is_refused and staging.has_stacked and not staging.elastic.keys:
+            staging.experience.may_stack = False
+            return True
         if not staging.elastic.keys and not is_refused:
             history.work, history.give_ups = staging.work(), staging.give_ups()
         return staging.elastic.learn(is_refused or staging.give_ups() > history.give_ups)
@@ -177,7 +180,7 @@ def trace_call(
         traced.refusal.stack = traced.refusal.stack or definition_of(function)
         if first_refusal and traced.refusal.cause == LIST_GROWS:  # the first trace found why it could not grow
             traced.refusal = first_refusal
-        if cautious or not traced.staging.took_shortcut:
+        if cautious or not traced.staging.took_shortcut or traced.staging.elastic.keys:
             return traced
         cautious, spans, first_refusal = True, [], traced.refusal
 

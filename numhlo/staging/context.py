@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from numhlo import thresholds
 from numhlo.errors import TraceError
-from numhlo.ir import Value
+from numhlo.ir import Node, Value
+from numhlo.ir.marks import Versions
 from numhlo.staging.values.objects import Unsettled, publish
 from numhlo.staging.values.outside import Outside, Span
 from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace, now, refusal
 from numhlo.tracer.terms import Term
+
+TOO_LONG = "It takes so many small steps, as a recursion or an unrolled loop does, that compiling it would take long."
 
 
 class Staging(Trace):
@@ -19,13 +23,13 @@ class Staging(Trace):
         # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
         # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
         self.cautious = cautious
-        self.took_shortcut = False
+        self.has_stacked = False
+        self.versions: dict[Node, Versions] = {}  # by loop
         self.is_reading_ahead = False  # of a loop that may have ended
         self.depth = 0  # of calls
         self.namespace: dict[str, Any] = {}  # the globals of the user's running function
 
         self.counters: dict[Value, int | None] = {}  # of the loops being rolled, with their numbers of trips
-        self.trip_limits: list[Callable[[], int | None]] = []
         self.carried_before: dict[object, list[Slot]] = {}
         self.must_unroll: dict[object, TraceError] = {}
         self.statements = self.unrolled_nodes = 0
@@ -50,10 +54,18 @@ class Staging(Trace):
         return self.emitted + len(self.guards.steps) + self.statements
 
     def count_call(self) -> None:
-        """A recursion that ends by an elastic size would never end here."""
         super().count_call()
-        if self.elastic.keys and self.work() > 8 * self.experience.history.work + 2000:
+        self.require_short()
+
+    def require_short(self, forecast: int = 0) -> None:
+        """A long trace of small operations takes far longer to compile than Python takes to run it."""
+        work = max(self.work(), forecast)
+        if self.elastic.keys and work > 8 * self.experience.history.work + 2000:  # as in a recursion on the size
             raise refusal("This trace is far longer than one for exact sizes.")
+        is_small = self.elements <= thresholds.SMALL_ARRAYS * self.emitted
+        is_optional = self.experience.may_fall_back and not self.derivative_order and not self.mapped_since
+        if work > thresholds.SMALL_TRACE_WORK and is_small and is_optional:
+            raise refusal(TOO_LONG, "Write it as a loop over arrays, or ask for `strict=True` and wait.")
 
     def give_ups(self) -> int:
         return len({site.location for site in self.sites if site.beyond_program and not site.capacity})

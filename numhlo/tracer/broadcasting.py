@@ -1,5 +1,6 @@
 """NumPy's broadcasting, for arrays whose lengths may be known only at run time."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numhlo.ir.graph import Shape
 from numhlo.ir.intervals import constant_difference
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.masks import compress, selection_of
+from numhlo.tracer.sizes import without_idle_room
 from numhlo.tracer.state import check, checking_only
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, as_array, new_array, scalar_value
 from numhlo.tracer.windows import Lengths, real_elements
@@ -111,6 +113,8 @@ def map_elements(
         mask, whole = found
         results = compute(whole, bounds, ops.broadcast(mask, bounds, (0,)))
         return [compress(mask, result, layout) for result in results]
+    if (smaller := without_idle_room(bounds, lengths, max(math.prod(x.bounds) for x in arrays))) != bounds:
+        bounds, layout = smaller, layout and layouts.dense(smaller, layouts.memory_order(layout))
     return [new_array(result, lengths, layout) for result in compute(arrays, bounds, real_elements(bounds, lengths))]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numhlo.errors import Location
 from numhlo.ir import Value, ops
 from numhlo.tracer.state import Slot, check, current_trace, now, refusal
 from numhlo.tracer.windows import Lengths, Path, extend, read_path, real_elements, write_path
@@ -31,7 +30,6 @@ class Cell:
         self.error_at_birth = current_trace().error.value
         self.frozen = ""  # why a write cannot be compiled, if it cannot
         self.write_attempted = False
-        self.written_at: set[Location] = set()
         self.is_merged = False  # some `MergedCell` may stand for an array on this one
         self.origin: Any = None  # the caller's memory that this stands for, if any
         self.layout: tuple[int, ...] | None = None  # NumPy's strides for the whole of a fresh array
@@ -52,7 +50,6 @@ class Cell:
             raise refusal(self.frozen, "Write to an explicit `.copy()`, or to the original array.")
         _require_distinct_elements(path)
         trace = current_trace()
-        self.written_at.add(trace.location)
         masks = [when, real_elements(update.shape, lengths)]
         if not after_errors and trace.may_have_failed() and trace.error.value is not self.error_at_birth:
             masks.append(trace.ok())

@@ -90,8 +90,39 @@ def _capacity_for(size: Value, axis: int, limit: int, expected: int) -> int:
             raise  # it follows from counters, so unrolling their loops gives exact sizes
     first = Capacity(max(expected, thresholds.FIRST_CAPACITY))
     capacity = trace.experience.capacities.setdefault((trace.call_stack(), axis), first)
-    if limit <= capacity.size:
-        return limit
+    return limit if limit <= capacity.size else room_for(size, capacity)
+
+
+def without_idle_room(bounds: Shape, lengths: Lengths, largest: int) -> Shape:
+    """For a broadcast that is far larger than its `largest` operand, mostly through padding that may go unused."""
+    trace, found = current_trace(), list(bounds)
+    for axis in sorted(range(len(lengths)), key=lambda axis: -bounds[axis]):
+        length, is_large = lengths[axis], math.prod(found) > max(4 * thresholds.MODEST_SIZE, 16 * largest)
+        if length is not None and is_large and bounds[axis] > 4 * interval_of(length)[0] + 16:
+            first = Capacity(thresholds.FIRST_BROADCAST_CAPACITY)
+            capacity = trace.experience.capacities.setdefault((trace.call_stack(), "broadcast", axis), first)
+            found[axis] = bounds[axis] if bounds[axis] <= capacity.size else room_for(length, capacity)
+    return tuple(found)
+
+
+def room_to_grow(bound: int) -> Capacity | None:
+    """For a concatenation that is larger each time its loop is traced, as in `x = np.append(x, y)`."""
+    trace = current_trace()
+    line = trace.call_stack()
+    if line not in trace.growing and trace.trip_limits and not trace.cautious:
+        before, trace.joined[trace.trip_limits[-1], line] = (
+            trace.joined.get((trace.trip_limits[-1], line), bound),
+            bound,
+        )
+        if bound > before and ((trips := trace.trip_limits[-1]()) is None or trips > thresholds.UNROLLED_GROWTH):
+            expected = min(bound + (bound - before) * (trips or thresholds.FIRST_CAPACITY), thresholds.MODEST_SIZE)
+            trace.growing[line] = trace.experience.capacities.setdefault((line, "growing"), Capacity(expected))
+            trace.took_shortcut = True
+    return trace.growing.get(line)
+
+
+def room_for(size: Value, capacity: Capacity) -> int:
+    trace = current_trace()
     trace.guards.watch(capacity, "size")
     give_up_if(
         size > thresholds.LARGEST_CAPACITY, MemoryError, "an array is too large for a size that is computed at run time"

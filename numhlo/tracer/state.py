@@ -116,6 +116,9 @@ class Experience:
     unroll_limit: int = thresholds.UNROLLED_NODES
     history: History = field(default_factory=History)
     is_elastic: bool = False
+    may_fall_back: bool = False
+    unrolled: dict[Location, tuple[int, str]] = field(default_factory=dict)  # for the notice of a long compilation
+    may_stack: bool = True  # A list of arrays may be read as one array.
 
 
 class Trace(Builder):
@@ -131,6 +134,10 @@ class Trace(Builder):
         self.has_swapped_input = False  # the graph holds such an array in native byte order
         self.sites: list[ErrorSite] = []
         self._calls = self._items = 0
+        self.took_shortcut = self.cautious = False
+        self.trip_limits: list[Callable[[], int | None]] = []  # for each loop being rolled, what gives its most trips
+        self.joined: dict[object, int] = {}  # by loop and line, the size of the latest concatenation
+        self.growing: dict[object, Capacity] = {}  # by line, the room for one that grows with each trip
         self.attempts = 0  # how many `try` blocks are open
         with self:
             self.no_error = ops.constant(0, INT32)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import heapq
 import logging
 import threading
 
+from numhlo.errors import Location
 from numhlo.ir import Region
 
 LONG_SECONDS = 20.0
@@ -18,6 +20,7 @@ class LongCompilation:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.unrolled: dict[Location, tuple[int, str]] = {}  # The trace notes its loops' trips here, and their reasons.
         self.graph: Region | None = None
         self._timer = threading.Timer(LONG_SECONDS, self._tell)
         self._timer.daemon = True
@@ -35,6 +38,8 @@ class LongCompilation:
         lines = [f"numhlo is still compiling `{self.name}`, after {LONG_SECONDS:g} s."]
         places = [node.location for node in self.graph.walk()] if self.graph is not None else []
         for location, count in collections.Counter(place for place in places if place.line).most_common(1):
-            lines += [f"XLA has {len(places):,} operations to compile; {count:,} come from:", location.excerpt()]
-        lines.append("A loop over a list or tuple is unrolled; one over a range or an array is not.")
+            lines += [f"It has {len(places):,} operations to compile; {count:,} come from:", location.excerpt()]
+        lines += ["It is still tracing."] * (self.graph is None)
+        for location, (trips, reason) in heapq.nlargest(1, list(self.unrolled.items()), key=lambda item: item[1][0]):
+            lines += [f"This loop was unrolled into {trips:,} trips. {reason}", location.excerpt()]
         logger.warning("%s", "\n".join(lines))

@@ -1,5 +1,6 @@
 """What runs in NumPy on the host: questions about shapes, output, and functions that have no program."""
 
+import operator
 import sys
 import traceback
 import types
@@ -15,9 +16,10 @@ from numhlo.api.compiled import Compiled
 from numhlo.arrays.array import Array, Form, Storage, device_view, from_numpy, with_access
 from numhlo.arrays.views import view_of
 from numhlo.errors import FallbackWarning
+from numhlo.functions.operators import IN_PLACE
 from numhlo.ir import dtypes
 from numhlo.runtime.memory import address
-from numhlo.tracer.table import display_name
+from numhlo.tracer.table import display_name, lookup, unbind
 from numhlo.tracer.windows import Window
 
 # These look at shapes and dtypes only.
@@ -28,6 +30,7 @@ EXPORTS = (
     *(np.shares_memory, np.may_share_memory, np.min_scalar_type, np.einsum_path),
 )
 _CONTAINERS = (tuple, list, deque, UserList, ValuesView)
+_WRITES = {operator.setitem, *IN_PLACE}
 _warned: set[object] = set()
 
 
@@ -81,6 +84,29 @@ def fall_back(function: object, args: tuple[object, ...], kwargs: dict[str, obje
         copies.write_back()
 
 
+def at_once(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    """NumPy's result on the memory of CPU `Array`s, or `NotImplemented` where only a program gives the right one."""
+    arrays: list[Array] = []
+    mapped(lambda x: arrays.append(x) if isinstance(x, Array) else None, (args, tuple(kwargs.values())))
+    device = arrays[0].device if arrays else None
+    if not device or device.platform != "cpu" or device.mesh or any(x.device is not device for x in arrays):
+        return NotImplemented
+    is_write = function in _WRITES or kwargs.get("out") is not None
+    if switches.current() or not lookup(unbind(function, args)[0]) or (is_write and not isinstance(args[0], Array)):
+        return NotImplemented
+    copies, results = _Copies(may_write=is_write), list[object]()
+    try:
+        with np.errstate(all="ignore"):
+            found = _call(function, args, kwargs, copies.fetch)
+    except Exception:  # The program raises it too, in its own words, or makes the write that NumPy could not.
+        return NotImplemented
+    mapped(results.append, found)
+    if not is_write and not all(map(copies.is_fresh, results)):
+        return NotImplemented
+    copies.write_back()
+    return mapped(copies.send, found)
+
+
 def _warn(function: object, cause: str) -> None:
     if function in _warned or switches.is_plain():
         return
@@ -97,7 +123,8 @@ def _warn(function: object, cause: str) -> None:
 class _Copies:
     """Host copies of the `Array`s of one call. Views of one buffer are views of one copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_write: bool = True) -> None:
+        self._may_write = may_write  # If not, they are no copies, but read-only views.
         self._wholes: dict[Storage, tuple[Array, np.ndarray]] = {}
         self._snapshots: dict[Storage, np.ndarray] = {}  # a callback may write to the `Array` itself meanwhile
         self._pairs: list[tuple[Array, object]] = []
@@ -105,7 +132,7 @@ class _Copies:
     def fetch(self, array: Array) -> object:
         if array.storage not in self._wholes:
             snapshot = self._snapshots[array.storage] = array.storage.read()
-            self._wholes[array.storage] = array, snapshot.copy()
+            self._wholes[array.storage] = array, snapshot.copy() if self._may_write else snapshot
         whole = self._wholes[array.storage][1]
         copy = whole[()] if array.form.is_scalar else view_of(whole, array.path(), array.form.writeable)
         self._pairs.append((array, copy))
@@ -113,8 +140,15 @@ class _Copies:
 
     def write_back(self) -> None:
         for storage, (array, whole) in self._wholes.items():
-            if whole.tobytes() != self._snapshots[storage].tobytes():
+            if self._may_write and whole.tobytes() != self._snapshots[storage].tobytes():
                 storage.buffer = array.device.put(whole)
+
+    def is_fresh(self, result: object) -> bool:
+        """Whether it is a number, or an array with memory of its own."""
+        if type(result) is not np.ndarray:
+            return type(result) in (bool, int, float, complex) or isinstance(result, (np.number, np.bool_))
+        shares = any(np.may_share_memory(result, whole) for _, whole in self._wholes.values())
+        return result.flags.writeable and dtypes.is_supported(result.dtype) and not shares
 
     def send(self, result: Any) -> object:
         """The `Array` for one of NumPy's results, if there can be one."""

@@ -1,7 +1,8 @@
-"""One operation as one compiled program."""
+"""One operation as one compiled program. On the CPU, NumPy does the work until a program is worth its compilation."""
 
 import functools
 import operator
+import time
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,14 @@ def run(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kinds.append(arg.form)
     if kwargs:
         kinds += [*kwargs, *map(_kind, kwargs.values())]
+    compiled = _compiled(function, *kinds)
+    if compiled.cache.sizing.in_python < thresholds.EAGER_SECONDS_IN_NUMPY and not compiled.cache.compilations:
+        began, result = time.perf_counter(), host.at_once(function, args, kwargs)
+        compiled.cache.sizing.in_python += time.perf_counter() - began
+        if result is not NotImplemented:
+            return result
     try:
-        result = _compiled(function, *kinds).attempt(args, kwargs)
+        result = compiled.attempt(args, kwargs)
         if type(result) is not Declined:
             return result
         cause = result.reason.cause

@@ -92,7 +92,7 @@ class _Capture:
                 raise detached(reason)
 
     def _attempt(self, checks: bool) -> Traced:
-        return trace_call(self.function, self.args, self.kwargs, Experience(), checks, self._trace)
+        return trace_call(self.function, self.args, self.kwargs, Experience(may_stack=False), checks, self._trace)
 
     def _depends_on_strides(self, program: _Captured, checks: bool) -> bool:
         """Strides decide what is a view, and what order "K" means. They matter if others give another program."""

@@ -33,6 +33,7 @@ from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import concrete
 from numhlo.transforms.batching import Batcher, first_failure
+from numhlo.transforms.chunks import chunk_size, in_chunks
 from numhlo.transforms.editing import Bookmark, inserting
 from numhlo.transforms.forward import push_forward
 from numhlo.transforms.reverse.sweep import pull_back
@@ -163,14 +164,23 @@ def _blocks(call: Differentiation, outputs: Sequence[Value]) -> list[list[Value]
     else:
         nodes, start, status = call.start.since(), Bookmark(), current_status()
         found = pull_back(nodes, call.inputs, zip(sources, directions, strict=True), status)
-    with inserting(staging.region, next(iter(start.since()), None)):
-        units = {x: _unit_vectors(x.type, first, starts[-1]) for x, first in zip(directions, starts, strict=False)}
-    batcher = Batcher(starts[-1], units, repeats_effects=False)
+
+    def units(skipped: ops.Index, count: int) -> dict[Value, Value]:
+        return {x: _unit_vectors(x.type, first - skipped, count) for x, first in zip(directions, starts, strict=False)}
+
+    nodes, count = start.since(), starts[-1]
+    size = chunk_size(nodes, directions, count)
+    batches = in_chunks(nodes, units, directions, found, count, size) if size < count else None
+    # After the chunks, only what the derivative shares with the function itself is still needed of these nodes.
+    with inserting(staging.region, next(iter(nodes), None)):
+        given = units(0, 1 if batches else count)
+    batcher = Batcher(1 if batches else count, given, repeats_effects=False)
     batcher.rewrite(start.since())
     merge_status(status if batcher.batched.isdisjoint(status) else first_failure(list(map(batcher.batch_of, status))))
+    batch_of = dict(zip(found, batches or map(batcher.batch_of, found), strict=True))
 
     def block(source: int, target: Value) -> Value:
-        rows = ops.slice_axis(batcher.batch_of(target), 0, starts[source], starts[source + 1])
+        rows = ops.slice_axis(batch_of[target], 0, starts[source], starts[source + 1])
         if not forward:
             return ops.reshape(rows, sources[source].shape + target.shape)
         return ops.reshape(ops.transpose(rows, (*range(1, rows.ndim), 0)), target.shape + sources[source].shape)
@@ -180,7 +190,7 @@ def _blocks(call: Differentiation, outputs: Sequence[Value]) -> list[list[Value]
     return [[block(source, target) for target in found] for source in range(len(sources))]
 
 
-def _unit_vectors(type: Type, first: int, count: int) -> Value:
+def _unit_vectors(type: Type, first: ops.Index, count: int) -> Value:
     shape = (count, type.size)
     ones = ops.eq(ops.iota(shape, 0), ops.iota(shape, 1) + first)
     return ops.reshape(ops.convert(ones, type.dtype), (count, *type.shape))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import abc
 import enum
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from numhlo.errors import Location
-from numhlo.ir import Region, Value
+from numhlo.ir import Node, Region, Value
+from numhlo.ir.marks import Versions
 from numhlo.passes import Observer
 from numhlo.program.script import Script
 from numhlo.runtime.devices import Device
@@ -44,7 +45,6 @@ class Input:
     contiguous: bool = False  # An ndarray is in C order and in this machine's byte order.
     layout: tuple[int, ...] | None = None  # the strides of the ndarray that was traced, in bytes
     is_swapped: bool = False  # An ndarray has the other byte order.
-    written_at: Collection[Location] = ()
     place: Device | None = None  # An `Array` lies here.
     is_released: bool = False  # The caller gives this `Array` up...
     donated: bool = False  # ...and the run may take its buffer.
@@ -81,6 +81,7 @@ class Task(NamedTuple):
     options: Options
     script: Script
     traced: Region  # the graph before it was simplified
+    versions: Mapping[Node, Versions]  # by its loops
     may_be_abandoned: bool = False  # The launcher may give a run up, which must then leave no write behind.
 
 

@@ -12,7 +12,7 @@ from numhlo import thresholds
 from numhlo.ir import Region, Value, dtypes, marks
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import callback
-from numhlo.native import costs, undo
+from numhlo.native import costs, undo, versions
 from numhlo.native.arrays import dense_strides
 from numhlo.native.kernel import Kernel, Parameter, write
 from numhlo.native.preparing import prepare, with_alternatives
@@ -74,6 +74,14 @@ def _read(buffer: object) -> np.ndarray:
     return read_buffer(buffer)
 
 
+def _workplace(array: np.ndarray, snapshot: np.ndarray) -> np.ndarray:
+    """The array itself, or else a copy of its snapshot, whose axes lie in the same order as the array's."""
+    if snapshot is array:
+        return array
+    (copy := np.empty_like(array))[...] = snapshot
+    return copy
+
+
 def _is_number(output: Output) -> bool:
     return output.delivery in (Delivery.NUMBER, Delivery.SCALAR)
 
@@ -81,14 +89,14 @@ def _is_number(output: Output) -> bool:
 class Native(Backend):
     @functools.cached_property
     def _simplified(self) -> Region:
-        return with_alternatives(simplify_for_kernels(self.task.traced, self.task.graph))
+        task = self.task
+        marked = versions.marked(task.traced, task.graph, task.versions)
+        return with_alternatives(simplify_for_kernels(marked, task.graph, is_changed=marked is not task.traced))
 
     def is_better(self) -> bool:
         """The one place that chooses between a kernel and XLA."""
         task, loops = self.task, [node for node in self.task.graph.walk() if node.op is p.while_]
-        # Only a kernel can leave a loop with the writes so far in place.
-        is_long = any(costs.whole_work(loop) > thresholds.UNWATCHED_XLA_WORK for loop in loops)
-        if XLA in switched_off() or (is_long and any(x.result is not None and not x.place for x in task.inputs)):
+        if XLA in switched_off():
             return True
         has_routines = any(node.op is marks.alternative for node in task.traced.walk())
         has_masks = any(node.op is p.cumulative for node in task.graph.nodes)
@@ -96,9 +104,11 @@ class Native(Backend):
             return False  # An `Array` stays in XLA's buffer.
         crossings, times = _crossings(task), costs.times(task.graph)
         native = costs.times(self._simplified).native if has_routines else times.native
-        return crossings.native + native < (crossings.xla + times.xla) * (
-            costs.MARGIN_IN_LOOPS if loops else costs.MARGIN
-        )
+        # Only a kernel can leave a long loop with the writes to an ndarray so far in place.
+        is_long = any(costs.whole_work(loop) > thresholds.UNWATCHED_XLA_WORK for loop in loops)
+        is_written = any(source.result is not None and not source.place for source in task.inputs)
+        margin = costs.MARGIN_FOR_WRITES if is_long and is_written else costs.MARGIN_IN_LOOPS if loops else costs.MARGIN
+        return crossings.native + native < (crossings.xla + times.xla) * margin
 
     @functools.cached_property
     def graph(self) -> Region:
@@ -120,7 +130,8 @@ class Native(Backend):
         parameters = list(map(_parameter, task.graph.params, task.inputs))
         written_bytes = sum(param.type.nbytes for param in self._in_place)
         is_logged = task.may_be_abandoned and written_bytes > thresholds.COPIED_FOR_UNDO
-        return write(self.graph, parameters, list(map(_is_number, task.outputs)), is_logged)
+        is_noted = all(node in task.versions for node in task.traced.walk() if node.op is p.while_)
+        return write(self.graph, parameters, list(map(_is_number, task.outputs)), is_logged, is_noted)
 
     @functools.cached_property
     def crossing(self) -> Crossing:
@@ -173,7 +184,7 @@ class Native(Backend):
         elif at in self.kernel.rewritten and may_keep_elements(param, task.graph.results[source.result or 0]):
             # The elements that stay must not be stored, as another thread may write to them meanwhile.
             crossing.before.append(f"s{at} = {call(write_back.snapshot, contents)}")
-            crossing.before.append(f"{name} = {contents} if s{at} is {contents} else s{at}.copy('K')")
+            crossing.before.append(f"{name} = {call(_workplace, contents, f's{at}')}")
             stored = [f"if {name} is not {contents}: {call(write_back.store, contents, f's{at}', name)}"]
             crossing.write_back += stored
             crossing.if_stopped += stored
@@ -223,8 +234,8 @@ def _parameter(param: Value, source: Input) -> Parameter:
     if source.source is Source.NUMBER:
         return Parameter()
     if not _is_direct(source) or source.layout is None:
-        return Parameter(tuple(dense_strides(param.type)), True, source.result, source.written_at)
+        return Parameter(tuple(dense_strides(param.type)), True, source.result)
     # The guards fix the strides of an array without gaps. The size of a gap may vary from call to call.
     steps, size = source.layout, param.dtype.itemsize
     is_fixed = not any(step % size for step in steps) and layouts.is_dense(param.shape, tuple(s // size for s in steps))
-    return Parameter(steps, is_fixed, source.result, source.written_at)
+    return Parameter(steps, is_fixed, source.result)

@@ -17,6 +17,7 @@ from numhlo.ir.copying import Copier
 from numhlo.ir.dtypes import BOOL, INT32, INT64
 from numhlo.ir.effects import callback
 from numhlo.native import costs
+from numhlo.native.usage import lineage
 from numhlo.program.backends.interface import Input, Source, Task
 from numhlo.runtime.interrupts import WATCH
 
@@ -34,14 +35,33 @@ def _is_long(node: Node) -> bool:
 class _Stopper(Copier):
     """Once one loop has stopped, each later one stops before its first trip."""
 
-    def __init__(self, thread: Value, is_nested_too: bool) -> None:
+    def __init__(self, thread: Value, keeps_results: bool) -> None:
         super().__init__()
-        self.thread, self.is_nested_too, self.depth = thread, is_nested_too, 0
+        self.thread, self.keeps_results = thread, keeps_results
+        self.after: dict[Node, Value] = {}  # for each node that may stop, whether the program has when it ends
         self.stopped = ops.constant(False)
 
     def emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if self.depth and not self.is_nested_too:
-            return super().emit(node, inputs)
+        before, results = self.stopped, self._emit(node, inputs)
+        self.after |= {node: self.stopped} if self.stopped is not before else {}
+        return results
+
+    def settled(self, region: Region, position: int, first: Value | None) -> Value:
+        """A result, without the writes that came after a stop. `first` is what its array held as the region began."""
+        order = {node: at for at, node in enumerate(region.nodes)}
+        outer = set(region.captures())
+        earlier, result = list(lineage(region.results[position])), self.get(region.results[position])
+        for node in (each for each in region.nodes[::-1] if each in self.after and self.keeps_results):
+            reached = (
+                x
+                for x in earlier
+                if x.type == result.type and order.get(x.node, -1) <= order[node] and (x.region is region or x in outer)
+            )  # type: ignore[arg-type]
+            if (then := next(reached, first)) is not None and self.get(then) is not result:
+                result = ops.select(self.after[node], self.get(then), result)
+        return result
+
+    def _emit(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         has_long = any(_is_long(each) for region in node.regions for each in region.walk())
         if node.op is p.cond and has_long:
             before = self.stopped
@@ -64,16 +84,18 @@ class _Stopper(Copier):
             (stopped,) = ops.cond(is_time, lambda: [stopped | self._asked()], lambda: [stopped])
             return [ops.select(is_time, period - 1, left - 1), stopped, *results]
 
-        self.depth += 1
         _, self.stopped, *results = ops.while_(
             [ops.as_index(period - 1), before, *inputs], goes_on, step, node.params["max_trips"]
         )
-        self.depth -= 1
         return results
 
     def _through(self, region: Region, arguments: Sequence[Value], stopped: Value) -> list[Value]:
         self.stopped = stopped
-        return [*self.inline(region, arguments), self.stopped]
+        results, firsts = self.inline(region, arguments), dict(enumerate(region.params))
+        return [
+            *(self.settled(region, at, firsts.get(at)) if x.shape else x for at, x in enumerate(results)),
+            self.stopped,
+        ]
 
     def _asked(self) -> Value:
         inputs = [ops.zeros(Type((), INT32)), self.thread]
@@ -84,12 +106,16 @@ def stoppable(task: Task) -> Task | None:
     """The task with those questions, if it has a long loop."""
     if task.device.platform != "cpu" or not any(map(_is_long, task.graph.walk())):
         return None
-    # An `Array` keeps what a stopped run leaves in it, so that must be the state between two trips of the outer loop.
+    # An `Array` keeps what a stopped run leaves in it, so later writes must not reach it.
     writes_arrays = any(source.place and source.result is not None for source in task.inputs)
     with Builder() as builder:
         for param in task.graph.params:
             builder.graph.add_param(param.type, param.name).interval = param.interval
         *params, thread = (*builder.graph.params, builder.graph.add_param(Type((), INT64), "thread"))
-        builder.graph.results = _Stopper(thread, not writes_arrays).inline(task.graph, params)
+        stopper = _Stopper(thread, writes_arrays)
+        builder.graph.results = stopper.inline(task.graph, params)
+        for param, source in zip(task.graph.params, task.inputs, strict=True):
+            if source.place and source.result is not None:
+                builder.graph.results[source.result] = stopper.settled(task.graph, source.result, param)
     caller = Input(Source.NUMBER, task.script.call(threading.get_ident))
     return task._replace(graph=builder.graph, inputs=[*task.inputs, caller])

@@ -72,6 +72,32 @@ class _EitherNumber(Record):
         return lambda number, is_pythons: number.item() if is_pythons else number
 
 
+class _Filled(Record):
+    """A list that an inner loop filled with a known number of items. Its tag is their column, its part a buffer."""
+
+    tag: Column
+
+    @classmethod
+    def of(cls, value: Staged) -> _Filled | None:
+        items = value.contents.value if isinstance(value, ListValue) else None
+        if type(items) is not tuple or [*map(type, items)] != [Appended] or items[0].tag.is_open:
+            return None
+        form, count, *buffers = items[0].tag, *items[0].parts
+        if form.template != 0 or count.known is None or not count.known:
+            return None
+        value.contents.frozen = _FROZEN  # type: ignore[union-attr]
+        return cls(form.columns[0], new_array(ops.slice_axis(buffers[0], 0, 0, int(count.known))))
+
+    @classmethod
+    def put_together(cls, tag: Column, parts: Sequence[Any]) -> Staged:  # type: ignore[override]
+        form = ItemForm(OUTSIDE, 0, 0, [tag], capacity=len(parts[0]), is_open=False)
+        return ListValue.put_together(_FROZEN, [(Appended(form, ops.as_index(form.capacity), parts[0].value),)])
+
+    @classmethod
+    def realiser(cls, tag: Column) -> Realiser:  # type: ignore[override]
+        return lambda buffer: ItemForm(OUTSIDE, 0, 0, [tag]).column(0, len(buffer), buffer)
+
+
 @dataclasses.dataclass(eq=False)
 class ItemForm:
     """What all appended items have in common, and how many the buffers hold."""
@@ -185,7 +211,9 @@ def _template_of(value: Staged, form: ItemForm, leaves: list[tuple[Column, Value
         cells = {_frozen(option, form, len(leaves)).cell for option in options}
         leaves.append((Column(type_of(value), contents.type), contents, cells))
         return len(leaves) - 1
-    if isinstance(value, ListValue) and value.born > form.since and type(value.contents.value) is tuple:
+    if isinstance(value, ListValue) and value.born > form.since and (filled := _Filled.of(value)):
+        value = filled
+    elif isinstance(value, ListValue) and value.born > form.since and type(value.contents.value) is tuple:
         value.contents.frozen = _FROZEN
     elif not isinstance(value, (tuple, _EitherNumber)):
         value = None

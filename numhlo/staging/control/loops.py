@@ -45,7 +45,8 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
     staging = current_staging()
     start, before, copies = staging.emitted - staging.unrolled_nodes, staging.work(), staging.unrolled_copies
     staging.unrolled_copies *= total
-    limit = staging.experience.unroll_limit
+    limit, location, unrolled = staging.experience.unroll_limit, staging.location, staging.experience.unrolled
+    why = reason.cause if reason else "Its items are Python objects, and not the rows of an array or a range."
     try:
         for count, trip in enumerate(trips):
             staging.unrolled_nodes = staging.emitted - start
@@ -57,6 +58,8 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
                 raise _too_long(reason)
             if staging.work() > thresholds.TRACE_WORK:
                 raise _too_long(reason)
+            staging.require_short(forecast // FORECAST_MARGIN)
+            unrolled[location] = unrolled.get(location, (0,))[0] + 1, why
             when_normal(status, trip)
             status.set(substitute(status.value, {CONTINUE: NORMAL}))
             if holds(status.value, lambda x: x is NORMAL) is False:

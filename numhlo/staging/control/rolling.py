@@ -13,6 +13,7 @@ from numhlo.ir import Region, Value
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.intervals import constant_difference
+from numhlo.ir.marks import Versions
 from numhlo.staging.context import current_staging
 from numhlo.staging.control import growth
 from numhlo.staging.control.branches import Side, branch, carry_intervals, holds, predicate_of, split, substitute
@@ -235,6 +236,13 @@ class Loop:
         finally:
             staging.trip_limits.pop()
 
+    def _note_versions(self, output: Value, params: dict[Key, Value]) -> None:
+        cells, node = self.staging.outside.cells, output.node
+        keys = {cell.initial: Case(Position(None, cell.slot), BARE) for cell in cells}
+        before = {cell.initial: cell.slot.value for cell in cells if cell.was_written()}
+        if node is not None and not self.staging.derivative_order and not self.staging.mapped_since:
+            self.staging.versions[node] = Versions(before, {x: params[key] for x, key in keys.items() if key in params})
+
     def _emit(self, common: CommonForm, slots: list[Slot], initial: Flattened, body: Side, final: Flattened) -> None:
         staging = self.staging
         certain = predicate_of(self.continues() & staging.ok()) is True
@@ -246,6 +254,7 @@ class Loop:
         inputs = common.pack(initial)
         outputs = list(staging.emit(p.while_, inputs, [test, body.region], max_trips=self.control.max_trips))
         carry_intervals(outputs, inputs, body.region.results)
+        self._note_versions(outputs[0], dict(zip(common.varying(), body.region.params, strict=True)))
         if self.control.remaining and self.status not in slots:
             # An integer that moves by the same step on each trip has a closed form, which may be a constant.
             may_fail = staging.error in slots or staging.may_have_failed()

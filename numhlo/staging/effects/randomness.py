@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Type
+from numhlo.arrays.views import padded
+from numhlo.errors import TraceError
+from numhlo.ir import Type, Value
 from numhlo.staging.effects.callbacks import call_back, make_on_host
 from numhlo.staging.effects.entropy import seeding
 from numhlo.staging.language import calls, iteration, operations
@@ -19,6 +21,7 @@ from numhlo.staging.values.objects import METHOD_MODELS, MODELS, BoundCall, mode
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import PYTHON_DTYPES
 from numhlo.tracer.quiet import without_warnings
+from numhlo.tracer.sizes import as_sizes, extent_of
 from numhlo.tracer.state import refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_dtype, concrete, has_tracers, new_array
 
@@ -101,7 +104,43 @@ def _from_range(values: range, position: Staged) -> Staged:
     return calls.call(operator.add, values.start, calls.call(operator.mul, position, values.step))
 
 
+def _draw_padded(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Staged:
+    """A draw whose size only the run knows, or None. A rehearsal shows whether the last ints are its shape."""
+    if generator.stands_for is random.Random or name == "shuffle":
+        return None
+    given = [kwargs["size"]] if "size" in kwargs else args if name in ("rand", "randn") else args[-1:]
+    asked = [size for x in given for size in (x if isinstance(x, (tuple, list)) else [x])]
+    if not has_tracers(asked) or not all(x is not None and _is_integer(x) and not np.ndim(x) for x in asked):
+        return None
+
+    def shape_for(size: int) -> tuple[tuple[Staged, ...], Staged]:
+        def fixed(x: Any) -> Staged:
+            return type(x)(map(fixed, x)) if isinstance(x, (tuple, list)) else size
+
+        if "size" in kwargs:
+            return _rehearse(name, generator.stands_for, args, kwargs | {"size": fixed(kwargs["size"])})
+        return _rehearse(name, generator.stands_for, (*args[: -len(given)], *map(fixed, given)), kwargs)
+
+    if any(isinstance(x, TracedArray) and x.lengths for x in (*args, *kwargs.values())):
+        return None
+    try:
+        models = [np.asarray(shape_for(size)[1]) for size in (0, 1)]
+    except TraceError:
+        return None
+    if [model.shape for model in models] != [(0,) * len(asked), (1,) * len(asked)]:
+        return None
+    if not any(isinstance(size, Value) for size in as_sizes(asked)):
+        return None
+    bounds, lengths = extent_of(as_sizes(asked))
+    drawn, keywords = (generator, name, *direct.adopted(args)), {key: direct.adopted(x) for key, x in kwargs.items()}
+    types = [Type(bounds, as_dtype(models[1].dtype))]
+    (value,) = call_back(name, _invoke, drawn, keywords, types, lambda result, run: [padded(result, bounds)])
+    return new_array(value, lengths)
+
+
 def _draw_numbers(name: str, generator: ObjectValue, args: tuple[Any, ...], kwargs: dict[str, Staged]) -> Staged:
+    if (drawn_padded := _draw_padded(name, generator, args, kwargs)) is not None:
+        return drawn_padded
     kwargs = {key: concrete(x, f"The `{key}` of a draw") if key in _SIZE_KEYWORDS else x for key, x in kwargs.items()}
     args, model = _rehearse(name, generator.stands_for, args, kwargs)
     array = np.asarray(model)

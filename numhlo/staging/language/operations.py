@@ -33,6 +33,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.outside import STACKED
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.guards import IS_NOT
@@ -88,6 +89,8 @@ def identical(a: Staged, b: Any) -> Staged:
         return False
     if isinstance(a, TracedArray):
         pairs = [(p & q, x, y) for p, x in alternatives(a, OUTSIDE) for q, y in alternatives(b, OUTSIDE)]
+        if a is not b and any(STACKED in (x.cell.frozen, y.cell.frozen) for _, x, y in pairs):
+            raise refusal(STACKED)
         if a is not b and any(growth.was_appended(x) and growth.was_appended(y) for _, x, y in pairs):
             raise refusal("`is` between arrays that a compiled loop appended to a list cannot be compiled.")
         return boolean(functools.reduce(ops.or_, [when & _same_object(x, y) for when, x, y in pairs]))

@@ -35,6 +35,7 @@ def run_block(frame: Frame, block: Sequence[ast.stmt]) -> None:
             return
         locate(frame, statement)
         current_staging().statements += 1
+        current_staging().require_short()
         _run(frame, statement)
 
 

@@ -17,6 +17,7 @@ from numhlo.staging.control import growth
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.control.merging import committed, narrow
 from numhlo.staging.language import calls, iteration, operations
+from numhlo.staging.models import stacking
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.objects import UNREAD, Choice, Unsettled, models, raised, run_now, type_of
 from numhlo.staging.values.structure import Staged
@@ -77,6 +78,8 @@ def source_of(value: ListValue) -> Any:
             raise refusal("A list that a compiled loop built changes during a loop over it.", "Loop over a copy.")
         return _pick_from_runs(runs, index)
 
+    if _untouched(value) == () and (rows := stacking.rows_of(value)):
+        return rows
     if growth.has_runs(runs := narrow(value.items())):
         return iteration.Indexed(growth.length(runs), functools.partial(from_runs, runs, value.contents.value))
     staging = current_staging()

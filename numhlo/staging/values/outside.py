@@ -52,6 +52,7 @@ from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar
 from numhlo.tracer.windows import Lengths, Path, Window
 
 T = TypeVar("T")
+STACKED = "An item of this list is used as more than its values."  # why a copy of a list's arrays is frozen
 # Python allows no second instance of the real class, which a merge would need.
 _FLOAT_FIELDS: object = sys.float_info.__match_args__  # type: ignore[attr-defined]
 _FLOAT_INFO = namedtuple("_FLOAT_INFO", _FLOAT_FIELDS)(*sys.float_info)  # type: ignore[misc, call-arg, arg-type]
