@@ -9,6 +9,7 @@ UNROLLED_TRIPS = 10_000  # of one loop
 TRACE_WORK = 50_000  # of one trace, with all that it has traced again
 SMALL_TRACE_WORK = 8000  # the same for a function that can fall back, if its arrays are small...
 SMALL_ARRAYS = 300  # ...which is this many elements for each operation
+COMPILATION_WORK = 600  # what a value counts for if tracing must compile a program to learn it
 PATIENT_SECONDS = 20  # in Python, after which such a function is compiled all the same
 STACKED_ELEMENTS = 1 << 25  # of a list of arrays that is read as one
 CALL_DEPTH = 48

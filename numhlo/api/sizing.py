@@ -47,14 +47,17 @@ class Sizing:
 
     def experience(self, args: tuple[Any, ...], may_stretch: bool) -> Experience:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
-        # Padding can cost several times the work, so a call that is long beside its compilation gets none.
-        is_short = self.running < self.compiling / 4
-        if may_stretch and is_short and not self.is_earned and len(self.history.exact_forms) >= thresholds.EXACT_SIZES:
+        has_varied = len(self.history.exact_forms) >= thresholds.EXACT_SIZES
+        if may_stretch and has_varied and self.is_short() and not self.is_earned:
             return self._elastic
         if len(self._exact) > thresholds.PROGRAMS_KEPT:
             self._exact.clear()
         shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
         return self._exact.setdefault(shapes, Experience(unroll_limit=self.unroll_limit, history=self.history))
+
+    def is_short(self) -> bool:
+        """Padding can cost several times the work, so a call that is long beside its compilation gets none."""
+        return self.running < self.compiling / 4
 
     def prefers_python(self) -> bool:
         """Once every call compiles and is over at once, compilation gets a fifth of the time at most."""

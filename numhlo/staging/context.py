@@ -23,7 +23,7 @@ class Staging(Trace):
         # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
         # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
         self.cautious = cautious
-        self.has_stacked = False
+        self.has_stacked, self._compilations = False, 0
         self.versions: dict[Node, Versions] = {}  # by loop
         self.is_reading_ahead = False  # of a loop that may have ended
         self.depth = 0  # of calls
@@ -57,6 +57,10 @@ class Staging(Trace):
         super().count_call()
         self.require_short()
 
+    def count_compilation(self) -> None:
+        self._compilations += 1
+        self.require_short()
+
     def require_short(self, forecast: int = 0) -> None:
         """A long trace of small operations takes far longer to compile than Python takes to run it."""
         work = max(self.work(), forecast)
@@ -64,7 +68,8 @@ class Staging(Trace):
             raise refusal("This trace is far longer than one for exact sizes.")
         is_small = self.elements <= thresholds.SMALL_ARRAYS * self.emitted
         is_optional = self.experience.may_fall_back and not self.derivative_order and not self.mapped_since
-        if work > thresholds.SMALL_TRACE_WORK and is_small and is_optional:
+        limit = min(thresholds.SMALL_TRACE_WORK, 5 * self.experience.unroll_limit)
+        if work + self._compilations * thresholds.COMPILATION_WORK > limit and is_small and is_optional:
             raise refusal(TOO_LONG, "Write it as a loop over arrays, or ask for `strict=True` and wait.")
 
     def give_ups(self) -> int:

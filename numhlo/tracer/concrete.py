@@ -55,6 +55,7 @@ def evaluate(value: Value, purpose: str) -> np.ndarray:
     if result.known is not None:
         return result.known
     builder.graph.results = [result]
+    trace.count_compilation()
 
     from numhlo.lowering import Target, lower
     from numhlo.runtime.executables import Executable

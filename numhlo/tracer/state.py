@@ -207,6 +207,9 @@ class Trace(Builder):
                 "Write it as a loop.",
             )
 
+    def count_compilation(self) -> None:
+        """A value is about to be computed by a program of its own."""
+
     def count_items(self, count: int, label: str) -> None:
         self._items += count
         if self._items > thresholds.ITEMS_READ:
