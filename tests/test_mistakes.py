@@ -55,10 +55,10 @@ def setting_a_breakpoint():
 
 
 @mistake(TraceError, "change on every trip", "before the loop")
-def growing_an_array():
+def adding_an_axis_on_each_trip():
     def grow(x):
         while x.sum() < 40:  # here
-            x = np.append(x, 1.0)
+            x = x[None] + 1
         return x
 
     strict(grow)(X)
@@ -216,9 +216,9 @@ def compiling_a_result():
 
 @mistake(numhlo.RecompilationWarning, "`x.shape` keeps changing", "Pad the arrays")
 def a_new_shape_on_every_call():
-    same = numhlo.compile(lambda x: x)
-    for size in range(20):
-        same(np.ones(size))  # here
+    spectrum = numhlo.compile(lambda x: np.fft.fft(x))
+    for size in range(1, 11):
+        spectrum(np.ones(size))  # here
 
 
 @mistake(numhlo.RecompilationWarning, "applied to it again for each call", "outside the loop")

@@ -19,6 +19,8 @@ from numhlo.program.program import Program
 from numhlo.program.script import MISS, Launch, Launcher, Script
 from numhlo.program.tracing import Traced
 from numhlo.runtime import forks
+from numhlo.staging.context import TOO_LONG
+from numhlo.staging.effects.redo import CREDITS
 from numhlo.tracer.guards import Call
 
 BUILD_LIMIT = 24  # programs for one call: one may outgrow a capacity, or another thread may change its inputs
@@ -59,6 +61,7 @@ class Cache:
         self.fallback: Any = None
         self.relatives: dict[object, Cache] = {}  # of the same function, as the debugging switches compile it
         self.sizing = Sizing(unroll_limit)
+        self.plain_for: TraceError | None = None
         self.too_many: TraceError | None = None  # why calls that no program serves run in Python
         self._last_build = 0  # the value of `calls` then
         self._refusals: dict[object, RepeatedRefusal] = {}  # by line; replaced like `launchers`
@@ -113,6 +116,17 @@ class Cache:
                     built += 1
         raise Declined(TraceError("The function's inputs change while it is being compiled."))
 
+    def _refused(
+        self, reason: TraceError, function: Any, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> object:
+        """Once a fallback has nothing left to compile, the plain function is called with no detour."""
+        if reason is not self.plain_for or self.sizing.in_python >= thresholds.PATIENT_SECONDS or CREDITS:
+            raise Declined(reason)
+        self.fallbacks, began = self.fallbacks + 1, time.perf_counter()
+        result = function(*args, **kwargs)
+        self.sizing.in_python += (time.perf_counter() - began) * (reason.cause == TOO_LONG)
+        return result
+
     def _keeps_compiling(self) -> bool:
         if self.calls > self._last_build + 1:  # A program has served some call since.
             self.sizing.streak //= 2
@@ -144,7 +158,9 @@ class Cache:
             return True
         guards, reason, line = traced.staging.guards, detached(made), made.stack[-1:]
         script = Script(guards)
-        self.put_first(script.launcher([f"raise {script.call(Declined, script.constant(reason))}"]))
+        self.put_first(
+            script.launcher([f"return {script.call(self._refused, script.constant(reason), 'function, args, kwargs')}"])
+        )
         if line in self._refusals:
             self._refusals[line].add(call, reason)
         else:

@@ -279,6 +279,7 @@ class Compiled(Reloadable, Generic[P, R]):
             options = dataclasses.replace(self.options, donate=())
             cache.fallback = Fallback(self.function, functools.partial(_Part, options))
         twin: Callable[..., Any] = cache.fallback.twin(self.function)
+        cache.plain_for = reason if twin is self.function and self.donation is None else None
         if reason.cause != TOO_LONG:
             return twin
         if cache.sizing.in_python >= thresholds.PATIENT_SECONDS:  # The next call will wait for its program after all.

@@ -92,6 +92,7 @@ def _host_run(key: slice, step: int, length: int) -> Stretch | None:
         seen.add(size.host.example)
     if len(seen) > LENGTHS_SPECIALISED:
         return None
+    trace.elastic.slice_sizes.add(size.host.term)
     fixed = key.start is None or not isinstance(key.start, Tracer)
     return Stretch(range(length)[key.start :: step].start if fixed else start.value, step, concrete(size))
 

@@ -47,6 +47,7 @@ class Elastic:
         self.guards, self.history, self.is_on = guards, history, is_on
         self.keys: dict[Term, list[Hashable]] = {}  # by the term of an input
         self.integers: dict[Term, Host] = {}  # every int that has been read
+        self.slice_sizes: set[Term] = set()  # A slice gets a run-time length by itself once these vary.
         self.met: list[tuple[Hashable, int]] = []
         self._inputs: dict[int, tuple[Term, Value]] = {}
 
@@ -75,7 +76,7 @@ class Elastic:
 
     def pinned_integers(self) -> list[Host]:
         """The ints that the trace has needed as constants, or some number that follows from them."""
-        found, pending = set(self.guards.pinned), list(self.guards.pinned)
+        pending = list(found := self.guards.pinned - self.slice_sizes)
         while pending:
             fresh = set(pending.pop().operands) - found
             found |= fresh
@@ -85,12 +86,12 @@ class Elastic:
     def learn(self, has_failed: bool) -> bool:
         """Note what the finished trace shows. Returns whether it must be made again."""
         history, pinned = self.history, self.pinned_integers()
+        varying = {host.label for host in pinned if history.has_varied(host.label, host.example)}
         if not self.is_on:
             history.exact_forms.add((*self.met, *((host.label, host.example) for host in pinned)))
             return False
         needed = [term for term in self.keys if term in self.guards.pinned] or [*self.keys] * has_failed
         history.rigid.update(key for term in needed for key in self.keys[term])
-        varying = {host.label for host in pinned if history.has_varied(host.label, host.example)}
         new = varying - history.setting_shapes
         history.setting_shapes |= new
         return bool(needed or new)

@@ -287,7 +287,7 @@ def test_donation_on_a_call_that_falls_back():
     ],
 )
 def test_one_warning_names_why_a_function_keeps_recompiling(arguments, cause, remedy):
-    g = numhlo.compile(lambda x, y: len(x))
+    g = numhlo.compile(lambda x, y: (0,) * len(x))
     with pytest.warns(numhlo.RecompilationWarning) as caught:
         for n in range(1, 12):
             g(*arguments(n))
@@ -328,11 +328,11 @@ def test_a_long_compilation_gives_notice_while_it_runs(monkeypatch):
 
     compiling = threading.Event()
     monkeypatch.setattr(threading, "Timer", AtOnce)
-    monkeypatch.setattr(Program, "compile", lambda self: (compiling.set(), told.wait(60), compile_program(self)))
+    monkeypatch.setattr(Program, "compile", lambda self: (compiling.set(), told.wait(60), compile_program(self))[2])
     numhlo.compile(f)(X)
     (message,) = messages
     assert "still compiling `f`" in message
-    assert "x = np.sin(x + shift)" in message
+    assert "x = np.sin(x + shift)" in message and "unrolled into 3 trips" in message
 
 
 @pytest.mark.filterwarnings("error")

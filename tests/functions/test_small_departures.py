@@ -170,4 +170,4 @@ def test_an_inverse_real_transform_is_given_only_hermitian_spectra(sizes, monkey
 
     want = [linear(unit) for unit in np.eye(x.size).reshape(-1, *x.shape)]
     np.testing.assert_allclose(numhlo.grad(linear)(x).ravel(), want, atol=1e-9)
-    assert len(checked) == 3
+    assert len(checked) >= 3

@@ -97,7 +97,7 @@ def halves(x):
 
 def grows(x):
     while x.sum() < 40:
-        x = np.append(x, smooth(x.copy(), 3) / 8 + 1)
+        x = (x + smooth(x.ravel().copy(), 3) / 8 + 1)[None]
     return x
 
 

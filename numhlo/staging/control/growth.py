@@ -90,7 +90,7 @@ class _Filled(Record):
 
     @classmethod
     def put_together(cls, tag: Column, parts: Sequence[Any]) -> Staged:  # type: ignore[override]
-        form = ItemForm(OUTSIDE, 0, 0, [tag], capacity=len(parts[0]), is_open=False)
+        form = ItemForm(OUTSIDE, 0, 0, [tag], [set()], capacity=len(parts[0]), is_open=False)
         return ListValue.put_together(_FROZEN, [(Appended(form, ops.as_index(form.capacity), parts[0].value),)])
 
     @classmethod

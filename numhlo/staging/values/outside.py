@@ -176,7 +176,8 @@ class Outside:
         known = self.trace.experience.integers
         if (size := self.trace.elastic.of_integer(host)) is not None:
             return TracedScalar(size, int)
-        if known.setdefault(host.label, host.example) == host.example:
+        has_varied = self.trace.elastic.is_on and self.trace.experience.history.has_varied(host.label, host.example)
+        if known.setdefault(host.label, host.example) == host.example and not has_varied:
             return self.guards.pin(host)
         known[host.label] = None
         return TracedScalar.from_host(host)
