@@ -111,6 +111,9 @@ LOOP_WORK = 1 << 15
 PROGRAM_WORK = 1 << 12
 PROGRAM_NODES = 16  # a shorter program is a kernel or two anyway
 
+# XLA on a GPU
+UNCHECKED_TRIPS = 1 << 20  # of a loop that goes on after an error
+
 # Native kernels
 NATIVE_UNROLLED = 4  # elements that are stored without a loop
 NATIVE_STACK_ARRAY = 1024  # bytes

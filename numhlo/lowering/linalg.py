@@ -30,7 +30,7 @@ def _layout(rank: int, stack: int) -> Any:
     """Matrices are stored by columns."""
     inner = list(range(stack, rank))
     return mlir.DenseIntElementsAttr.get(
-        np.array(inner + list(range(stack))[::-1], np.int64), type=mlir.IndexType.get()
+        np.array(inner + list(range(min(stack, rank)))[::-1], np.int64), type=mlir.IndexType.get()
     )
 
 

@@ -1,4 +1,4 @@
-"""The one table of costs, and the estimates that choose between a kernel and XLA. Times are in nanoseconds."""
+"""The one table of costs, and the estimates that choose where a program runs. Times are in nanoseconds."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ IRREGULAR = {p.scatter: Times(1, 3), p.cumulative: Times(1, 3), p.gather: Times(
 # A kernel must promise to take less than this share of XLA's time. It has the benefit of the doubt only in a loop.
 MARGIN, MARGIN_IN_LOOPS, MARGIN_FOR_WRITES = 0.85, 1.3, 2.5
 LIKELY_TRIPS = 1000  # of a loop whose trips depend on the data
+GPU_CALL, GPU_LAUNCH, GPU_BYTE = 200_000, 5_000, 0.2  # A byte is one that is sent to a GPU or fetched.
+GPU_SPEED_UP = 20
 SHARED_FROM = 1 << 15  # elements, from which both use every core
 
 _VECTORISED = (p.exp, p.log, p.tanh, p.log1p, p.expm1, p.erf)
@@ -156,6 +158,26 @@ def times(region: Region) -> Times:
     for node in region.nodes:
         total = total.plus(_times_of(node))
     return total
+
+
+def _launches(region: Region) -> float:
+    """On a GPU, where a test of a condition or a call of Python counts as several."""
+    total = 0.0
+    for node in region.nodes:
+        inside = 4 + sum(map(_launches, node.regions))
+        if node.op is p.while_:
+            total += inside * min(node.params["max_trips"] or LIKELY_TRIPS, LIKELY_TRIPS**2)
+        elif node.regions or node.op.calls_python:
+            total += inside
+        elif node.op not in _IDLE:
+            total += 0.25 if node.op.elementwise else 1
+    return total
+
+
+def is_worth_a_gpu(graph: Region) -> bool:
+    """For a program whose arguments and results are on the host."""
+    on_cpu, moved = min(times(graph)), sum(x.type.nbytes for x in (*graph.params, *graph.results))
+    return 2 * (GPU_CALL + GPU_LAUNCH * _launches(graph) + GPU_BYTE * moved + on_cpu / GPU_SPEED_UP) < on_cpu
 
 
 def own_work(region: Region) -> float:

@@ -1,5 +1,6 @@
 """The stages that suit a graph to one device."""
 
+from numhlo.passes import gpu
 from numhlo.passes.cpu import axis_order, matrix_forms, products
 from numhlo.passes.cpu.complex_parts import split_complex_arithmetic
 from numhlo.passes.cpu.reductions import fold_reductions
@@ -36,13 +37,19 @@ def cpu_workarounds() -> list[Stage]:
     return stages
 
 
+def gpu_stages(fast_math: bool) -> list[Stage]:
+    needed = [gpu.convolve_without_cudnn, *[gpu.round_exactly] * (not fast_math)]
+    return [Stage("gpu_rules", [gpu.scatter_parts, gpu.count_despite_errors]), Stage("gpu_gaps", needed, required=True)]
+
+
 def device_stages(platform: str, fast_math: bool = False) -> list[Stage]:
     running_sums = sums.accumulate_in_order if platform == "cpu" else sums.accumulate_monotonically
     as_in_numpy = [casts.floats_to_integers, casts.round_once_to_half, complex_numbers.in_real_arithmetic, running_sums]
     first = Stage("as_in_numpy", as_in_numpy, required=True)
     last = Stage("rounded_products", round_products_for_extrema if fast_math else round_products, required=True)
     if platform != "cpu":
-        return [first, Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True), last]
+        ordered = Stage("ordered_scatters", [scatters.drop_overwritten_updates], required=True)
+        return [first, ordered, *gpu_stages(fast_math) * (platform == "gpu"), last]
     stages = [
         first,
         Stage("fused_reductions", fold_reductions),

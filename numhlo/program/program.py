@@ -9,6 +9,7 @@ from numhlo.arrays.views import Padded, SharedMemory
 from numhlo.errors import NumhloError
 from numhlo.ir import Region, Value, verify
 from numhlo.ir.primitives import while_
+from numhlo.native import costs
 from numhlo.passes import partitioning
 from numhlo.program import abandoning, aliasing
 from numhlo.program.backends import backend_for
@@ -19,7 +20,7 @@ from numhlo.program.plan import final_value, held_by_caller
 from numhlo.program.results import ResultWriter
 from numhlo.program.script import Script
 from numhlo.program.tracing import StorageInput, Traced
-from numhlo.runtime.devices import Default, Device, resolve_device
+from numhlo.runtime.devices import Default, Device, chosen_device, may_have_gpus, resolve_device
 from numhlo.staging.values.outside import ArrayInput, Span
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.cells import Cell
@@ -48,6 +49,9 @@ class Program:
         verify(staging.graph)
         self._traced = partitioning.check_constraints(staging.graph, self.device.mesh)
         self.graph: Region = passes.simplify(self._traced)
+        is_free = not self.stored and options.device is None and chosen_device() is None
+        if is_free and may_have_gpus() and costs.is_worth_a_gpu(self.graph):
+            self.device = resolve_device(None)
 
     @functools.cached_property
     def backend(self) -> Backend:
@@ -81,8 +85,9 @@ class Program:
 
     def _choose_device(self) -> Device:
         found = {cell.origin.device for cell in self.stored}
-        asked = {resolve_device(self.options.device)} if self.options.device is not None or not found else set()
-        if self.options.device is None and not found:
+        asked = set() if self.options.device is None else {resolve_device(self.options.device)}
+        if not (asked or found):
+            asked = {chosen_device() or resolve_device("cpu")}
             self.staging.guards.require(constant(Default).attribute("device"), IS, Default.device)
         # On a mesh, an `Array` that is on one device is sent for each call, as an ndarray is.
         meshes = {device.mesh for device in found | asked} - {None}

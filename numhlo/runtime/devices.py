@@ -141,6 +141,7 @@ class Default:
     """The device chosen with `set_default_device`. Compiled calls read this attribute directly."""
 
     device: Device | None = None
+    found: Device | None = None  # what serves if none is chosen
 
 
 def set_default_device(device: Device | str) -> None:
@@ -148,12 +149,12 @@ def set_default_device(device: Device | str) -> None:
     Default.device = resolve_device(device)
 
 
-def _may_have_gpus() -> bool:
+def may_have_gpus() -> bool:
     return bool(_found.get("gpu") or importlib.util.find_spec("jax_plugins"))
 
 
 def _first_device() -> Device:
-    if not _may_have_gpus():
+    if not may_have_gpus():
         return _first_cpu()
     from numhlo.runtime.jaxlib_adapter import plugins
 
@@ -164,13 +165,21 @@ def _first_device() -> Device:
     return first
 
 
+def chosen_device() -> Device | None:
+    """The default device, if the user has named one."""
+    if Default.device is None and (name := os.environ.get(VARIABLE)):
+        Default.device = resolve_device(name)
+    return Default.device
+
+
 def resolve_device(device: Device | str | None) -> Device:
     if isinstance(device, Device):
         return device
     if device is None:
-        if Default.device is None:
-            Default.device = resolve_device(os.environ.get(VARIABLE) or _first_device())
-        return Default.device
+        if chosen := chosen_device():
+            return chosen
+        Default.found = Default.found or _first_device()
+        return Default.found
     if device in ("cpu", "cpu:0"):
         return _first_cpu()
     platform = device.partition(":")[0] if isinstance(device, str) else ""
