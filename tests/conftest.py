@@ -45,10 +45,13 @@ def engine(request):
         pytest.skip("kernels run only on the CPU")
     from stretching import stretching
 
+    from numhlo.api.sizing import Sizing
+
     with (
         pytest.MonkeyPatch.context() as patch,
         stretching() if request.config.getoption("--elastic") else nullcontext(),
     ):
+        patch.setattr(Sizing, "is_short", lambda self: True)  # so that no test depends on the clock
         if chosen:
             patch.setenv("NUMHLO_DISABLE_PASSES", {"xla": "native", "native": "xla", "either": ""}[chosen])
         yield

@@ -69,6 +69,7 @@ def test_the_stated_limits_are_the_real_ones():
         *(
             thresholds.UNROLLED_TRIPS,
             thresholds.UNROLLED_NODES,
+            thresholds.SMALL_TRACE_WORK,
             thresholds.CALL_DEPTH,
             thresholds.LOOP_DEPTH,
             thresholds.TRACED_CALLS,

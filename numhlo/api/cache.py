@@ -13,6 +13,7 @@ from numhlo import thresholds
 from numhlo.api.diagnostics.causes import EARNED, FIRST_CALL, Cause, cause_of_miss
 from numhlo.api.diagnostics.refusals import RepeatedRefusal
 from numhlo.api.sizing import Earnings, Sizing
+from numhlo.api.switches import OPEN
 from numhlo.errors import TraceError
 from numhlo.program.launcher import launcher_of
 from numhlo.program.program import Program
@@ -120,7 +121,7 @@ class Cache:
         self, reason: TraceError, function: Any, args: tuple[object, ...], kwargs: dict[str, object]
     ) -> object:
         """Once a fallback has nothing left to compile, the plain function is called with no detour."""
-        if reason is not self.plain_for or self.sizing.in_python >= thresholds.PATIENT_SECONDS or CREDITS:
+        if reason is not self.plain_for or self.sizing.in_python >= thresholds.PATIENT_SECONDS or CREDITS or OPEN:
             raise Declined(reason)
         self.fallbacks, began = self.fallbacks + 1, time.perf_counter()
         result = function(*args, **kwargs)

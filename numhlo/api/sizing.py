@@ -48,11 +48,12 @@ class Sizing:
     def experience(self, args: tuple[Any, ...], may_stretch: bool) -> Experience:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
         has_varied = len(self.history.exact_forms) >= thresholds.EXACT_SIZES
+        shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
         if may_stretch and has_varied and self.is_short() and not self.is_earned:
+            self._elastic.slice_lengths |= self._exact[shapes].slice_lengths if shapes in self._exact else {}
             return self._elastic
         if len(self._exact) > thresholds.PROGRAMS_KEPT:
             self._exact.clear()
-        shapes = tuple(arg.shape for arg in args if issubclass(type(arg), (np.ndarray, Array)))
         return self._exact.setdefault(shapes, Experience(unroll_limit=self.unroll_limit, history=self.history))
 
     def is_short(self) -> bool:

@@ -87,6 +87,7 @@ def test_gradients_and_examples(place):
         return (np.log(np.abs(x @ w)) / np.sqrt((x**2).sum(1))).mean()
 
     gradient, each, w = numhlo.grad(loss, (0, 1)), numhlo.vmap(loss, (0, None)), RNG.normal(size=3)
+    before = [f.cache_info().compilations for f in (gradient, each)]  # The same code shares its programs.
     for n in SIZES:
         x = RNG.normal(size=(n, 3))
         by_w, by_x = map(np.asarray, gradient(place(w), place(x)))
@@ -97,7 +98,7 @@ def test_gradients_and_examples(place):
         assert_close(
             np.array([loss(w, x), loss(2 * w, x)]), np.asarray(each(place(np.stack([w, 2 * w])), place(x))), 100
         )
-    assert gradient.cache_info().compilations <= 3 and each.cache_info().compilations <= 3
+    assert gradient.cache_info().compilations <= before[0] + 3 and each.cache_info().compilations <= before[1] + 3
 
 
 def test_a_size_that_keeps_recurring_earns_its_own_program(monkeypatch):

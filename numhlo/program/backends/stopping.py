@@ -52,11 +52,8 @@ class _Stopper(Copier):
         outer = set(region.captures())
         earlier, result = list(lineage(region.results[position])), self.get(region.results[position])
         for node in (each for each in region.nodes[::-1] if each in self.after and self.keeps_results):
-            reached = (
-                x
-                for x in earlier
-                if x.type == result.type and order.get(x.node, -1) <= order[node] and (x.region is region or x in outer)
-            )  # type: ignore[arg-type]
+            before = (x for x in earlier if x.node is None or order.get(x.node, -1) <= order[node])
+            reached = (x for x in before if x.type == result.type and (x.region is region or x in outer))
             if (then := next(reached, first)) is not None and self.get(then) is not result:
                 result = ops.select(self.after[node], self.get(then), result)
         return result

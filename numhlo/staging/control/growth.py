@@ -78,14 +78,14 @@ class _Filled(Record):
     tag: Column
 
     @classmethod
-    def of(cls, value: Staged) -> _Filled | None:
-        items = value.contents.value if isinstance(value, ListValue) else None
+    def of(cls, value: ListValue) -> _Filled | None:
+        items: Any = value.contents.value
         if type(items) is not tuple or [*map(type, items)] != [Appended] or items[0].tag.is_open:
             return None
-        form, count, *buffers = items[0].tag, *items[0].parts
+        form, (count, *buffers) = items[0].tag, items[0].parts
         if form.template != 0 or count.known is None or not count.known:
             return None
-        value.contents.frozen = _FROZEN  # type: ignore[union-attr]
+        value.contents.frozen = _FROZEN
         return cls(form.columns[0], new_array(ops.slice_axis(buffers[0], 0, 0, int(count.known))))
 
     @classmethod
