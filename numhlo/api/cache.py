@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numhlo import thresholds
+from numhlo import collector, thresholds
 from numhlo.api.diagnostics.causes import EARNED, FIRST_CALL, Cause, cause_of_miss
 from numhlo.api.diagnostics.refusals import RepeatedRefusal
 from numhlo.api.sizing import Earnings, Sizing
@@ -141,6 +141,7 @@ class Cache:
             self.too_many = TraceError(text, cause.remedy)
         return self.too_many
 
+    @collector.deep
     def _add(self, call: Call, build: Build) -> bool:
         """Add a launcher. Returns whether it is a program's, and not a refusal's."""
         start = time.perf_counter()

@@ -24,7 +24,7 @@ from typing import (
     overload,
 )
 
-from numhlo import thresholds
+from numhlo import collector, thresholds
 from numhlo.api import switches
 from numhlo.api.cache import Cache, Declined, detached
 from numhlo.api.diagnostics.causes import FIRST_CALL, times_built_afresh
@@ -210,6 +210,7 @@ class Compiled(Reloadable, Generic[P, R]):
         finally:
             del outcome, failure
 
+    @collector.deep
     def _build(
         self, args: tuple[object, ...], kwargs: dict[str, object], experience: Experience | None = None
     ) -> tuple[Traced, Program | TraceError]:

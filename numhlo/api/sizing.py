@@ -43,7 +43,7 @@ class Sizing:
         self.in_python = 0.0  # seconds since the latest program
         self._patience = thresholds.COMPILATIONS_IN_A_ROW
         self._exact: dict[object, Experience] = {}
-        self._elastic = Experience(unroll_limit=unroll_limit, history=self.history, is_elastic=True)
+        self._elastic = Experience(unroll_limit=unroll_limit, history=self.history, prefers_arena=True, is_elastic=True)
 
     def experience(self, args: tuple[Any, ...], may_stretch: bool) -> Experience:
         """Integers that change along with the shapes of the arguments are sizes, and stay constants."""
@@ -54,7 +54,9 @@ class Sizing:
             return self._elastic
         if len(self._exact) > thresholds.PROGRAMS_KEPT:
             self._exact.clear()
-        return self._exact.setdefault(shapes, Experience(unroll_limit=self.unroll_limit, history=self.history))
+        return self._exact.setdefault(
+            shapes, Experience(unroll_limit=self.unroll_limit, history=self.history, prefers_arena=True)
+        )
 
     def is_short(self) -> bool:
         """Padding can cost several times the work, so a call that is long beside its compilation gets none."""

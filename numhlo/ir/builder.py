@@ -53,6 +53,7 @@ class Builder:
         self.graph.is_open = True
         self.stack = [self.graph]
         self.location = UNKNOWN_LOCATION
+        self.run_id: Value | None = None  # the parameter by which callbacks find their launch
         self.emitted = self.elements = 0  # how many nodes, and how many elements they compute
         self._folds, self._shares = (name not in _left_out.get() for name in (FOLDING, SHARING))
         self._outer: list[Builder | None] = []

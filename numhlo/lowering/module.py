@@ -15,7 +15,7 @@ import numpy as np
 
 from numhlo import collector, thresholds
 from numhlo.errors import Location
-from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, dtypes
+from numhlo.ir import Builder, Node, Primitive, Region, Type, Value, arena, dtypes
 from numhlo.ir import primitives as p
 from numhlo.ir.effects import hidden_one
 from numhlo.ir.sharding import Partitioning
@@ -62,6 +62,7 @@ def lower(
     donors: Collection[int] = (),
 ) -> Any:
     """`aliases` maps parameters to the results that take over their buffers; `donors` may be reused for anything."""
+    arena.require_unused(graph, "So it has no StableHLO.")
     if not getattr(_threads, "modules_left", 0):
         _threads.context, _threads.modules_left = new_mlir_context(), MODULES_PER_CONTEXT
     _threads.modules_left -= 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from numhlo import thresholds
-from numhlo.ir import Node, Region, dtypes, effects, linalg, marks, windows
+from numhlo.ir import Node, Region, arena, dtypes, effects, linalg, marks, windows
 from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
@@ -105,7 +105,7 @@ def is_emitted(node: Node) -> bool:
         return scalars.is_supported(node)
     if node.op is p.dot:
         return not is_for_blas(node)
-    return node.op in (*_IDLE, *_OWN, p.cond, p.while_, effects.callback) or is_small_algebra(node)
+    return node.op in (*_IDLE, *_OWN, p.cond, p.while_, effects.callback, *arena.OPERATIONS) or is_small_algebra(node)
 
 
 def elements(node: Node) -> int:
@@ -177,7 +177,10 @@ def _launches(region: Region) -> float:
 def is_worth_a_gpu(graph: Region) -> bool:
     """For a program whose arguments and results are on the host."""
     on_cpu, moved = min(times(graph)), sum(x.type.nbytes for x in (*graph.params, *graph.results))
-    return 2 * (GPU_CALL + GPU_LAUNCH * _launches(graph) + GPU_BYTE * moved + on_cpu / GPU_SPEED_UP) < on_cpu
+    return (
+        not arena.is_used_by(graph)
+        and 2 * (GPU_CALL + GPU_LAUNCH * _launches(graph) + GPU_BYTE * moved + on_cpu / GPU_SPEED_UP) < on_cpu
+    )
 
 
 def own_work(region: Region) -> float:

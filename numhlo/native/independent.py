@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from numhlo import thresholds
-from numhlo.ir import Node, Value, effects
+from numhlo.ir import Node, Value, arena, effects
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT32, INT64
 from numhlo.native import costs, tasks
@@ -30,7 +30,7 @@ class Plan:
 
     def __init__(self, node: Node, counters: Mapping[Value, Range]) -> None:
         (test, body), self.counter, self.codes = node.regions, -1, list[int]()
-        self.is_possible = not any(each.op in (routine, effects.callback) for each in body.walk())
+        self.is_possible = not any(each.op in (routine, effects.callback, *arena.OPERATIONS) for each in body.walk())
         for condition in (each.node for each in conjuncts(test.results[0])):
             at = (
                 test.params.index(condition.inputs[0]) if condition and {*condition.inputs[:1]} & {*test.params} else -1

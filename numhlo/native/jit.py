@@ -7,13 +7,13 @@ import functools
 import hashlib
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from numhlo.native import pool
+from numhlo.native import arena_library, pool
 from numhlo.native.kernel import ENTRY, Kernel
 from numhlo.native.recipes import distributions
 from numhlo.runtime import disk_cache, forks
@@ -76,13 +76,29 @@ def _library(text: str) -> Any:
     return llvm.JITLibraryBuilder().add_object_img(_object_code(text)).add_current_process()
 
 
+def _lasting(title: str, text: str, exported: Iterable[str]) -> Any:
+    builder = functools.reduce(lambda builder, name: builder.export_symbol(name), exported, _library(text))
+    library = builder.link(_linker(), title)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # Threads that use it may outlive the interpreter.
+    return library
+
+
 @functools.cache
 def _pool() -> Any:
-    builder = functools.reduce(lambda builder, name: builder.export_symbol(name), pool.EXPORTED, _library(pool.TEXT))
-    library = builder.link(_linker(), "pool")
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))  # Its threads outlive the interpreter.
+    library = _lasting("pool", pool.TEXT, pool.EXPORTED)
     pool.start(library.__getitem__)
     return library
+
+
+@functools.cache
+def _arena() -> Any:
+    return _lasting("arena", arena_library.text(), arena_library.FUNCTIONS)
+
+
+@functools.cache
+def arena_releaser() -> Callable[[int], object]:
+    with _lock:
+        return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(_arena()[arena_library.PREFIX + "release"])
 
 
 def load(kernel: Kernel) -> Callable[..., tuple[Any, ...]]:
@@ -91,7 +107,9 @@ def load(kernel: Kernel) -> Callable[..., tuple[Any, ...]]:
         if pool.ENTRY in kernel.imported:
             builder.import_symbol(pool.ENTRY, _pool()[pool.ENTRY])
         for name in kernel.imported:
-            if name.startswith("random_"):
+            if name in arena_library.FUNCTIONS:
+                builder.import_symbol(name, _arena()[name])
+            elif name.startswith("random_"):
                 builder.import_symbol(name, ctypes.cast(getattr(distributions(), name), ctypes.c_void_p).value)
         library = builder.export_symbol(ENTRY).link(_linker(), f"kernel {next(_serials)}")
     definition = _Definition(b"kernel", library[ENTRY], _FAST_CALL, None)

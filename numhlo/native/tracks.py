@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from numhlo.ir import Node, Value
+from numhlo.ir import Node, Value, arena
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT32
 from numhlo.native.arrays import filled
@@ -20,7 +20,7 @@ from numhlo.native.indices import FALSE, Word, integer
 if TYPE_CHECKING:
     from numhlo.native.emitter import Emitter
 
-_READS = (p.constant, p.reshape, p.broadcast, p.slice_, p.dynamic_slice, p.gather)
+_READS = (p.constant, p.reshape, p.broadcast, p.slice_, p.dynamic_slice, p.gather, arena.load)
 
 
 def is_scalar(node: Node) -> bool:

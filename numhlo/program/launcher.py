@@ -86,6 +86,8 @@ def launcher_of(program: Program, meter: Meter | None = None) -> Launcher:
         details = program.error_detail, program.error_args, "None" if staging.run_id is None else "run"
         body.append(f"if {code}: {_raising(program, code, *details, program.error_cause)}")
     body = _in_turn(program, [*body, f"return {program.result}"])
+    if program.arena:
+        body = ["try:", *indented(body), f"finally: {script.variable(program.arena)}.release()"]
     if meter:
         staging.guards.require(applied(meter.admits, *staging.elastic.keys), IS, True)
         timing = script.call(meter.add, "began", *map(script.variable, staging.elastic.keys))

@@ -12,11 +12,15 @@ from typing import NamedTuple
 from numhlo.ir import Value, ops
 from numhlo.ir.graph import Shape
 from numhlo.runtime.devices import Device
+from numhlo.staging.arena.crossing import Arena
+from numhlo.staging.arena.given import arena_term
+from numhlo.staging.arena.items import home_of
 from numhlo.staging.context import Staging
 from numhlo.staging.control.merging import alternatives, delivered
 from numhlo.staging.effects.callbacks import HostObject
 from numhlo.staging.language import calls
 from numhlo.staging.values.containers import DictKey, DictValue, Entries, ListValue, ObjectValue
+from numhlo.staging.values.families import Family, Handle, OfArray
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import (
     MISSING,
@@ -188,6 +192,8 @@ class Planner:
         match value:
             case Choice():
                 return Either([(when, self.plan(option)) for when, option in value.options])
+            case Handle():
+                return self._from_arena(value.tag, value.value)
             case TracedArray():
                 return self.once(value, lambda: self.array(value))
             case TracedScalar() if self.device and not value.python:
@@ -212,7 +218,36 @@ class Planner:
         assert isinstance(target, Entries)
         return [Change(key, self.plan(value)) for key, value in changed_entries(target)]
 
+    def _from_arena(self, kind: Family | OfArray, handle: Value) -> Plan:
+        self._require_exportable(kind.reached() if isinstance(kind, Family) else ())
+        return Built(Arena.read, [Given(None, arena_term(self.staging)), Leaf(kind), Leaf(TracedScalar(handle, int))])
+
+    def _require_exportable(self, families: Iterable[Family]) -> None:
+        for type in (type for family in families for type in family.row.walk()):
+            if type.has_views or (type.lengths and self.device):
+                what = "views" if type.has_views else "`Array`s"
+                raise refusal(
+                    f"The caller would get {what} in a container that changes with the data.",
+                    "Store copies of ndarrays.",
+                )
+
+    def homes(self) -> list[Plan]:
+        """The caller's arrays that have been stored in the arena, each after its handle."""
+        self._require_exportable(
+            x for family in self.staging.containers.written if family.is_callers for x in family.reached()
+        )
+        stored = (x for x in self.staging.outside.arrays if x.array.cell.home.value is not None)
+        return [plan for x in stored for plan in (Leaf(TracedScalar(home_of(x.array), int)), Given(x.array, x.term))]
+
     def array(self, array: TracedArray) -> Plan:
+        """One that is also in the arena is the same object as the item there."""
+        is_own = self.staging.containers.arena is not None and not self.device
+        if not is_own or ops.uniform(home := home_of(array)) == 0:
+            return self._plain_array(array)
+        stored = self._from_arena(OfArray(array.dtype, array.bounds[1:]), home)
+        return Either([(ops.ne(home, 0), stored), (ops.eq(home, 0), self._plain_array(array))])
+
+    def _plain_array(self, array: TracedArray) -> Plan:
         options = list(alternatives(array, OUTSIDE))
         private = [(when, x) for when, x in options if self._is_private(x)]
         shared = [(when, x) for when, x in options if not self._is_private(x)]

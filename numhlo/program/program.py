@@ -7,12 +7,12 @@ import functools
 from numhlo import passes
 from numhlo.arrays.views import Padded, SharedMemory
 from numhlo.errors import NumhloError
-from numhlo.ir import Region, Value, verify
+from numhlo.ir import Region, Value, arena, verify
 from numhlo.ir.primitives import while_
 from numhlo.native import costs
 from numhlo.passes import partitioning
 from numhlo.program import abandoning, aliasing
-from numhlo.program.backends import backend_for
+from numhlo.program.backends import backend_for, native
 from numhlo.program.backends.interface import Backend, Input, Options, Source, Task
 from numhlo.program.backends.mesh import partitioning_of
 from numhlo.program.identities import ListPlanner
@@ -21,6 +21,7 @@ from numhlo.program.results import ResultWriter
 from numhlo.program.script import Script
 from numhlo.program.tracing import StorageInput, Traced
 from numhlo.runtime.devices import Default, Device, chosen_device, may_have_gpus, resolve_device
+from numhlo.staging.arena.given import arena_term
 from numhlo.staging.values.outside import ArrayInput, Span
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.cells import Cell
@@ -33,6 +34,8 @@ class Program:
         self.name, self.options = name, options
         self.staging = staging = traced.staging
         self.script = Script(staging.guards)
+        is_needed = staging.containers.arena is not None or staging.containers.rehearsal
+        self.arena = arena_term(staging) if is_needed else None
         self.may_fail = staging.may_have_failed()
         # The error codes on which a run is abandoned, for a larger program or for Python.
         sites = enumerate(staging.sites, 1)
@@ -52,6 +55,8 @@ class Program:
         is_free = not self.stored and options.device is None and chosen_device() is None
         if is_free and may_have_gpus() and costs.is_worth_a_gpu(self.graph):
             self.device = resolve_device(None)
+        if self.arena and (obstacle := native.obstacle(self.graph, self.device)):
+            arena.require_unused(self.graph, obstacle)
 
     @functools.cached_property
     def backend(self) -> Backend:
@@ -113,6 +118,9 @@ class Program:
         planner = ListPlanner(staging, roots, device, self.released)
         self.results = writer = ResultWriter(self.script, device)
         self.journal: list[str] = []  # These statements replay the trace's writes to the caller's objects.
+        if self.arena:
+            homes = ", ".join(map(writer.code, planner.homes()))
+            writer.lines.append(f"{self.script.variable(self.arena)}.write_back({homes})")
         for target in outside.mutables:
             if target.term and (changes := planner.changes(target)):
                 self.journal += writer.writes(target, self.script.variable(target.term), changes)
@@ -127,6 +135,8 @@ class Program:
         staging, graph, variable = self.staging, self.staging.graph, self.script.variable
         numbers: dict[Value, str] = {param: variable(x.term) for param, x in staging.guards.scalar_inputs.items()}
         numbers |= {staging.run_id: "id(run)"} if staging.run_id is not None else {}
+        if self.arena and staging.containers.arena is not None:
+            numbers[staging.containers.arena] = f"{variable(self.arena)}.address"
         for span in (cell.origin for cell in staging.outside.cells if isinstance(cell.origin, Span)):
             assert span.term is not None
             numbers |= {x.offset: f"{variable(span.term)}.offsets[{index}]" for index, x in enumerate(span.members)}

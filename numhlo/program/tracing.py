@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +25,7 @@ from numhlo.staging.control.rolling import LIST_GROWS
 from numhlo.staging.language import calls
 from numhlo.staging.values.objects import Raised
 from numhlo.staging.values.outside import Outside, Span
+from numhlo.staging.values.promotion import Lessons, Promoted
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.cells import Cell
@@ -34,7 +34,7 @@ from numhlo.tracer.state import DEAD, OUTSIDE, Experience, refusal
 from numhlo.tracer.terms import ARGS, FUNCTION, KWARGS, Term, applied
 from numhlo.tracer.values import TracedArray, TracedScalar
 
-RECURSION_LIMIT = 6000  # the interpreter uses several Python frames for each level of the user's nesting
+_ROUNDS = 40  # of traces that each learn something about containers
 
 
 @dataclass
@@ -118,6 +118,9 @@ class Traced:
     def must_be_made_again(self, is_refused: bool) -> bool:
         """A trace for many sizes must do no worse than one for exact sizes."""
         staging, history = self.staging, self.staging.experience.history
+        if is_refused and self.refusal is None and staging.containers.lessons.was_eager:  # The device has no arena.
+            staging.experience.prefers_arena = False
+            return True
         if is_refused and staging.has_stacked and not staging.elastic.keys:
             staging.experience.may_stack = False
             return True
@@ -157,11 +160,52 @@ def trace_call(
     around: Callable[[Callable[[], object]], object] = lambda run: run(),
 ) -> Traced:
     """`around(run)` gives the result. It may prepare the trace before `run()`, and add to it or refuse afterwards."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+    lessons, in_arena = Lessons(experience.prefers_arena), None
+    for _ in range(_ROUNDS):
+        traces = _trace_both_ways(
+            functools.partial(_attempt, function, args, kwargs, experience, checks, around, lessons)
+        )
+        traced = traces[-1]
+        if isinstance(traced.refusal, Promoted) or traced.staging.containers.is_stale:
+            continue
+        if traced.refusal is None:
+            return traced
+        if any(each.staging.containers.learn_from(each.refusal) for each in traces if each.refusal):
+            continue
+        if not lessons.was_eager:
+            traced.refusal = in_arena or traced.refusal
+            return traced
+        lessons, in_arena = Lessons(is_eager=False, is_open=False), traced.refusal  # Unrolling may work after all.
+    traced.refusal = TraceError("The items of a container take too many forms.", "", definition_of(function))
+    return traced
+
+
+def _trace_both_ways(attempt: Callable[[bool], Traced]) -> list[Traced]:
+    """If a trace that took a shortcut is refused, a cautious one follows."""
+    first = attempt(False)
+    staging = first.staging
+    is_over = isinstance(first.refusal, Promoted) or staging.containers.is_stale or staging.elastic.keys
+    if first.refusal is None or is_over or not staging.took_shortcut:
+        return [first]
+    second = attempt(True)
+    if second.refusal and second.refusal.cause == LIST_GROWS and not isinstance(second.refusal, Promoted):
+        second.refusal = first.refusal  # The first trace found why it could not grow.
+    return [first, second]
+
+
+def _attempt(
+    function: object,
+    args: Sequence[object],
+    kwargs: dict[str, object],
+    experience: Experience,
+    checks: bool,
+    around: Callable[[Callable[[], object]], object],
+    lessons: Lessons,
+    cautious: bool,
+) -> Traced:
     spans: list[Span] = []
-    cautious, first_refusal = False, None
     while True:
-        traced = Traced(Staging(experience, checks, spans, cautious))
+        traced = Traced(Staging(experience, checks, spans, cautious, lessons))
         with traced.staging:
             try:
                 traced.result = around(functools.partial(_run, traced.staging, function, args, kwargs))
@@ -178,11 +222,7 @@ def trace_call(
             except Exception as error:
                 traced.refusal = _internal_refusal(error)
         traced.refusal.stack = traced.refusal.stack or definition_of(function)
-        if first_refusal and traced.refusal.cause == LIST_GROWS:  # the first trace found why it could not grow
-            traced.refusal = first_refusal
-        if cautious or not traced.staging.took_shortcut or traced.staging.elastic.keys:
-            return traced
-        cautious, spans, first_refusal = True, [], traced.refusal
+        return traced
 
 
 def _internal_refusal(error: Exception) -> TraceError:

@@ -7,4 +7,5 @@ from numhlo import functions  # noqa: F401  (fills the table)
 from numhlo.staging.models import arrays, builtins, callables, dicts, iterators, library, lists  # noqa: F401
 
 # isort: split
+from numhlo.staging.arena import given  # noqa: F401
 from numhlo.staging.effects import output, randomness  # noqa: F401  (these and the above register models)

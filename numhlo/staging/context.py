@@ -6,10 +6,12 @@ from typing import Any
 
 from numhlo import thresholds
 from numhlo.errors import TraceError
-from numhlo.ir import Node, Value
+from numhlo.ir import Node, Type, Value
+from numhlo.ir.dtypes import INT64
 from numhlo.ir.marks import Versions
 from numhlo.staging.values.objects import Unsettled, publish
 from numhlo.staging.values.outside import Outside, Span
+from numhlo.staging.values.promotion import Containers, Lessons
 from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace, now, refusal
 from numhlo.tracer.terms import Term
 
@@ -17,9 +19,15 @@ TOO_LONG = "It takes so many small steps, as a recursion or an unrolled loop doe
 
 
 class Staging(Trace):
-    def __init__(self, experience: Experience, checks: bool, spans: list[Span], cautious: bool) -> None:
+    def __init__(
+        self, experience: Experience, checks: bool, spans: list[Span], cautious: bool, lessons: Lessons
+    ) -> None:
         super().__init__(experience, checks)
-        self.outside = Outside(self, spans)
+        self.containers = Containers(lessons)
+        self.outside = Outside(self, spans, lessons.sites)
+        self.recursions: list[Any] = []  # those that are being traced
+        self.callees: list[tuple[object, int]] = []  # the functions being run, each with the depth of its region
+        self.reentries = 0
         # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
         # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
         self.cautious = cautious
@@ -39,7 +47,6 @@ class Staging(Trace):
 
         self.handled: list[type[BaseException]] = []  # the classes that the enclosing `try` blocks catch
         self.advanced_in_doubt: list[Any] = []  # iterators that gave an item in such a block, maybe after its error
-        self.run_id: Value | None = None  # the parameter by which callbacks find their launch
         self.shared_objects: dict[Term, int] = {}  # The caller's objects that callbacks use, each with its position.
 
         self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
@@ -48,6 +55,28 @@ class Staging(Trace):
         self.open_rules: list[object] = []  # the functions whose custom derivative rules are being traced
         self.mapped_since: list[int] = []  # when each call of `vmap` that encloses it began
         self.streams: set[Slot] = set()  # the states of the generators that the examples of a `vmap` share
+
+    def launch_id(self) -> Value:
+        if self.run_id is None:
+            self.run_id = self.graph.add_param(Type((), INT64), "run")
+        return self.run_id
+
+    def arena(self) -> Value:
+        """The parameter that receives the address of the run's arena."""
+        if self.derivative_order:  # The reverse of a loop gets what was read from a log.
+            self.launch_id()
+        if self.containers.arena is None:
+            self.containers.arena = self.graph.add_param(Type((), INT64), "arena")
+        return self.containers.arena
+
+    def is_small(self) -> bool:
+        return self.elements <= thresholds.SMALL_ARRAYS * self.emitted
+
+    def prefer_arena(self, sites: set[Any], reason: TraceError) -> None:
+        """To unrolling at length, unless XLA should run the program or a derivative may pass through the items."""
+        has_arrays = any(hasattr(cell.origin, "device") for cell in self.outside.cells)
+        if self.is_small() and not (self.derivative_order or self.mapped_since or has_arrays):
+            self.containers.prefer_arena(sites, reason)
 
     def work(self) -> int:
         """The size of the trace so far. Arithmetic on the call's Python numbers emits nothing, but counts too."""
@@ -66,10 +95,9 @@ class Staging(Trace):
         work = max(self.work(), forecast)
         if self.elastic.keys and work > 8 * self.experience.history.work + 2000:  # as in a recursion on the size
             raise refusal("This trace is far longer than one for exact sizes.")
-        is_small = self.elements <= thresholds.SMALL_ARRAYS * self.emitted
         is_optional = self.experience.may_fall_back and not self.derivative_order and not self.mapped_since
         limit = min(thresholds.SMALL_TRACE_WORK, 5 * self.experience.unroll_limit)
-        if work + self._compilations * thresholds.COMPILATION_WORK > limit and is_small and is_optional:
+        if work + self._compilations * thresholds.COMPILATION_WORK > limit and self.is_small() and is_optional:
             raise refusal(TOO_LONG, "Write it as a loop over arrays, or ask for `strict=True` and wait.")
 
     def give_ups(self) -> int:

@@ -81,6 +81,7 @@ class Scope:
         ]
         self.captured_in_functions = {node.id for node in functions if isinstance(node, ast.Name)}
         self.catches = any(isinstance(node, (ast.Try, ast.With)) for node in nodes)
+        self.may_call_super = any(isinstance(node, ast.Name) and node.id == "super" for node in ast.walk(function))
         self.is_generator = any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes)
         self.live_after: dict[ast.AST, Names] = {}  # for a jump: where it lands
         self.live_before: dict[ast.AST, Names] = {}

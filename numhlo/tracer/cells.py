@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numhlo.tracer.values import TracedArray
 
 READ_ONLY = "assignment destination is read-only"
+IN_ARENA = "This array is in a container that changes with the data, so a write to it cannot be followed."
 
 
 def _require_distinct_elements(path: Path) -> None:
@@ -25,6 +26,7 @@ class Cell:
         self.born = now() if born is None else born
         self.initial = value
         self.slot = Slot(value, self.born)
+        self.home = Slot(None, self.born)  # the address of its copy in the arena
         self.sources: tuple[Cell, ...] = (self,)  # the cells that hold the data
         self.behind: tuple[Cell, ...] = ()  # for a converted view: the cells whose memory it may share in NumPy
         self.error_at_birth = current_trace().error.value

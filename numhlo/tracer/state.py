@@ -118,6 +118,7 @@ class Experience:
     is_elastic: bool = False
     may_fall_back: bool = False
     unrolled: dict[Location, tuple[int, str]] = field(default_factory=dict)  # for the notice of a long compilation
+    prefers_arena: bool = False  # to unrolling at length
     may_stack: bool = True  # A list of arrays may be read as one array.
 
 

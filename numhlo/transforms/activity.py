@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from numhlo.ir import Node, Value, dtypes, marks
+from numhlo.errors import TraceError
+from numhlo.ir import Node, Value, arena, dtypes, marks
 from numhlo.ir import primitives as p
 from numhlo.transforms.rules.partials import FLAT
 
@@ -70,3 +71,22 @@ def find_active(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterabl
         else:
             pending += _differentiated_inputs(node)
     return active
+
+
+def require_outside_arena(nodes: Sequence[Node], inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+    """A container in the arena may hold values that vary, as long as they only steer the computation."""
+    every = [*nodes, *(inner for node in nodes for region in node.regions for inner in region.walk())]
+    stores = [node for node in every if node.op in (arena.store, arena.store_array)]
+    loads = [x for x in every if x.op in (arena.load, arena.load_array) and dtypes.is_inexact(x.output.dtype)]
+    sources, reached = list(inputs), list[Node]()
+    while stores:
+        varying = find_varying(nodes, [*sources, *(node.output for node in reached)])
+        owners = {node.params["owner"] for node in stores if node.inputs[-1] in varying}
+        if reached == (reached := [node for node in loads if node.params["owner"] in owners]):
+            break
+    active = find_active(nodes, [node.output for node in reached], outputs) if reached else ()
+    for node in (node for node in reached if node.output in active):
+        cause = "A derivative cannot pass through a container or a recursion that changes with the data."
+        raise TraceError(
+            cause, "Keep the values in an array, and only their positions in the container.", (node.location,)
+        )

@@ -6,7 +6,7 @@ from numhlo.errors import DerivedLocation
 from numhlo.ir import Node, Region, Value, current_builder, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.matrices import is_finite
-from numhlo.transforms.activity import find_active
+from numhlo.transforms.activity import find_active, require_outside_arena
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import add_carried, add_output, has_custom_rules, replacing
 from numhlo.transforms.reverse.sweep import Sweep
@@ -22,6 +22,7 @@ def push_forward(
 ) -> list[Value]:
     """The tangents of `outputs`. `nodes` end the current region; `tangents` and `status` must exist before them."""
     builder, location = current_builder(), current_builder().location
+    require_outside_arena(nodes, tangents, outputs)
     nodes, outputs = with_shadows(nodes, tangents, outputs)
     weaver = _Weaver(find_active(nodes, tangents, outputs), dict(tangents), status)
     found = weaver.weave(builder.region, nodes, outputs)

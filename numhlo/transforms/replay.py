@@ -1,6 +1,6 @@
 """Runs the trips of a loop a second time, as far as some of their values need it.
 
-Effects must happen once. So the original loop logs each callback's results on the host, under a ticket that it carries
+Effects must happen once. So the original loop logs what callbacks and the arena gave it, under a ticket that it carries
 along, and the second run reads them back.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numhlo.ir import Node, Region, Type, Value, current_builder, ops
+from numhlo.ir import Node, Region, Type, Value, arena, current_builder, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT32, INT64
 from numhlo.ir.effects import LOGS, callback
@@ -40,8 +40,14 @@ def _call(function: Callable[..., Any], name: str, inputs: Sequence[Value], *res
     return current_builder().emit(callback, inputs, function=function, results=(_TICKET, *results), name=name)
 
 
+def _is_logged(node: Node) -> bool:
+    if node.op is callback:
+        return not getattr(node.params["function"], "is_silent", False)
+    return node.op in (arena.load, arena.load_array, arena.call)
+
+
 def _logged_callbacks(nodes: Sequence[Node]) -> list[Node]:
-    found = [node for node in nodes if node.op is callback and not getattr(node.params["function"], "is_silent", False)]
+    found = list(filter(_is_logged, nodes))
     regions = [region for node in nodes if node.effectful for region in node.regions]
     return found + [inner for region in regions for inner in _logged_callbacks(region.nodes)]
 
@@ -54,7 +60,9 @@ class Replay:
         self.saves: dict[Node, Node] = {}  # a callback, to the node that logs its results
         self._find_needed(required)
         if logged := _logged_callbacks([node for node in self.body.nodes if node in self.live]):
-            run_id = logged[0].inputs[1]
+            run_id = next((node.inputs[1] for node in logged if node.op is callback), current_builder().run_id)
+            assert run_id is not None
+            self.run_id = run_id
             position = carry(loop, lambda: _call(_begin, "log", [ops.constant(0, INT32), run_id])[1], lambda x: x)
             ticket = self._log(self.body, self.body.params[position])
             self.body.results[position] = ticket
@@ -79,6 +87,9 @@ class Replay:
             with inserting(region, following):
                 if node.op is callback:
                     ticket = _call(_save, "log", [node.output, node.inputs[1], ticket, *node.outputs[1:]])[1]
+                    self.saves[node] = region.nodes[-1]
+                elif not node.regions:
+                    ticket = _call(_save, "log", [ops.constant(0, INT32), self.run_id, ticket, node.output])[1]
                     self.saves[node] = region.nodes[-1]
                 elif node.op is p.cond:
                     for side in node.regions:
@@ -110,6 +121,13 @@ class _WithoutEffects(LiveCopier):
             plain = LiveCopier(self.live)
             plain.mapping = self.mapping
             return plain.emit(node, inputs)
+        if node.op in arena.OPERATIONS:
+            if (save := self.saves.get(node)) is None:
+                return [ops.zeros(node.output.type)]
+            _, self._next_tickets[save], found = _call(
+                recall, "log", list(map(self.get, save.inputs[:3])), node.output.type
+            )
+            return [found]
         if node.op is not callback:
             return super().emit(node, inputs)
         if node not in self.saves:

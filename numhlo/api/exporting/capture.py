@@ -15,7 +15,7 @@ from numhlo.api.exporting.outcomes import Outcomes
 from numhlo.api.exporting.recording import ArgumentSurvey, Recorder, Specialisation, is_argument
 from numhlo.arrays.array import Array
 from numhlo.errors import TraceError
-from numhlo.ir import Builder, Region, Value, dtypes, ops
+from numhlo.ir import Builder, Region, Value, arena, dtypes, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
 from numhlo.ir.graph import Shape
@@ -159,6 +159,7 @@ def _meaning(graph: Region) -> list[int]:
 
 def require_self_contained(staging: Staging, result: object, how: str) -> None:
     """Refuse a trace that calls Python, or that can only fail."""
+    arena.require_unused(staging.graph, f"So this function cannot be {how}.")
     for node in staging.graph.walk():
         if node.op.calls_python:
             cause = f"`{node.params.get('name', node.op.name)}` calls Python, so this function cannot be {how}."

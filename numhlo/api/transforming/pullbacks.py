@@ -98,7 +98,7 @@ def pull(saved: tuple[Any, ...], cotangent: Staged) -> Staged:
     copier = Copier() if graph.origin is staging.graph else _Transplanter(objects)
     copier.mapping.update(zip(graph.residuals, map(contents, residuals), strict=True))
     if graph.run_id is not None:
-        copier.mapping[graph.run_id] = callbacks.run_id()
+        copier.mapping[graph.run_id] = current_staging().launch_id()
     location, cotangents = staging.location, matched(result_template, cotangent, "The cotangent", summed=True)
     code, detail, *found = copier.inline(graph.region, [*current_status(), *cotangents])
     staging.location = location

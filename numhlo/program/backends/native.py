@@ -25,6 +25,7 @@ from numhlo.program.backends.xla import OnDevice, require_possible
 from numhlo.program.convention.written import may_keep_elements
 from numhlo.program.script import Script
 from numhlo.runtime import write_back
+from numhlo.runtime.devices import Device
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.guards import Checks
 
@@ -32,11 +33,19 @@ _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
 
 def is_possible(task: Task) -> bool:
-    if task.device.platform != "cpu" or os.name != "posix" or not switched_off().isdisjoint((NATIVE, EVERYTHING)):
-        return False
-    nodes = list(task.graph.walk())
-    values = [*task.graph.params, *(value for node in nodes for value in node.outputs)]
-    return len(nodes) <= thresholds.NATIVE_NODES and not any(value.dtype in _HALVES for value in values)
+    return switched_off().isdisjoint((NATIVE, EVERYTHING)) and not obstacle(task.graph, task.device)
+
+
+def obstacle(graph: Region, device: Device) -> str:
+    """Why no kernel can run this graph, if none can."""
+    if device.platform != "cpu" or device.mesh is not None:
+        return f"This call is on {device}."
+    if os.name != "posix":
+        return "This system has no kernels."
+    nodes = list(graph.walk())
+    if any(value.dtype in _HALVES for value in (*graph.params, *(value for node in nodes for value in node.outputs))):
+        return "A kernel has no 16-bit floats."
+    return "This function is too long for one." * (len(nodes) > thresholds.NATIVE_NODES)
 
 
 def _crossings(task: Task) -> costs.Times:

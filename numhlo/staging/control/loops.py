@@ -59,6 +59,8 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
             if staging.work() > thresholds.TRACE_WORK:
                 raise _too_long(reason)
             staging.require_short(forecast // FORECAST_MARGIN)
+            if reason and max(count, total * copies) > thresholds.UNROLLED_GROWTH:
+                staging.prefer_arena(staging.containers.blamed(reason), reason)
             unrolled[location] = unrolled.get(location, (0,))[0] + 1, why
             when_normal(status, trip)
             status.set(substitute(status.value, {CONTINUE: NORMAL}))

@@ -22,12 +22,14 @@ from numhlo.ir import Type, Value, current_builder, ops
 from numhlo.ir.dtypes import BOOL, INT64
 from numhlo.ir.graph import Shape
 from numhlo.ir.intervals import contains
+from numhlo.staging.context import current_staging
 from numhlo.staging.values import containers
+from numhlo.staging.values.families import Address
 from numhlo.staging.values.kinds import BY_EQUALITY
 from numhlo.staging.values.objects import Choice, Mutable, Reason, Unsettled, Unsupported, reachable
 from numhlo.staging.values.structure import Staged, Structure, take_apart
 from numhlo.tracer import strides as layouts
-from numhlo.tracer.cells import Cell, DetachedCell, MergedCell
+from numhlo.tracer.cells import IN_ARENA, Cell, DetachedCell, MergedCell
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES
 from numhlo.tracer.state import DEAD, Marker, Pending, Slot
 from numhlo.tracer.values import TracedArray, TracedScalar, as_dtype, is_plain_number
@@ -35,7 +37,7 @@ from numhlo.tracer.windows import Lengths, Window
 
 _COMPARED = (*BY_EQUALITY, containers.DictKey)
 NEVER = 2**63  # a time after which nothing is born
-VARYING, BARE, ORIGIN, CONTENTS = map(Marker, ("VARYING", "BARE", "ORIGIN", "CONTENTS"))
+VARYING, BARE, ORIGIN, CONTENTS, HOME = map(Marker, ("VARYING", "BARE", "ORIGIN", "CONTENTS", "HOME"))
 
 
 class Position(NamedTuple):
@@ -212,6 +214,8 @@ class Flattened:
         if isinstance(value, Mutable):
             if value.born <= self.since or value in self.kept:
                 return Same(value), ()
+            known = current_staging().containers
+            known.suspects |= known.sites_of([value])
             cause = f"A {value.stands_for.__name__} made under a branch or loop on data is used after it."
             return take_apart(value) or (Structure(Unsupported, Reason(cause), 0), ())
         return take_apart(value) or (Equal(value) if isinstance(value, _COMPARED) else Same(value), ())
@@ -270,6 +274,8 @@ class Flattened:
                 behind = tuple(each for each in cell.behind if each.born < self.since)
                 frozen = "" if cell.behind and not behind else cell.frozen  # Nothing else can reach its memory now.
                 claims.append((self._case(origin, OwnMemory(layout, array.writeable, frozen, behind), when), when))
+                if frozen is IN_ARENA:
+                    self._add(claims[-1][0].at(HOME), cell.home.value or Address(None, ops.as_index(0)), when)
                 continue
             bearers, contents = owners.setdefault(id(cell), []), cell.slot.value
             taken, first = _defer_to(bearers, when)
@@ -385,7 +391,10 @@ class Unpacker:
             case Number(cls) if isinstance(self.leaves[case], Value):
                 return TracedScalar(self.leaves[case], cls if cls in PYTHON_DTYPES else None).folded()
             case Structure() as structure:
-                return structure.put_together([self._value(case.at(index)) for index in range(structure.size)])
+                made = structure.put_together([self._value(case.at(index)) for index in range(structure.size)])
+                if isinstance(made, Mutable):  # No expression of the user's has made it.
+                    current_staging().containers.sites[id(made)] = made, None
+                return made
             case ArrayKind():
                 return self._array(case)
             case Equal(value=value) | Same(value=value):
@@ -422,6 +431,7 @@ class Unpacker:
             contents, behind = self.leaves[array.at(CONTENTS)], kind.behind
             what = "a converted or reshaped view made under a branch or loop on data"
             cell = DetachedCell(contents, behind[0], what, *behind[1:]) if behind else _new_cell(contents, kind.frozen)
+            cell.home.value = self._value(case.at(HOME)) if kind.frozen is IN_ARENA else None
             return TracedArray(cell, (), kind.layout, self._lengths(array), kind.writeable)
         memory = kind.memory
         if isinstance(memory, CarriedCell):

@@ -17,6 +17,7 @@ from numhlo.ir.marks import Versions
 from numhlo.staging.context import current_staging
 from numhlo.staging.control import growth
 from numhlo.staging.control.branches import Side, branch, carry_intervals, holds, predicate_of, split, substitute
+from numhlo.staging.control.collecting import collect_garbage
 from numhlo.staging.control.counters import Counters
 from numhlo.staging.control.merging import (
     BARE,
@@ -135,6 +136,7 @@ class Loop:
                 break
             except _Grows as grows:
                 is_short = self.control.max_trips is not None and self.control.max_trips <= thresholds.UNROLLED_GROWTH
+                staging.containers.by_line[staging.location] |= staging.containers.sites_of(grows.slots)
                 if is_short or staging.cautious or not forms.keys().isdisjoint(grows.slots):
                     raise Unsettled(LIST_GROWS, "Fill an array of fixed size.") from None
                 staging.took_shortcut = True
@@ -175,6 +177,7 @@ class Loop:
             body = self._trace_body(common, slots, {key: counters.assumed(key, starts[key]) for key in integers})
             heads = dict(zip(starts, body.region.params, strict=True))
             slots += self._newly_changed(body, slots)
+            staging.containers.suspects |= staging.containers.sites_of(slots)
             initial = self._flatten({slot: slot.value for slot in slots})
             with body.resumed():
                 final = self._flatten({slot: body.value_of(slot) for slot in slots})
@@ -252,6 +255,7 @@ class Loop:
             self._enter(common, slots, test, {})
             test.results = [self.continues() & staging.ok()]
         inputs = common.pack(initial)
+        collect_garbage(body.region, common.varying())
         outputs = list(staging.emit(p.while_, inputs, [test, body.region], max_trips=self.control.max_trips))
         carry_intervals(outputs, inputs, body.region.results)
         self._note_versions(outputs[0], dict(zip(common.varying(), body.region.params, strict=True)))

@@ -13,7 +13,6 @@ import numpy as np
 from numhlo import trees
 from numhlo.errors import Location, is_own_file
 from numhlo.ir import Type, Value, ops
-from numhlo.ir.dtypes import INT64
 from numhlo.ir.effects import LOGS, Draw, Operand, callback
 from numhlo.runtime.interrupts import Deferral
 from numhlo.staging.context import current_staging
@@ -252,13 +251,6 @@ class _Target:
         return "python"
 
 
-def run_id() -> Value:
-    staging = current_staging()
-    if staging.run_id is None:
-        staging.run_id = staging.graph.add_param(Type((), INT64), "run")
-    return staging.run_id
-
-
 def call_back(
     name: str,
     function: object,
@@ -290,7 +282,7 @@ def call_back(
         staging.sites.append(ErrorSite(cls, staging.location, None, from_python=True))
         codes[cls] = len(staging.sites)
     target = _Target(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes, once)
-    inputs = [staging.error.value, run_id(), *shipment.values]
+    inputs = [staging.error.value, staging.launch_id(), *shipment.values]
     if is_draw:
         target.draw = _described(shipment, inputs, *args, **kwargs)
     error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)

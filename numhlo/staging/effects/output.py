@@ -44,7 +44,7 @@ def _model(function: Staged, note: shown.Note) -> Callable[..., None]:
     def emit(*args: Staged, **kwargs: Staged) -> None:
         """The caller's objects are not up to date until the program ends, so they cannot be shown."""
         keywords = {name: value if name == "file" else text.snapshot(value) for name, value in kwargs.items()}
-        call_back(table.display_name(function), function, text.snapshot(args), keywords, once=_noted(note))
+        call_back(table.display_name(function), function, text.shown_at_once(tuple(args)), keywords, once=_noted(note))
 
     return emit
 

@@ -12,11 +12,13 @@ import numpy as np
 from numhlo.arrays.views import padded
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value
+from numhlo.staging.arena import protocol
 from numhlo.staging.effects.callbacks import call_back, make_on_host
 from numhlo.staging.effects.entropy import seeding
 from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.models import direct
 from numhlo.staging.values.containers import ListValue, ObjectValue
+from numhlo.staging.values.families import Handle
 from numhlo.staging.values.objects import METHOD_MODELS, MODELS, BoundCall, models, own_model
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.guards import PYTHON_DTYPES
@@ -69,6 +71,11 @@ def _draw(name: str, generator: ObjectValue, /, *args: Any, **kwargs: Staged) ->
     if name == "seed":
         call_back(name, _invoke, (generator, name, *args), kwargs, once=seeding)
         return None
+    if args and isinstance(args[0], Handle):
+        if generator.stands_for is random.Random and name in ("choice", "shuffle") and len(args) + len(kwargs) == 1:
+            return protocol.drawn(name, generator, args[0])
+        if name == "shuffle":
+            raise refusal("NumPy's `shuffle` of a list that changes with the data cannot be compiled.", "Use an array.")
     if name == "shuffle" and args and isinstance(args[0], ListValue):
         order = _draw_numbers(name, generator, (calls.call(np.arange, calls.call(len, args[0])),), {})
         args[0].contents.set(tuple(operations.get_item(args[0], index) for index in iteration.items_of(order)))

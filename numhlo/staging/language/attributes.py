@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 
 from numhlo.staging import source
+from numhlo.staging.arena import methods
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, holds, split, substitute
 from numhlo.staging.language import calls
 from numhlo.staging.models import arrays, dicts, direct
 from numhlo.staging.values.containers import DictValue, Entries, ListValue, ObjectValue
+from numhlo.staging.values.families import Handle
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.kinds import DESCRIPTORS
 from numhlo.staging.values.objects import (
@@ -131,6 +133,8 @@ def library_method(value: Staged, name: str) -> Staged:
 def special_method(value: Staged, name: str) -> Staged:
     """A method that Python finds on the type, bound; `MISSING` if there is none but `object`'s."""
     cls = type_of(value)
+    if isinstance(value, Handle):
+        return methods.bound(value, name)
     if not hasattr(cls, name) or getattr(cls, name) is getattr(object, name, None):
         return MISSING
     if method := library_method(value, name):
@@ -154,6 +158,8 @@ def find_attribute(value: Any, name: str) -> Staged:
         return calls.call(type, value)
     if isinstance(value, Tracer):
         return _tracer_attribute(value, name)
+    if isinstance(value, Handle):
+        return value.tag.option if name == "maxlen" and hasattr(cls, name) else methods.bound(value, name)
     if isinstance(value, ObjectValue):
         return _instance_attribute(value, name)
     if isinstance(value, types.ModuleType):
@@ -361,7 +367,7 @@ def _getattr(value: Staged, name: Staged, *default: Staged) -> Staged:
 @models(hasattr)
 def _hasattr(value: Staged, name: Staged) -> Staged:
     def has(x: Staged, name: Staged) -> Staged:
-        if isinstance(x, (Tracer, ListValue, DictValue)):
+        if isinstance(x, (Tracer, ListValue, DictValue, Handle)):
             return hasattr(type_of(x), _name(name))
         return split(lambda found: found is not MISSING, _find_or_catch(x, name))
 

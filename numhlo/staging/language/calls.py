@@ -13,6 +13,7 @@ import numpy as np
 from numhlo import thresholds
 from numhlo.errors import TraceError, is_own_file
 from numhlo.staging import source
+from numhlo.staging.arena import recursion
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import split, substitute
 from numhlo.staging.control.loops import when_normal
@@ -130,21 +131,26 @@ def _interpret(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
         statements.move_to(function.environment.file, code.co_firstlineno, code.co_name)
     node = function.syntax()
     scope = Scope.of(node)
-    frame = Frame(function.title, function.environment, scope.locals, scope)
-    for name, value in _bind(function, node.args, args, kwargs).items():
-        frame.variables[name].value = value
-    frame.receiver = args[0] if args else MISSING
-    if scope.is_generator:
-        return generators.make(frame, lambda: _run_body(function, node, frame))
-    return _run_body(function, node, frame)
+    bound = _bind(function, node.args, args, kwargs)
+
+    def enter(values: tuple[Staged, ...]) -> Staged:
+        frame = Frame(function.title, function.environment, scope.locals, scope)
+        frame.receiver, *given = values
+        for name, value in zip(sorted(bound), given, strict=True):
+            frame.variables[name].value = value
+        if scope.is_generator:
+            return generators.make(frame, lambda: _run_body(function, node, frame))
+        return _run_body(function, node, frame)
+
+    values = (args[0] if args and scope.may_call_super else MISSING, *map(bound.get, sorted(bound)))
+    is_plain = scope.is_generator or is_own_file(function.environment.file)
+    return enter(values) if is_plain else recursion.call(function, values, enter)
 
 
 def _run_body(function: Function, node: source.FunctionNode, frame: Frame) -> Any:
     staging = current_staging()
     if staging.depth >= thresholds.CALL_DEPTH:
-        raise refusal(
-            f"Calls nest more than {thresholds.CALL_DEPTH} deep, as a recursion on data does.", "Write it as a loop."
-        )
+        raise refusal(f"Calls nest more than {thresholds.CALL_DEPTH} deep.", "Write it as a loop.")
     staging.count_call()
     location, namespace = staging.location, staging.namespace
     if not is_own_file(function.environment.file):

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numhlo.staging import source
+from numhlo.staging.arena import methods, protocol, sequences
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, split, substitute
 from numhlo.staging.control.merging import narrow
@@ -18,6 +18,7 @@ from numhlo.staging.language import attributes, calls, iteration, operations, st
 from numhlo.staging.models import builtins, dicts
 from numhlo.staging.source import FunctionNode
 from numhlo.staging.values.containers import DictValue, ListValue
+from numhlo.staging.values.families import SEQUENCES, Handle
 from numhlo.staging.values.frames import NORMAL, Frame, Function
 from numhlo.staging.values.objects import MISSING, UNBOUND, Choice, raised
 from numhlo.staging.values.structure import Staged
@@ -49,6 +50,8 @@ OPERATORS: dict[type, str] = {
     ast.Eq: "eq",
     ast.NotEq: "ne",
 }
+_MADE: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
+_ADDERS: dict[type, str] = {list: "append", set: "add", dict: "__setitem__"}
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -61,9 +64,22 @@ def apply_operator(op: ast.AST, *operands: Staged, in_place: bool = False) -> St
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
+    if type(node) is ast.Constant:
+        return node.value
+    if frame.is_own:
+        return _evaluate(frame, node)
+    staging, began = current_staging(), now()
+    containers = staging.containers
+    outer, containers.site = containers.site, (node, *staging.callers)
+    try:
+        value = _evaluate(frame, node)
+        return protocol.noticed(value, node, began) if type(value) in protocol.NOTICED else value
+    finally:
+        containers.site = outer
+
+
+def _evaluate(frame: Frame, node: ast.expr) -> Any:
     match node:
-        case ast.Constant():
-            return node.value
         case ast.Name() if hasattr(node, "may_be_unbound"):
             return substitute(frame.slot(node.id).get(), {MISSING: UNBOUND})
         case ast.Name():
@@ -97,7 +113,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
         case ast.List():
             return ListValue(_spread(frame, node.elts))
         case ast.Set():
-            return calls.call(set, _spread(frame, node.elts))
+            return protocol.call(set, (_spread(frame, node.elts),), {})
         case ast.Dict():
             return _dictionary(frame, node)
         case ast.NamedExpr():
@@ -132,8 +148,7 @@ def test(frame: Frame, node: ast.expr) -> Staged:
 
 def _fixed(frame: Frame, namespace: dict[str, Any], name: str) -> Any:
     """The code that numhlo's own code calls needs no guards, which keeps a training step's launch short."""
-    is_own = source.is_own(frame.environment.globals.example.get("__name__"))
-    return current_staging().outside.fixed(namespace[name]) if is_own and name in namespace else MISSING
+    return current_staging().outside.fixed(namespace[name]) if frame.is_own and name in namespace else MISSING
 
 
 def read_name(frame: Frame, name: str) -> Any:
@@ -191,7 +206,7 @@ def _call(frame: Frame, node: ast.Call) -> Staged:
     if function is super and not args:
         args = read_name(frame, "__class__"), frame.receiver
     statements.locate(frame, node)
-    return calls.call(function, *args, **kwargs)
+    return protocol.call(function, args, kwargs)
 
 
 def _compare(frame: Frame, left: Staged, ops: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Staged:
@@ -210,7 +225,13 @@ def _short_circuit(frame: Frame, nodes: Sequence[ast.expr], goes_on: bool) -> St
     return branch(operations.truth(value), *(sides if goes_on else sides[::-1]))
 
 
-def _dictionary(frame: Frame, node: ast.Dict) -> DictValue:
+def _dictionary(frame: Frame, node: ast.Dict) -> Staged:
+    if node.keys and not frame.is_own and protocol.is_wanted():
+        made = methods.new(dict)
+        for key, value in zip(node.keys, node.values, strict=True):
+            given = evaluate(frame, value) if key is None else (_spread(frame, (key, value)),)
+            calls.call(attributes.get_attribute(made, "update"), given)
+        return made
     pairs: dict[Any, Any] = {}
     for key, value in zip(node.keys, node.values, strict=True):
         if key is None:
@@ -245,19 +266,22 @@ def _comprehension_frame(frame: Frame, node: Comprehension) -> Frame:
 
 
 def _comprehension(frame: Frame, node: ast.ListComp | ast.SetComp | ast.DictComp) -> Staged:
-    inner, collected = _comprehension_frame(frame, node), ListValue(())
+    inner, cls = _comprehension_frame(frame, node), _MADE[type(node)]
+    is_promoted = not frame.is_own and protocol.is_wanted()
+    collected = methods.new(cls) if is_promoted else ListValue(())
+    if not is_promoted and not frame.is_own:
+        containers = current_staging().containers
+        containers.sites[id(collected.contents)] = collected, containers.site
 
     def collect() -> None:
-        parts = (node.key, node.value) if isinstance(node, ast.DictComp) else None
-        item = _spread(inner, parts) if parts else evaluate(inner, node.elt)  # type: ignore[union-attr]
-        calls.call(list.append, collected, item)
+        parts = _spread(inner, (node.key, node.value) if isinstance(node, ast.DictComp) else [node.elt])
+        if is_promoted:
+            calls.call(attributes.get_attribute(collected, _ADDERS[cls]), *parts)
+        else:
+            calls.call(list.append, collected, parts if cls is dict else parts[0])
 
     visit_all(inner, node.generators, evaluate(frame, node.generators[0].iter), Slot(NORMAL, now()), collect)
-    return (
-        collected
-        if isinstance(node, ast.ListComp)
-        else calls.call(dict if isinstance(node, ast.DictComp) else set, collected)
-    )
+    return collected if is_promoted or cls is list else calls.call(cls, collected)
 
 
 def visit_all(
@@ -320,7 +344,10 @@ def assign(frame: Frame, target: ast.expr, value: Staged) -> None:
 
 def _taken(value: Staged, targets: Sequence[ast.expr]) -> Staged:
     """The items that unpacking takes. One too many is enough for the error, and an iterator keeps the rest."""
-    if not isinstance(value, iteration.IteratorValue) or any(isinstance(each, ast.Starred) for each in targets):
+    has_star = any(isinstance(each, ast.Starred) for each in targets)
+    if isinstance(value, Handle) and value.tag.cls in SEQUENCES and not has_star:
+        return sequences.first_items(value, len(targets))
+    if not isinstance(value, iteration.IteratorValue) or has_star:
         return calls.call(tuple, value)
     if not isinstance(value, iteration.GeneratorValue):
         return tuple(itertools.islice(iteration.one_by_one(value.take(), may_stop_early=True), len(targets) + 1))

@@ -13,6 +13,7 @@ from numhlo import thresholds
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import UINT64
 from numhlo.ir.intervals import constant_difference, interval_of
+from numhlo.staging.arena import protocol
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch
 from numhlo.staging.control.merging import narrow
@@ -35,6 +36,11 @@ class Indexed:
     length: Any
     item: Callable[[Any], Any]
     runs_code: bool = False  # taking an item calls the user's function
+    watches: tuple[Callable[[], None], ...] = ()  # Each checks that a container has not changed its size.
+
+    def watch(self) -> None:
+        for watch in self.watches:
+            watch()
 
 
 Source = Indexed | Iterator[Any]
@@ -78,7 +84,8 @@ class IteratorValue(Mutable):
         if type(start) is int and start == 0:
             return source
         add = functools.partial(calls.call, operator.add, start)
-        return Indexed(calls.call(operator.sub, source.length, start), lambda index: source.item(add(index)))
+        length = calls.call(operator.sub, source.length, start)
+        return Indexed(length, lambda index: source.item(add(index)), watches=source.watches)
 
     def feed(self, status: Slot, visit: Callable[[Staged], None]) -> None:
         """Give all items to a loop by `push`."""
@@ -112,6 +119,7 @@ class IteratorValue(Mutable):
             self.position.set(calls.call(operator.add, position, 1))
             return source.item(position)
 
+        source.watch()
         return branch(calls.call(operator.lt, position, source.length), advance, lambda: MISSING)
 
 
@@ -159,6 +167,8 @@ def source_of(value: Any) -> Source:
         return _stepping_source(*value.parts) if value.tag is None else _range_source(*value.parts, value.tag)  # type: ignore[call-arg]
     if isinstance(value, IteratorValue):
         return value.take()
+    if type(value) is not Choice and protocol.holds_handle(value):
+        return protocol.source_of(value)
     if isinstance(value, ListValue):
         return lists.source_of(value)
     if isinstance(value, DictValue):
@@ -271,5 +281,5 @@ def items_of(value: Staged) -> tuple[Staged, ...]:
 def mapped(iterable: Staged, function: Callable[[Any], Staged]) -> IteratorValue:
     source = source_of(iterable)
     if isinstance(source, Indexed):
-        return IteratorValue(Indexed(source.length, lambda index: function(source.item(index)), runs_code=True))
+        return IteratorValue(Indexed(source.length, lambda index: function(source.item(index)), True, source.watches))
     return IteratorValue(map(function, source))

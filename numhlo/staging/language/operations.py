@@ -13,6 +13,7 @@ from numhlo import thresholds
 from numhlo.functions import conversions, python_numbers
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.ir import Value, ops
+from numhlo.staging.arena import protocol, sequences
 from numhlo.staging.context import current_staging
 from numhlo.staging.control import growth
 from numhlo.staging.control.branches import branch, holds, predicate_of, split
@@ -20,6 +21,7 @@ from numhlo.staging.control.merging import alternatives
 from numhlo.staging.language import attributes, calls, iteration, text
 from numhlo.staging.models import dicts, direct, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.values.families import CLASSES, Handle
 from numhlo.staging.values.kinds import INDEX_HELPERS
 from numhlo.staging.values.objects import (
     MISSING,
@@ -29,6 +31,7 @@ from numhlo.staging.values.objects import (
     Text,
     Unsupported,
     models,
+    options_of,
     raised,
     run_now,
     type_of,
@@ -36,6 +39,7 @@ from numhlo.staging.values.objects import (
 from numhlo.staging.values.outside import STACKED
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
+from numhlo.tracer.cells import IN_ARENA
 from numhlo.tracer.guards import IS_NOT
 from numhlo.tracer.state import OUTSIDE, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, concrete
@@ -61,7 +65,7 @@ def truth(value: Any = False) -> Staged:
         return True
     if isinstance(value, (Text, Unsupported)):
         raise calls.unsupported(value, "The truth of")
-    if isinstance(value, (ListValue, DictValue, dicts.View, iteration.Range)):
+    if isinstance(value, (ListValue, DictValue, Handle, dicts.View, iteration.Range)):
         return calls.call(operator.gt, calls.call(len, value), 0)
     return run_now(bool, value)
 
@@ -87,10 +91,14 @@ def identical(a: Staged, b: Any) -> Staged:
         return a is b
     if type_of(a) is not type_of(b):
         return False
+    if isinstance(a, Handle) or isinstance(b, Handle):
+        return isinstance(a, Handle) and isinstance(b, Handle) and boolean(ops.eq(a.value, b.value))
     if isinstance(a, TracedArray):
         pairs = [(p & q, x, y) for p, x in alternatives(a, OUTSIDE) for q, y in alternatives(b, OUTSIDE)]
         if a is not b and any(STACKED in (x.cell.frozen, y.cell.frozen) for _, x, y in pairs):
             raise refusal(STACKED)
+        if a is not b and any(x.cell.frozen is y.cell.frozen is IN_ARENA for _, x, y in pairs):
+            raise refusal("`is` between arrays in a container that changes with the data cannot be compiled.")
         if a is not b and any(growth.was_appended(x) and growth.was_appended(y) for _, x, y in pairs):
             raise refusal("`is` between arrays that a compiled loop appended to a list cannot be compiled.")
         return boolean(functools.reduce(ops.or_, [when & _same_object(x, y) for when, x, y in pairs]))
@@ -129,9 +137,15 @@ def _same_or_equal(a: Staged, b: Staged) -> Staged:
 
 @models(operator.contains)
 def contains(container: Staged, item: Staged) -> Staged:
+    if isinstance(container, dicts.View) and container.tag == "keys":
+        container = container.parts[0]
+    if isinstance(container, Handle):
+        return calls.call(attributes.special_method(container, "__contains__"), item)
     if type(container) is Choice or type(item) is Choice:
         return split(contains, container, item)
-    if isinstance(container, (DictValue, dicts.View)) and getattr(container, "tag", "keys") == "keys":
+    if protocol.holds_handle(container):
+        return contains(protocol.call(list, (container,), {}), item)
+    if isinstance(container, DictValue):
         return dicts.contains(container, item)
     if isinstance(container, TracedArray):
         return truth(calls.call(np.any, calls.call(operator.eq, container, item)))
@@ -176,13 +190,17 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Staged:
         return direct.adopted(run_now(function, *operands))
     if any(isinstance(x, (str, Text)) for x in operands) and (result := text.operate(plain, *operands)) is not MISSING:
         return result
-    sequences = [isinstance(x, (tuple, ListValue)) for x in operands]
+    are_sequences = [isinstance(x, (tuple, ListValue)) for x in operands]
     is_array = any(
         isinstance(x, TracedArray)
         or (isinstance(x, (Tracer, np.generic)) and not python_numbers.python_type(x) and plain is not operator.mul)
         for x in operands
     )
-    if any(sequences) and (not is_array or (function is operator.iadd and isinstance(operands[0], ListValue))):
+    is_extended = function is operator.iadd and kinds[0] is list
+    is_on_container = (is_extended or not is_array) and any(kind in CLASSES for kind in kinds)
+    if is_on_container and (result := protocol.operate(function, *operands)) is not NotImplemented:
+        return result
+    if any(are_sequences) and (not is_array or (function is operator.iadd and isinstance(operands[0], ListValue))):
         return lists.operate(function, *operands)
     if plain in (operator.eq, operator.ne) and any(x is None for x in operands) and not is_array:
         return plain is operator.ne
@@ -236,7 +254,7 @@ MODELS[abs] = MODELS[operator.abs]
 
 
 def _special(container: Staged, name: str, *args: Staged) -> Staged:
-    method = attributes.special_method(container, name) if isinstance(container, ObjectValue) else MISSING
+    method = attributes.special_method(container, name) if isinstance(container, (ObjectValue, Handle)) else MISSING
     if method is not MISSING:
         return calls.call(method, *args)
     if (member := getattr(type_of(container), name, None)) in MODELS:
@@ -247,8 +265,18 @@ def _special(container: Staged, name: str, *args: Staged) -> Staged:
     raise raised(TypeError, f"'{type_of(container).__name__}' object {verb}")
 
 
+def _as_positions(key: Staged) -> Staged:
+    """To an array, Python's ints and NumPy's are the same index."""
+    if type(key) is Choice and all(type_of(x) in (int, np.int64, np.int32) for x in options_of(key)):
+        return sequences.integer(sequences.as_index(key))
+    return tuple(map(_as_positions, key)) if type(key) is tuple else key
+
+
 @models(operator.getitem)
 def get_item(container: Any, key: Staged) -> Any:
+    if isinstance(container, Handle):
+        return _special(container, "__getitem__", key)
+    key = _as_positions(key) if isinstance(container, TracedArray) else key
     if type(container) is Choice or type(key) is Choice:
         return split(get_item, container, key)
     if isinstance(container, (Tracer, np.generic)):
@@ -280,7 +308,10 @@ def concrete_key(key: Staged) -> Any:
 
 @models(operator.setitem)
 def set_item(container: Staged, key: Staged, value: Staged) -> None:
-    if type(container) is Choice or type(key) is Choice:
+    key = _as_positions(key) if isinstance(container, TracedArray) else key
+    if isinstance(container, Handle):
+        _special(container, "__setitem__", key, value)
+    elif type(container) is Choice or type(key) is Choice:
         split(lambda x, k: set_item(x, k, value), container, key)
     elif isinstance(container, TracedArray):
         direct.call_table(operator.setitem, (container, key, value), {})

@@ -9,15 +9,37 @@ from typing import Any
 
 import numpy as np
 
+from numhlo.staging.arena.crossing import copy_of
 from numhlo.staging.control.branches import split
 from numhlo.staging.control.growth import Appended
 from numhlo.staging.language import calls
 from numhlo.staging.models import dicts, direct
 from numhlo.staging.values.containers import DictValue, ListValue
-from numhlo.staging.values.objects import MISSING, Choice, ExceptionValue, Mutable, Record, Text, models, run_now
+from numhlo.staging.values.families import Handle
+from numhlo.staging.values.objects import (
+    MISSING,
+    Choice,
+    Deferred,
+    ExceptionValue,
+    Mutable,
+    Record,
+    Text,
+    models,
+    run_now,
+)
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.values import TracedArray, TracedScalar
+
+
+def shown_at_once(values: tuple[Staged, ...]) -> Any:
+    """As `snapshot`, for a call that reads the values before anything else happens."""
+    return tuple(
+        Deferred(functools.partial(copy_of, x.tag), x.value)
+        if isinstance(x, Handle) and x.tag.cls is not set
+        else snapshot(x)
+        for x in values
+    )
 
 
 def snapshot(value: Staged) -> Any:

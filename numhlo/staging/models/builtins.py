@@ -15,13 +15,15 @@ import numpy as np
 
 from numhlo import thresholds
 from numhlo.staging import source
+from numhlo.staging.arena import protocol
 from numhlo.staging.control import loops
-from numhlo.staging.control.branches import branch, split
+from numhlo.staging.control.branches import branch, holds, split
 from numhlo.staging.language import attributes, calls, iteration, operations
 from numhlo.staging.language.iteration import Indexed, IteratorValue
 from numhlo.staging.models import arrays, dicts, direct, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
-from numhlo.staging.values.frames import BREAK, NORMAL, Function
+from numhlo.staging.values.families import Handle
+from numhlo.staging.values.frames import BREAK, CONTINUE, NORMAL, Function
 from numhlo.staging.values.objects import (
     MISSING,
     BoundCall,
@@ -50,10 +52,10 @@ def _len(value: Staged) -> Staged:
         if isinstance(x, ListValue):
             return lists.length(x)
         if isinstance(x, (DictValue, dicts.View)):
-            return len(dicts.keys(x if isinstance(x, DictValue) else x.parts[0]))
+            return len(dicts.keys(x)) if isinstance(x, DictValue) else measure(x.parts[0])
         if isinstance(x, iteration.Range):
             return iteration.source_of(x).length  # type: ignore[union-attr]
-        if isinstance(x, ObjectValue) and (method := attributes.special_method(x, "__len__")) is not MISSING:
+        if isinstance(x, (ObjectValue, Handle)) and (method := attributes.special_method(x, "__len__")) is not MISSING:
             return calls.call(method)
         if isinstance(x, arrays.FlatValue):
             return x.array.size
@@ -139,6 +141,11 @@ def _index(value: Staged) -> Staged:
 def for_each(key: Staged, iterable: Staged, status: Slot, visit: Callable[[Staged], None]) -> None:
     """The loop behind `for`, `sum` and their kin: rolled where the iterable allows."""
 
+    def trip(source: Indexed, index: Staged) -> None:
+        visit(source.item(index))
+        if source.watches:
+            branch(holds(status.value, lambda x: x in (NORMAL, CONTINUE)), source.watch)
+
     def run(value: Staged) -> None:
         if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
             if not isinstance(iterator := calls.call(method), IteratorValue):
@@ -146,8 +153,11 @@ def for_each(key: Staged, iterable: Staged, status: Slot, visit: Callable[[Stage
             value = iterator
         if isinstance(value, IteratorValue) and value.push:
             value.feed(status, visit)
+        elif isinstance(value, Handle) and value.tag.cls is list:
+            protocol.for_each(key, value, status, visit)
         elif isinstance(source := iteration.source_of(value), Indexed):
-            loops.counted_loop(key, status, source.length, lambda index: visit(source.item(index)))
+            source.watch()
+            loops.counted_loop(key, status, source.length, functools.partial(trip, source))
         else:
             loops.unroll(status, (functools.partial(visit, item) for item in iteration.until_break(source, status)))
 

@@ -18,6 +18,7 @@ from numhlo.staging.control.merging import committed, narrow
 from numhlo.staging.language import attributes, calls, iteration, operations
 from numhlo.staging.models import direct, lists
 from numhlo.staging.values.containers import DictKey, DictValue, ListValue, ObjectValue, OrderedDictValue
+from numhlo.staging.values.families import Handle
 from numhlo.staging.values.objects import (
     MISSING,
     MODELS,
@@ -128,8 +129,7 @@ def _lookup(target: DictValue, key: Staged) -> Staged:
     return committed(Choice([*options, (unmatched, MISSING)]))
 
 
-def contains(target: Any, key: Staged) -> Staged:
-    target = target.parts[0] if isinstance(target, View) else target
+def contains(target: DictValue, key: Staged) -> Staged:
     return operations.boolean(holds(_lookup(target, key), lambda x: x is not MISSING))
 
 
@@ -187,7 +187,7 @@ def _setdefault(target: DictValue, key: Staged, default: Staged = None) -> Stage
 def pairs(mapping: Staged) -> list[tuple[Any, Any]]:
     if isinstance(mapping, DictValue):
         return [(key, get_item(mapping, key)) for key in keys(mapping)]
-    if isinstance(mapping, (ObjectValue, Choice, types.MappingProxyType)):
+    if isinstance(mapping, (ObjectValue, Choice, Handle, types.MappingProxyType)):
         raise calls.unsupported(mapping, "Reading the items of")
     rows = [iteration.items_of(row) for row in iteration.items_of(mapping)]
     if any(len(row) != 2 for row in rows):
@@ -216,6 +216,11 @@ def union(target: DictValue, mapping: Staged = (), /, **kwargs: Staged) -> DictV
 @models(dict, dict.copy)
 def _dict(mapping: Staged = (), /, **kwargs: Staged) -> DictValue:
     return DictValue.of({as_key(key): value for key, value in pairs(mapping)} | kwargs)
+
+
+@models(vars(dict)["fromkeys"])
+def _from_keys(keys: Staged, value: Staged = None, /) -> DictValue:
+    return DictValue.of(dict.fromkeys(map(as_key, iteration.items_of(keys)), value))
 
 
 @models(dict.clear)

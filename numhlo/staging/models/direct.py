@@ -15,12 +15,14 @@ import numpy as np
 from numhlo import thresholds
 from numhlo.errors import TraceError
 from numhlo.ir import IRError, ops
+from numhlo.staging.arena import protocol
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.control.growth import Appended
 from numhlo.staging.control.merging import narrow
 from numhlo.staging.language import calls
 from numhlo.staging.models import arrays, lists
 from numhlo.staging.values.containers import DictValue, ListValue
+from numhlo.staging.values.families import Handle
 from numhlo.staging.values.kinds import BY_EQUALITY, BY_IDENTITY
 from numhlo.staging.values.objects import Choice, Record, Unsettled, options_of, raised, run_now
 from numhlo.staging.values.structure import Composite, Staged, map_parts, take_apart
@@ -83,11 +85,13 @@ def _exported(value: Staged, decided: dict[int, Any]) -> Any:
         return lists.exported(value, lambda items: _exported(items, decided), _as_elements)
     if isinstance(value, (tuple, slice)):
         return map_parts(lambda part: _exported(part, decided), value)
+    if isinstance(value, Handle):
+        return protocol.as_rows(value)
     if isinstance(value, arrays.FlatValue):
         return value.as_vector()
     if isinstance(value, Composite) and not isinstance(value, Appended):
         if isinstance(value, Record) and value.stands_for is range:
-            return range(*concrete(value.parts, "This range"), value.tag)  # type: ignore[attr-defined, call-overload]
+            return range(*concrete(value.parts, "This range"), *[value.tag] * (value.tag is not None))  # type: ignore[attr-defined, call-overload]
         raise calls.unsupported(value, "Passing NumPy or a built-in function")
     return value
 

@@ -73,7 +73,8 @@ def _combine(
     lazily: Callable[..., Iterable[Staged]],
 ) -> IteratorValue:
     if sources and all(isinstance(source, Indexed) for source in sources):
-        return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources)))
+        watches = tuple(watch for source in sources for watch in source.watches)
+        return IteratorValue(Indexed(length(), item, any(source.runs_code for source in sources), watches))
     return IteratorValue(iter(lazily(*(iteration.one_by_one(source, may_stop_early=True) for source in sources))))
 
 
@@ -145,7 +146,7 @@ def _reversed(sequence: Staged) -> IteratorValue:
         position = ops.bounded(length - 1 - iteration.index_value(index), 0, max(interval_of(length)[1] - 1, 0))
         return source.item(TracedScalar(position, int))
 
-    return IteratorValue(Indexed(source.length, item))
+    return IteratorValue(Indexed(source.length, item, watches=source.watches))
 
 
 models(map)(lambda function, *iterables: iteration.mapped(_zip(*iterables), lambda row: calls.call(function, *row)))

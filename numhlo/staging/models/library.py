@@ -19,6 +19,7 @@ from numhlo.staging.language import attributes, calls, iteration
 from numhlo.staging.language.iteration import IteratorValue
 from numhlo.staging.models import builtins, dicts
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.values.families import Handle
 from numhlo.staging.values.frames import Function
 from numhlo.staging.values.objects import BoundCall, Mutable, Unsupported, models, own_model, raised, type_of
 from numhlo.staging.values.structure import Staged
@@ -118,11 +119,15 @@ def _copy(value: Any, deep: dict[int, Staged] | None) -> Staged:
         return deep[id(value)]
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(inner, value))
+    if isinstance(value, Handle):
+        if deep is not None and any(family.links for family in value.tag.reached()):
+            raise calls.unsupported(value, "A deep copy of")
+        made: Any = calls.call(attributes.get_attribute(value, "copy"))
+        return made if deep is None else deep.setdefault(id(value), made)
     if isinstance(value, BoundCall):
         return BoundCall(value.tag, *map(inner, value.parts))
     if isinstance(value, Function) or not isinstance(value, (TracedArray, Mutable, Unsupported)):
         return value
-    made: Any
     if isinstance(value, TracedArray):
         made = np.copy(value)
     elif isinstance(value, (ListValue, DictValue)):

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from numhlo.staging.scopes import Names, Scope
-from numhlo.staging.source import FunctionNode
+from numhlo.staging.source import FunctionNode, is_own
 from numhlo.staging.values.containers import Entries, ObjectValue
 from numhlo.staging.values.objects import MISSING
 from numhlo.staging.values.structure import Staged
@@ -65,6 +65,7 @@ class Frame:
         self.title = title
         self.environment = environment
         self.scope = scope
+        self.is_own = is_own(environment.globals.example.get("__name__"))
         born = now()
         catches = scope is not None and scope.catches
         self.variables = {name: Slot(MISSING, born, catches or self.is_captured(name)) for name in sorted(names)}

@@ -10,7 +10,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict, namedtuple
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -85,7 +85,10 @@ class Outside:
     # How higher layers import their own types.
     importers: dict[type, Callable[[Outside, Term, Any], Staged]] = {}  # noqa: RUF012
 
-    def __init__(self, trace: Trace, spans: list[Span]) -> None:
+    into_arena: Callable[[Outside, Term, Any], Staged]
+
+    def __init__(self, trace: Trace, spans: list[Span], promoted: Container[object] = ()) -> None:
+        self.promoted = promoted  # It has the ids of the caller's containers that go to the arena.
         self.trace, self.guards, self.spans = trace, trace.guards, spans
         self.arrays: list[ArrayInput] = []
         self.cells: list[Cell] = []
@@ -122,6 +125,8 @@ class Outside:
         self.guards.require_type(term, example)
         if isinstance(example, tuple):
             return self._tuple(term, example)
+        if id(example) in self.promoted:
+            return self.once(term, example, lambda: self.into_arena(self, term, example))
         if type(example) is set:
             return self._set(term, example)
         if kind in (types.MethodType, types.BuiltinMethodType, functools.partial):

@@ -8,7 +8,7 @@ from numhlo.errors import DerivedLocation
 from numhlo.ir import Node, Region, Type, Value, current_builder, linalg, marks, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
-from numhlo.transforms.activity import find_active
+from numhlo.transforms.activity import find_active, require_outside_arena
 from numhlo.transforms.custom import apply_rule, arguments_of
 from numhlo.transforms.editing import Bookmark, new_variable
 from numhlo.transforms.preparation import with_loops_raised
@@ -27,6 +27,7 @@ def pull_back(
 ) -> list[Value]:
     """Emit the cotangents of `inputs`, given those of some results of `nodes`. Custom rules update `status`."""
     seeds = list(seeds)
+    require_outside_arena(nodes, inputs, [output for output, _ in seeds])
     nodes, outputs = with_shadows(nodes, inputs, [output for output, _ in seeds])
     seeds = [(output, cotangent) for output, (_, cotangent) in zip(outputs, seeds, strict=True)]
     nodes = with_loops_raised(nodes, outputs)

@@ -1,0 +1,1 @@
+"""Lists, deques, dictionaries and sets that change with the data. They live in the arena of a kernel."""
