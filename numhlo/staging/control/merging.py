@@ -338,10 +338,17 @@ class CommonForm:
 
     def varying(self) -> dict[Key, Type]:
         """The leaves that differ. The last kind at a position needs no predicate: it holds if no other does."""
-        keys = {key: self.types[key] for key, leaf in self.leaves.items() if leaf is VARYING}
+        keys = {key: self.types[key] for key, leaf in self.leaves.items() if leaf is VARYING and self._is_read(key)}
         for position, kinds in self.kinds.items():
             keys.update({Holds(Case(position, kind)): Type((), BOOL) for kind in list(kinds)[:-1]})
         return keys
+
+    def _is_read(self, key: Key) -> bool:
+        """An array that is always the same older one, or a view of that, gets its contents from there."""
+        if not isinstance(key, Position) or key.step is not CONTENTS or key.parent is None:
+            return True
+        origins = self.kinds.get(key.parent.at(ORIGIN), {})
+        return len(origins) != 1 or not isinstance(next(iter(origins)), (Same, ViewKind))
 
     def pack(self, flat: Flattened) -> list[Value]:
         def leaf(key: Key) -> Staged:
