@@ -13,8 +13,8 @@ from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import FLOAT64, INT64
 from numhlo.ir.intervals import contains, exact_result, interval_of
 from numhlo.tracer.guards import INT64_RANGE, PYTHON_DTYPES, PYTHON_TYPES
-from numhlo.tracer.state import check, give_up_if, refusal
-from numhlo.tracer.table import implements
+from numhlo.tracer.state import check, give_up_if, has_happened, refusal
+from numhlo.tracer.table import Either, implements
 from numhlo.tracer.values import TracedScalar, Tracer, concrete, host_result
 
 _SMALLEST, _LARGEST = INT64_RANGE
@@ -102,7 +102,6 @@ def _power(a: Value, b: Value) -> Value:
             return _power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
         if b.known is not None:
             return arithmetic.repeated_product(a, int(b.known), _multiply)
-        give_up_if(b < 0, ValueError, "a Python int to a negative power is a float, which compiled code did not expect")
         result, largest = arithmetic.wrapping_power(a, b), max(map(abs, interval_of(a)))
         if interval_of(b)[1] * largest.bit_length() > 62:
             estimate = ops.power(ops.convert(a, FLOAT64), ops.convert(b, FLOAT64))
@@ -211,7 +210,18 @@ def python_operator(function: Callable[..., Any], *operands: Any) -> Any:
         if function in _COMPARISONS and not all(map(_is_exact_as_float, values)):
             return python_number(_compare_with_float(rule, *values))
         dtype = np.promote_types(dtype, FLOAT64)
-    return python_number(rule(*(ops.convert(value, dtype) for value in values)))
+    values = [ops.convert(value, dtype) for value in values]
+    if function is operator.pow and dtype == INT64 and interval_of(values[1])[0] < 0 <= interval_of(values[1])[1]:
+        return _power_of_either_sign(*values)
+    return python_number(rule(*values))
+
+
+def _power_of_either_sign(base: Value, exponent: Value) -> Any:
+    """A negative exponent gives a float. That is rare, so a program allows for it once a run has met one."""
+    if not has_happened(exponent < 0, "a Python int to a negative power is a float"):
+        return python_number(_power(base, exponent))
+    real = _power(ops.convert(base, FLOAT64), ops.convert(ops.minimum(exponent, 0), FLOAT64))
+    return Either(exponent < 0, python_number(real), python_number(_power(base, ops.maximum(exponent, 0))))
 
 
 def modular_power(*operands: Any) -> Any:

@@ -55,7 +55,8 @@ def _view_at(emitter: Emitter, address: Word, type: Type) -> View:
 def _copy(emitter: Emitter, target: View, source: View | Formula, count: Value) -> None:
     code, (rows,) = emitter.code, emitter.element(count)
     with code.when(code.compare("slt", integer(0), rows)):
-        (nest := nests.Nest(code, target.shape)).stop_at(0, code.extremum("max", rows, integer(1)))
+        stop = code.fresh("i64", f"add {rows}, 0")  # A plain word is always a limit that the nest can keep.
+        (nest := nests.Nest(code, target.shape)).stop_at(0, stop)
         nests.assign(code, target, source, emitter.allocate, nest)
 
 

@@ -19,6 +19,8 @@ from numhlo.staging.context import Staging
 from numhlo.staging.control.merging import alternatives, delivered
 from numhlo.staging.effects.callbacks import HostObject
 from numhlo.staging.language import calls
+from numhlo.staging.language.stand_ins import described
+from numhlo.staging.libraries.records import Structured
 from numhlo.staging.values.containers import DictKey, DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.values.families import Family, Handle, OfArray
 from numhlo.staging.values.frames import Function
@@ -33,6 +35,7 @@ from numhlo.staging.values.objects import (
     reachable,
 )
 from numhlo.staging.values.outside import STACKED
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Composite, Realiser, Staged, Structure, take_apart
 from numhlo.tracer.cells import Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Slot, refusal
@@ -206,6 +209,8 @@ class Planner:
                 return made
         apart = None if isinstance(value, (Mutable, BoundCall)) else take_apart(value)
         if apart and (make := apart[0].realiser()):
+            if isinstance(value, StandIn):
+                return self.once(value, lambda: self._stand_in(value, make))
             return Built(make, [self.plan(part) for part in apart[1]], apart[0])
         if isinstance(value, Composite):
             raise calls.unsupported(value, "Returning or storing")
@@ -217,6 +222,16 @@ class Planner:
             return [Change(None, self.plan(final_value(target.contents)))] if target.is_written() else []
         assert isinstance(target, Entries)
         return [Change(key, self.plan(value)) for key, value in changed_entries(target)]
+
+    def _stand_in(self, value: StandIn, make: Realiser) -> Plan:
+        cells = [array.cell for array in arrays_in(value.parts)]
+        if self.device and cells:
+            raise refusal(f"{described(value).capitalize()} cannot be returned beside `Array`s.", "Pass ndarrays.")
+        if isinstance(value, Structured) and any(self._is_held_elsewhere(x) and not self._is_input(x) for x in cells):
+            raise refusal(
+                "A new structured array and a view of it are both returned.", "Return a `.copy()` of the view."
+            )
+        return Built(make, [self.plan(part) for part in value.parts])
 
     def _from_arena(self, kind: Family | OfArray, handle: Value) -> Plan:
         self._require_exportable(kind.reached() if isinstance(kind, Family) else ())

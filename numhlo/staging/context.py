@@ -28,6 +28,7 @@ class Staging(Trace):
         self.recursions: list[Any] = []  # those that are being traced
         self.callees: list[tuple[object, int]] = []  # the functions being run, each with the depth of its region
         self.reentries = 0
+        self.chosen_package = ""  # the library of the function being compiled, whose code is then traced too
         # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
         # grows in buffers. If a trace that took one is refused, a cautious one guards on the branch and unrolls.
         self.cautious = cautious

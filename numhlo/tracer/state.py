@@ -258,6 +258,17 @@ def give_up_if(failed: Value, type: type[BaseException], message: str) -> None:
         trace.fail(anywhere, site)
 
 
+def has_happened(event: Value, message: str) -> bool:
+    """Whether an earlier run met a rare case here. If none did and this one does, the call is traced again."""
+    trace = current_trace()
+    seen = trace.experience.capacities.setdefault((trace.call_stack(), message), Capacity(0))
+    trace.guards.watch(seen, "size")
+    if not seen.size and (anywhere := _anywhere(event)) is not None:
+        site = ErrorSite(ValueError, trace.location, (message,), beyond_program=True, capacity=seen)
+        trace.fail(anywhere, site, ops.as_index(1))
+    return bool(seen.size)
+
+
 @contextmanager
 def checking_only(mask: Value | None) -> Iterator[None]:
     """Elementwise checks in the block ignore the elements outside `mask`."""

@@ -369,7 +369,7 @@ def _difference(self: Any, *others: Any) -> Any:
 def _intersection(self: Any, other: Any, /) -> Any:
     """Of two equal members, Python keeps that of the side which it goes through."""
     made = new(set)
-    if type(other) is set and len(other) > len(self):
+    if isinstance(other, set) and len(other) > len(self):
         self, other = other, self
     for member in in_any_order(other):
         if member in self:
@@ -396,7 +396,7 @@ def _has_all(self: Any, other: Any, /) -> bool:
 
 @method(set, "issubset", "__le__")
 def _is_within(self: Any, other: Any, /) -> bool:
-    return _has_all(other if type(other) is set else make_set(other), self)
+    return _has_all(other if isinstance(other, set) else make_set(other), self)
 
 
 @method(set, "isdisjoint")

@@ -11,7 +11,17 @@ from numhlo.ir import Region, Value, ops
 from numhlo.staging.arena import unwinding
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import Side, branch
-from numhlo.staging.control.merging import CommonForm, Flattened, Unpacker, alternatives, local_objects
+from numhlo.staging.control.merging import (
+    BARE,
+    VARYING,
+    Case,
+    CommonForm,
+    Flattened,
+    Position,
+    Unpacker,
+    alternatives,
+    local_objects,
+)
 from numhlo.staging.control.rolling import SETTLING_ROUNDS
 from numhlo.staging.values.containers import DictValue, ListSlot, ListValue
 from numhlo.staging.values.frames import Function
@@ -91,6 +101,9 @@ class Recursion:
         for _ in range(SETTLING_ROUNDS):
             del staging.sites[sites:]
             self.entry.join(initial := self._state(arguments, {_DEPTH: depth}))
+            # An array that is written is always passed, so that no earlier version of it stays alive.
+            arrays = (slot for slot in self.slots if isinstance(slot.value, Value) and slot.value.shape)
+            self.entry.leaves |= {Case(Position(None, slot), BARE): VARYING for slot in arrays}
             body = self._trace_body()
             changed = [slot for slot in body.changed(self.since) if slot not in self.slots]
             self._require_no_lists([slot for slot in changed if isinstance(slot, ListSlot)])

@@ -288,13 +288,13 @@ def _extend(self: Any, values: Any, /) -> None:
     if _are_alike(self, values):
         _add_rows(self, values, 0, len(values))
     else:
-        for value in values.copy() if type(values) is deque else values:
+        for value in values.copy() if isinstance(values, deque) else values:
             self.append(value)
 
 
 @method(deque, "extendleft")
 def _extend_left(self: Any, values: Any, /) -> None:
-    for value in values.copy() if type(values) is deque else values:
+    for value in values.copy() if isinstance(values, deque) else values:
         self.appendleft(value)
 
 

@@ -13,6 +13,7 @@ from numhlo.arrays.views import padded
 from numhlo.errors import TraceError
 from numhlo.ir import Type, Value
 from numhlo.staging.arena import protocol
+from numhlo.staging.context import current_staging
 from numhlo.staging.effects.callbacks import call_back, make_on_host
 from numhlo.staging.effects.entropy import seeding
 from numhlo.staging.language import calls, iteration, operations
@@ -52,6 +53,11 @@ def _maker(function: object, cls: type) -> Callable[..., object]:
 MODELS[np.random.default_rng] = _maker(np.random.default_rng, np.random.Generator)
 MODELS[np.random.RandomState] = _maker(np.random.RandomState, np.random.RandomState)
 MODELS[random.Random] = _maker(random.Random, random.Random)
+
+
+@models(np.random.ranf, np.random.sample)
+def _random_sample(*args: Staged, **kwargs: Staged) -> Staged:
+    return calls.call(current_staging().outside.captured(np.random.random_sample), *args, **kwargs)
 
 
 @models(np.random.seed)

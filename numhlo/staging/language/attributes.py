@@ -17,7 +17,7 @@ from numhlo.staging import source
 from numhlo.staging.arena import methods
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, holds, split, substitute
-from numhlo.staging.language import calls
+from numhlo.staging.language import calls, stand_ins
 from numhlo.staging.models import arrays, dicts, direct
 from numhlo.staging.values.containers import DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.values.families import Handle
@@ -40,6 +40,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.quiet import without_warnings
@@ -135,6 +136,8 @@ def special_method(value: Staged, name: str) -> Staged:
     cls = type_of(value)
     if isinstance(value, Handle):
         return methods.bound(value, name)
+    if isinstance(value, StandIn):
+        return stand_ins.member(value, name)
     if not hasattr(cls, name) or getattr(cls, name) is getattr(object, name, None):
         return MISSING
     if method := library_method(value, name):
@@ -160,6 +163,8 @@ def find_attribute(value: Any, name: str) -> Staged:
         return _tracer_attribute(value, name)
     if isinstance(value, Handle):
         return value.tag.option if name == "maxlen" and hasattr(cls, name) else methods.bound(value, name)
+    if isinstance(value, StandIn):
+        return stand_ins.member(value, name)
     if isinstance(value, ObjectValue):
         return _instance_attribute(value, name)
     if isinstance(value, types.ModuleType):
@@ -296,6 +301,8 @@ def set_attribute(target: Staged, name: str, value: Staged) -> None:
                 raise raised(dataclasses.FrozenInstanceError, f"cannot assign to field {name!r}")
             else:
                 raise calls.unsupported(target, f"Setting `{name}` of")
+        elif isinstance(target, StandIn) and hasattr(target, "on_setattr"):
+            calls.call(special_method(target, "__setattr__"), name, value)
         elif isinstance(target, (TracedArray, arrays.FlagsValue)):
             arrays.set_attribute(target, name, value)
         else:

@@ -18,7 +18,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import split, substitute
 from numhlo.staging.control.loops import when_normal
 from numhlo.staging.effects import output
-from numhlo.staging.language import attributes, expressions, generators, statements
+from numhlo.staging.language import attributes, expressions, generators, stand_ins, statements
 from numhlo.staging.models import assertions, direct
 from numhlo.staging.scopes import Scope
 from numhlo.staging.values.containers import DictValue, ObjectValue
@@ -36,6 +36,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.stand_ins import INTERCEPTORS, StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
@@ -60,7 +61,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(inner, *leading, *args, **dict(zip(function.tag, values, strict=True)) | kwargs)
     if isinstance(function, Function):
         return _interpret(function, args, kwargs)
-    if isinstance(function, ObjectValue):
+    if isinstance(function, (ObjectValue, StandIn)):
         if (method := attributes.special_method(function, "__call__")) is not MISSING:
             return call(method, *args, **kwargs)
     elif isinstance(function, Unsupported):
@@ -71,8 +72,14 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_known(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> Staged:
+    if function in INTERCEPTORS and (result := INTERCEPTORS[function](*args, **kwargs)) is not NotImplemented:
+        return result
     if function in MODELS:
         return MODELS[function](*args, **kwargs)
+    if table.load_deferred():
+        return _call_known(function, args, kwargs)
+    if not isinstance(function, type) and (found := list(stand_ins.among((*args, *kwargs.values())))):
+        return stand_ins.taken_over(found, function, args, kwargs)
     if table.lookup(function):
         return direct.call_table(function, args, kwargs)
     has_arrays = any(hasattr(x, "cell") for x in (*args, *kwargs.values()))
@@ -84,7 +91,17 @@ def _call_known(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Stage
         return model(*args, **kwargs)
     if isinstance(function, type):
         return _instantiate(function, args, kwargs)
+    if isinstance(function, types.FunctionType) and _is_the_users_choice(function):
+        return call(current_staging().outside.interpreted(function), *args, **kwargs)
     raise _unknown(function)
+
+
+def _is_the_users_choice(function: types.FunctionType) -> bool:
+    """Whether a library's function is the one that is being compiled, or comes from the same package."""
+    staging, package = current_staging(), str(function.__globals__.get("__name__")).partition(".")[0]
+    if not staging.location.line:
+        staging.chosen_package = package
+    return package == staging.chosen_package
 
 
 def _unknown(function: Staged) -> TraceError:

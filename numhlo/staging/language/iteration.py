@@ -22,6 +22,7 @@ from numhlo.staging.models import dicts, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.frames import NORMAL
 from numhlo.staging.values.objects import MISSING, Choice, Mutable, Raised, Record, Unsettled, raised, type_of
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Realiser, Staged
 from numhlo.tracer.state import Slot, now, refusal
 from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete, host_result
@@ -175,7 +176,10 @@ def source_of(value: Any) -> Source:
         return dicts.each_key(value)
     if isinstance(value, dicts.View):
         return value.iterate()
-    if isinstance(value, ObjectValue) and (method := attributes.special_method(value, "__iter__")) is not MISSING:
+    if (
+        isinstance(value, (ObjectValue, StandIn))
+        and (method := attributes.special_method(value, "__iter__")) is not MISSING
+    ):
         if isinstance(iterator := calls.call(method), IteratorValue):
             return iterator.take()
     elif isinstance(value, (tuple, str, bytes, frozenset, set)):

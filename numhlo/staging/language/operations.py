@@ -18,7 +18,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control import growth
 from numhlo.staging.control.branches import branch, holds, predicate_of, split
 from numhlo.staging.control.merging import alternatives
-from numhlo.staging.language import attributes, calls, iteration, text
+from numhlo.staging.language import attributes, calls, iteration, stand_ins, text
 from numhlo.staging.models import dicts, direct, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
 from numhlo.staging.values.families import CLASSES, Handle
@@ -37,6 +37,7 @@ from numhlo.staging.values.objects import (
     type_of,
 )
 from numhlo.staging.values.outside import STACKED
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.cells import IN_ARENA
@@ -58,7 +59,7 @@ def truth(value: Any = False) -> Staged:
         return split(truth, value)
     if isinstance(value, Tracer):
         return run_now(conversions.truth, value).folded()
-    if isinstance(value, ObjectValue):
+    if isinstance(value, (ObjectValue, StandIn)):
         for name in ("__bool__", "__len__"):
             if (method := attributes.special_method(value, name)) is not MISSING:
                 return truth(calls.call(method))
@@ -152,7 +153,7 @@ def contains(container: Staged, item: Staged) -> Staged:
     if direct.is_constant(container) and direct.is_constant(item) and not isinstance(container, type):
         return run_now(operator.contains, container, item)
     if (
-        isinstance(container, ObjectValue)
+        isinstance(container, (ObjectValue, StandIn))
         and (method := attributes.special_method(container, "__contains__")) is not MISSING
     ):
         return truth(calls.call(method, item))
@@ -176,6 +177,8 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Staged:
         return split(functools.partial(_operate, function), *operands)
     if all(map(_is_numeric, operands)):
         return direct.call_table(function, operands, {})
+    if found := [x for x in operands if isinstance(x, StandIn)]:
+        return stand_ins.taken_over(found, function, operands, {}, is_operator=True)
     plain = IN_PLACE.get(function, function)
     kinds = [type_of(x) for x in operands]
     if function is operator.iadd and kinds[0] is list and isinstance(operands[1], ObjectValue):
@@ -254,7 +257,9 @@ MODELS[abs] = MODELS[operator.abs]
 
 
 def _special(container: Staged, name: str, *args: Staged) -> Staged:
-    method = attributes.special_method(container, name) if isinstance(container, (ObjectValue, Handle)) else MISSING
+    method = (
+        attributes.special_method(container, name) if isinstance(container, (ObjectValue, Handle, StandIn)) else MISSING
+    )
     if method is not MISSING:
         return calls.call(method, *args)
     if (member := getattr(type_of(container), name, None)) in MODELS:

@@ -27,7 +27,8 @@ from numhlo.staging.values.objects import (
     models,
     run_now,
 )
-from numhlo.staging.values.structure import Staged
+from numhlo.staging.values.stand_ins import StandIn
+from numhlo.staging.values.structure import Staged, map_parts
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.values import TracedArray, TracedScalar
 
@@ -50,6 +51,8 @@ def snapshot(value: Staged) -> Any:
         return np.copy(value)
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(snapshot, value))
+    if isinstance(value, StandIn):
+        return map_parts(snapshot, value)
     if isinstance(value, ListValue):
         return ListValue.put_together(None, [snapshot(value.items())])
     if isinstance(value, DictValue):

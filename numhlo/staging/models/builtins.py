@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 import functools
 import inspect
 import numbers
@@ -36,12 +37,13 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import Slot, give_up_if, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 
 _SCALAR_CLASSES = (np.generic, numbers.Number, str, bytes, memoryview)
-_DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, np.ndarray, type(None))
+_DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, collections.deque, np.ndarray, type(None))
 
 
 @models(len)
@@ -55,7 +57,10 @@ def _len(value: Staged) -> Staged:
             return len(dicts.keys(x)) if isinstance(x, DictValue) else measure(x.parts[0])
         if isinstance(x, iteration.Range):
             return iteration.source_of(x).length  # type: ignore[union-attr]
-        if isinstance(x, (ObjectValue, Handle)) and (method := attributes.special_method(x, "__len__")) is not MISSING:
+        if (
+            isinstance(x, (ObjectValue, Handle, StandIn))
+            and (method := attributes.special_method(x, "__len__")) is not MISSING
+        ):
             return calls.call(method)
         if isinstance(x, arrays.FlatValue):
             return x.array.size
@@ -86,6 +91,8 @@ def _is_instance(value: Any, classes: Staged) -> bool:
         return any(_is_instance(value, each) for each in members)
     if isinstance(value, (BoundCall, IteratorValue, dicts.View)) and (classes in _DATA_CLASSES or _is_users(classes)):
         return False
+    if classes is np.memmap and type_of(value) is np.ndarray:
+        raise refusal("Whether an array is a memory map is not known when compiling.")
     check = inspect.getattr_static(type(classes), "__instancecheck__", None)
     if isinstance(classes, type) and check not in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__):
         raise refusal(f"`{classes.__name__}` has its own test for instances, which cannot be compiled.")
@@ -116,7 +123,7 @@ def _conversion(function: Staged, method_name: str) -> None:
     def convert(*args: Staged, **kwargs: Staged) -> Any:
         if (
             args
-            and isinstance(args[0], ObjectValue)
+            and isinstance(args[0], (ObjectValue, StandIn))
             and (method := attributes.special_method(args[0], method_name)) is not MISSING
         ):
             return calls.call(method, *args[1:], **kwargs)

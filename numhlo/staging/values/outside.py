@@ -44,6 +44,7 @@ from numhlo.staging.values.objects import (
 )
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import strides as layouts
+from numhlo.tracer import table
 from numhlo.tracer.cells import Cell
 from numhlo.tracer.guards import AT_LEAST, EQUALS, INT64_RANGE, IS, LACKS, Host, guard
 from numhlo.tracer.state import OUTSIDE, Slot, Trace, refusal
@@ -117,6 +118,9 @@ class Outside:
             return example
         if isinstance(example, BY_EQUALITY) and (kind in BY_EQUALITY or isinstance(example, np.dtype)):
             return self.guards.pin(Host(term, example, self.label(term)))
+        if kind in (np.datetime64, np.timedelta64, np.void, np.record):
+            self.guards.require_type(term, example)
+            return self._unusual(term, example)
         if kind in (int, float, complex) or (isinstance(example, np.generic) and isinstance(example, NUMBERS)):
             return self._number(Host(term, example, self.label(term)))
         if example is sys.float_info:
@@ -144,6 +148,10 @@ class Outside:
         if not isinstance(example, types.FunctionType) or not is_own_function(example):
             return MISSING
         return self.once(constant(example), example, lambda: self._function(constant(example), example))
+
+    def interpreted(self, function: types.FunctionType) -> Function:
+        """A library's function, to be traced from its source."""
+        return self.once(constant(function), function, lambda: self._function(constant(function), function))
 
     def once(self, term: Term, example: object, load: Callable[[], T]) -> T:
         """What `load` gave for this object, by whichever term it was first met."""
@@ -249,8 +257,10 @@ class Outside:
 
     def _mutable(self, term: Term, example: object) -> Staged:
         kind = type(example)
-        if type(example) is np.ndarray:
-            return self._array(term, example)
+        if isinstance(example, np.ndarray) and kind in (np.ndarray, np.memmap, np.recarray):
+            is_usual = example.dtype.kind not in "mMV" or dtypes.is_supported(example.dtype)
+            return self._array(term, example) if is_usual else self._unusual(term, example)
+        table.load_deferred()
         if kind in self.importers:
             return self.importers[kind](self, term, example)
         if type(example) is list:
@@ -264,6 +274,12 @@ class Outside:
         if isinstance(example, (np.ndarray, np.generic, list, dict, set, int, float, complex, str, *_INDIRECT)):
             return self._unsupported(term, f"of type {kind.__name__}")
         return ObjectValue(kind, term, example, self._attribute_loader(term, example))
+
+    def _unusual(self, term: Term, example: Any) -> Staged:
+        """Dates, durations or records."""
+        self.guards.require(term.attribute("dtype"), EQUALS, example.dtype)
+        found = self.importers[np.dtype(example.dtype.char).type](self, term, example)
+        return self._unsupported(term, f"of dtype {example.dtype}") if found is NotImplemented else found
 
     def _dict(self, term: Term, example: Mapping, is_namespace: bool = False) -> DictValue:
         def load(key: Hashable) -> Staged:
@@ -290,7 +306,7 @@ class Outside:
         """Reads an object's own storage, and so never runs the user's code."""
         own = vars(example) if type(example).__dictoffset__ else None
         # A class's `__dict__` is a live view that is made anew for each read, so the guards keep one.
-        table = constant(own) if isinstance(example, type) and not term.function else term.attribute("__dict__")
+        storage = constant(own) if isinstance(example, type) and not term.function else term.attribute("__dict__")
 
         def load(key: str) -> Staged:
             label, member = f"{self.label(term)}.{key}", getattr(type(example), key, None)
@@ -299,10 +315,10 @@ class Outside:
                 return self.constant(reader, value) if value is MISSING else self.read(reader, value, label)
             if own is None:
                 return MISSING
-            self.guards.bind(table, f"{self.label(term)}.__dict__")
+            self.guards.bind(storage, f"{self.label(term)}.__dict__")
             if isinstance(example, type) and isinstance(own.get(key), DESCRIPTORS):
-                return self.constant(self.guards.bind(table.item(key), label), own[key])
-            return self._entry(table, own, key, label)
+                return self.constant(self.guards.bind(storage.item(key), label), own[key])
+            return self._entry(storage, own, key, label)
 
         return load
 
