@@ -97,6 +97,7 @@ class TraceError(NumhloError):
         self.cause = cause
         self.remedy = remedy or "Move this part out of the compiled function, or write it with supported operations."
         self.stack = stack
+        self.is_final = False  # No other form of a container would help.
         self.internal: BaseException | None = None  # our own exception behind it, for those who debug numhlo
 
     def users_lines(self) -> list[Location]:

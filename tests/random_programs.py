@@ -22,6 +22,7 @@ from low_thresholds import low_thresholds
 from oracle import assert_close, assert_matches, outcome
 from stretching import stretching
 from writers.arrays import Arrays, Sizes
+from writers.containers import Containers
 from writers.exact import Exact
 from writers.nests import Nests, SmoothNests
 from writers.statements import Aliases, Draws, Layouts, Smooth, Statements
@@ -131,6 +132,23 @@ def same_at_five_sizes(function, calls):
         assert_matches(function, *calls, slack=SLACK)
 
 
+def _spelled(outcome):
+    """The text shows order and types, and the numbers say which containers are one object."""
+    pending, numbers = [outcome.get("result"), outcome["arguments"]], {}
+    for value in pending:
+        if isinstance(value, (tuple, list, dict, collections.deque)):
+            pending += value.values() if isinstance(value, dict) else value
+    identities = [numbers.setdefault(id(x), len(numbers)) for x in pending if isinstance(x, (list, dict))]
+    return repr(outcome), identities
+
+
+def same_containers(function, calls):
+    compiled = numhlo.compile(function, strict=True)
+    for call in calls:
+        want, got = (_spelled(outcome(f, call())) for f in (function, compiled))
+        assert want == got, f"\n{want}\n{got}"
+
+
 def stretched(check):
     def with_padding(function, calls):
         with stretching():
@@ -149,6 +167,7 @@ MODES = {
     "aliases": (Aliases, same_results),
     "layouts": (Layouts, same_results),
     "draws": (Draws, same_results),
+    "containers": (Containers, same_containers),
     "arrays": (Arrays, same_results),
     "exact": (Exact, same_bits),
     "nests": (Nests, close_results),
@@ -183,7 +202,7 @@ def build(seed, mode):
 def verdict(seed, mode="statements", off=(), as_large=False, engines=ENGINES):
     """One of "same", "inconclusive", "refused" and "different", with the details. Each engine meets NumPy."""
     off = passes.switches() if "all" in off else off
-    for engine in engines:
+    for engine in ENGINES[:1] if mode == "containers" else engines:
         kind, details = _verdict(seed, mode, [*off, *(other for other in ENGINES if other != engine)], as_large)
         if kind != "same":
             return kind, details and f"{engine}: {details}"
@@ -205,7 +224,7 @@ def _verdict(seed, mode, off, as_large):
         kind = "refused" if getattr(error, "internal", None) is None else "different"
         return kind, f"{error.cause} (line {error.stack[-1].line if error.stack else '?'})\n{text}"
     except AssertionError as error:
-        return "different", f"{str(error)[:600] or traceback.format_exc(-3)}\n{text}"
+        return "different", f"{str(error)[:3000] or traceback.format_exc(-3)}\n{text}"
     except Exception:
         return "different", f"{traceback.format_exc(-3)}\n{text}"
     return "same", ""

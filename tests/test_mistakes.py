@@ -64,17 +64,17 @@ def adding_an_axis_on_each_trip():
     strict(grow)(X)
 
 
-@mistake(TraceError, "recursion on data", "as a loop")
+@mistake(TraceError, "recursion on data", "shapes stay the same")
 def recursing_on_data():
-    def double(x):
-        return x if x.sum() > 50 else double(2 * x)  # here
+    def double(x):  # here
+        return x if x.sum() > 50 else double(2 * x[None])
 
     strict(double)(X)
 
 
-@mistake(TraceError, "key must be known when compiling, but it depends on `x`", "outside the compiled function")
+@mistake(TraceError, "key that changes with the data must be a real number", "Use the number itself")
 def keying_a_dictionary_by_data():
-    strict(lambda x: {int(x[0]): 1})(X)  # here
+    strict(lambda x: {f"{x[0]}": 1})(X)  # here
 
 
 @mistake(TraceError, "`names` is an array of dtype <U1", "Convert it")
@@ -89,7 +89,7 @@ def passing_a_subclass():
 
 @mistake(TraceError, "`values` has more than", "as an array")
 def passing_a_long_list():
-    strict(lambda values: sum(values))([1.0] * 100_000)  # here
+    strict(lambda values: sum(values))((1.0,) * 100_000)  # here
 
 
 @mistake(TraceError, "source of `<lambda>` is not available", "in a file or a notebook")

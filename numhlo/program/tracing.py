@@ -228,6 +228,7 @@ def _attempt(
 def _internal_refusal(error: Exception) -> TraceError:
     if isinstance(error, RecursionError):
         made = refusal("Branches, loops, calls or containers nest too deeply here, or a value contains itself.")
+        made.is_final = True
     else:
         made = refusal(f"This line could not be traced ({type(error).__name__}: {error}).")
     made.internal = error

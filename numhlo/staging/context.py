@@ -98,6 +98,9 @@ class Staging(Trace):
             raise refusal("This trace is far longer than one for exact sizes.")
         is_optional = self.experience.may_fall_back and not self.derivative_order and not self.mapped_since
         limit = min(thresholds.SMALL_TRACE_WORK, 5 * self.experience.unroll_limit)
+        is_repetitive = max(forecast, 4 * self.unrolled_nodes) > limit or self.reentries or self._compilations
+        if (self.carried_before or self.trip_limits) and not is_repetitive:
+            limit *= thresholds.TRACE_WORK // thresholds.SMALL_TRACE_WORK  # Nested loops are traced many times over.
         if work + self._compilations * thresholds.COMPILATION_WORK > limit and self.is_small() and is_optional:
             raise refusal(TOO_LONG, "Write it as a loop over arrays, or ask for `strict=True` and wait.")
 

@@ -100,6 +100,11 @@ class TracedScalar(Tracer):
         """The class of the scalar that this stands for."""
         return self.python or self.dtype.type
 
+    def for_any_region(self) -> TracedScalar:
+        """One that Python computes needs no value from the branch or loop that made it."""
+        is_local = self._value is not None and self._value.region is not current_trace().graph
+        return TracedScalar.from_host(self.host) if self.host and is_local else self
+
     def folded(self) -> Any:
         """The plain scalar if it is a constant, and otherwise this tracer."""
         known = None if self._value is None else self._value.known

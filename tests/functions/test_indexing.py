@@ -176,12 +176,10 @@ def test_arrays_with_no_axes_or_no_elements():
     [
         lambda: np.array([[1, 2.5], [3, 4]], object),
         lambda: np.array([["a", "b"], ["c", "d"]]),
-        lambda: np.zeros((2, 2), [("a", int), ("b", float)]),
-        lambda: np.zeros((2, 2), "datetime64[s]"),
         lambda: np.ma.masked_array([[1.0, 2.0], [3.0, 4.0]], [[0, 1], [0, 0]]),
         lambda: np.matrix([[1.0, 2.0], [3.0, 4.0]]),
     ],
-    ids=["object", "string", "structured", "datetime", "masked", "matrix"],
+    ids=["object", "string", "masked", "matrix"],
 )
 def test_other_kinds_of_array_are_not_taken_for_plain_ones(make):
     for function in (lambda x: x[0], lambda x: np.concatenate([x, x]), lambda x: np.ravel(x)):

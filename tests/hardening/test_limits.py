@@ -8,6 +8,7 @@ from oracle import assert_close
 
 import numhlo
 from numhlo import thresholds
+from numhlo.staging.values.promotion import Lessons
 
 X = np.arange(3.0)
 
@@ -20,16 +21,16 @@ def nested(kind, depth, width):
 
 
 def recursion(x, n):
-    return recursion(x + 1, n - 1) if n else x
+    return recursion(x + 1, n[1:]) if n else x
 
 
 def branching_recursion(x, n):
-    return x if n < 2 else branching_recursion(x, n - 1) + branching_recursion(x + 1, n - 2)
+    return x if len(n) < 2 else branching_recursion(x, n[1:]) + branching_recursion(x + 1, n[2:])
 
 
 def nested_loops(x, depth):
     for _ in range(len(x) * 100):
-        x = nested_loops(x, depth - 1) if depth else x + 1
+        x = nested_loops(x, depth[1:]) if depth else x + 1
     return x
 
 
@@ -42,11 +43,11 @@ def unrolled(x, _):
 @pytest.mark.parametrize(
     ("function", "argument", "message"),
     [
-        (recursion, 500, "more than 48 deep"),
-        (branching_recursion, 40, "More than 300 calls"),
-        (nested_loops, 30, "more than 12 deep"),
+        (recursion, "x" * 500, "more than 48 deep"),
+        (branching_recursion, "x" * 40, "More than 300 calls"),
+        (nested_loops, "x" * 30, "more than 12 deep"),
         (unrolled, 0, "must be unrolled"),
-        (lambda x, items: x * sum(items), [1.0] * 10**6, "`items` has more than 4096 items"),
+        (lambda x, items: x * sum(items), (1.0,) * 10**6, "`items` has more than 4096 items"),
         (lambda x, tree: x * len(tree), nested(tuple, 40, 2), "more than 300 items"),
         (lambda x, tree: x * len(tree), nested(tuple, 200, 1) * 2, "more than 300 items"),
     ],
@@ -55,6 +56,7 @@ def unrolled(x, _):
 def test_refusals_name_the_limit(function, argument, message, monkeypatch):
     monkeypatch.setattr(thresholds, "TRACED_CALLS", 300)
     monkeypatch.setattr(thresholds, "ITEMS_READ", 300)
+    monkeypatch.setattr(Lessons, "promote", lambda self, sites: False)  # as where the arena cannot help
     compiled = numhlo.compile(function, strict=True)
     compiled.cache.unroll_limit = 2000 if function is unrolled else thresholds.UNROLLED_NODES
     with pytest.raises(numhlo.TraceError, match=message):

@@ -72,7 +72,7 @@ def smooth(x, passes=30):
 def counts_values(x):
     counts = {}
     for value in x:
-        counts[int(value)] = counts.get(int(value), 0) + 1
+        counts[str(value)] = counts.get(str(value), 0) + 1
     for step in range(300):
         x[step % 4] += 0.01
         if x[0] > 3.5:
@@ -84,14 +84,14 @@ def test_loops_and_calls_around_a_refusal_are_compiled():
     compiled, _ = falls_back(counts_values, *((np.array([first, 2.0, 2.0, 7.0]),) for first in (1.0, 3.0, 1.5, 3.25)))
     assert compiled.cache_info().compilations == 2
     explanation = compiled.explain(np.ones(4))
-    assert "the loop runs in Python. A dictionary's key" in explanation
+    assert "the loop runs in Python. A key that changes" in explanation
     assert "the loop is compiled" in explanation
     assert "the call is compiled" in explanation
 
 
 def halves(x):
     if len(x) < 3 or x.std() < 0.5:
-        return [smooth(x.copy())]
+        return [smooth(x.copy()), time.time() * 0]
     return halves(x[x < x.mean()]) + halves(x[x >= x.mean()])
 
 

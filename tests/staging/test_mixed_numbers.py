@@ -37,7 +37,7 @@ def stepper(x):
 def test_an_adaptive_stepper(tmp_path):
     compiled = assert_matches(stepper, *CALLS)
     assert list(map(type, compiled(*CALLS[1]))) == list(map(type, stepper(*CALLS[1])))
-    with pytest.raises(numhlo.TraceError, match="a list that a long loop appends to"):
+    with pytest.raises(numhlo.TraceError, match=r"changes with the data.*cannot be exported"):
         numhlo.export(compiled, tmp_path / "f", *CALLS[0])
 
 

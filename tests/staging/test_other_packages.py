@@ -34,3 +34,19 @@ def powers(exponents):
 
 def test_an_int_to_a_power_of_either_sign():
     assert_matches(powers, (np.arange(3),), (np.array([2, -2, 0]),), (np.arange(-40, 40),))
+
+
+def series_or_closed_form(z):
+    if z > 1:
+        value = np.sqrt(z)
+    elif z < -1:
+        value = np.sinh(np.sqrt(-z)) / -z
+    else:
+        value, term = 0.5, -z / 24
+        while value + term != value:
+            value, term = value + term, term * z / 30
+    return value
+
+
+def test_a_number_from_one_side_of_a_branch_on_an_argument():
+    assert_matches(series_or_closed_form, (0.0,), (-4.0,), (9.0,), (0.5,))

@@ -150,7 +150,7 @@ def test_a_method_of_a_list_that_the_data_picks():
 
 def test_a_nest_too_long_to_unroll_is_refused_early(monkeypatch):
     def f(x):
-        table = [[0.0] * 30 for _ in range(30)]
+        table = [[0.0] * 30 + [f] for _ in range(30)]
         for k in range(30):
             for i in range(30):
                 for j in range(30):
@@ -203,13 +203,9 @@ def test_a_loop_of_draws_goes_back_to_python(monkeypatch):
     assert "faster in Python" in compiled.explain(np.random.default_rng(0))
 
 
-def test_a_fallback_leaves_long_lists_to_python():
-    def mean_of(x, members):
-        return x[members].mean()
-
-    def f(x, members):
-        return mean_of(x, members) + time.time() * 0
-
-    with pytest.warns(numhlo.FallbackWarning):
-        compiled = assert_matches(f, (X, [0, 1, 2] * 100), strict=False)
-    assert compiled.cache_info().compilations == 0
+def test_a_long_list_that_is_barely_used_is_left_to_python(monkeypatch):
+    monkeypatch.setattr(thresholds, "CROSSING_FACTOR", 0)
+    compiled, items = numhlo.compile(lambda items, k: items[k]), list(range(50_000))
+    assert [compiled(items, np.int64(k)) for k in range(3)] == [0, 1, 2]
+    with pytest.warns(numhlo.FallbackWarning, match="Reading all of `items`"):
+        assert compiled(items, np.int64(3)) == 3

@@ -142,12 +142,9 @@ def fills_a_table_in_a_list(x):
     ("function", "reason"),
     [
         (advances_an_iterator_past_an_error, "This iterator"),
-        (sorts_numbers_in_a_list, "Make it an array"),
-        (fills_a_table_in_a_list, "Make it an array"),
         (lambda x: [1, 2, 3][: None if x[0] > 2 else 1], "type of this index"),
         (lambda x: [2**63, 1, 2, -5][int(x[0])], "64 bits"),
         (lambda x: random.getrandbits(64), "64 bits"),
-        (lambda x: sorted([2, 1], reverse=0 if x[0] > 2 else True), "direction"),
         (lambda x: DISTINCT.index(x[0] + 1), "nest more"),
     ],
 )
@@ -162,3 +159,10 @@ def test_keys_and_sets_keep_their_types_and_identity():
         first, same = compiled({key: None}, members := {1, 2})
         assert type(first) is type(key)
         assert same is members
+
+
+@pytest.mark.parametrize(
+    "function", [sorts_numbers_in_a_list, fills_a_table_in_a_list, lambda x: sorted([2, 1], reverse=bool(x[0] < 2))]
+)
+def test_long_work_on_a_list_of_numbers(function):
+    assert_matches(function, (np.ones(3),))

@@ -53,7 +53,7 @@ def test_a_generator_is_rewound(make):
     def f(rng, n):
         total = 0.0
         for k in range(n):
-            total += rng.random() * 2**-k
+            total += rng.random() * 8**k
         return total
 
     def scenario(g):

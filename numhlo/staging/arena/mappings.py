@@ -13,7 +13,7 @@ from numhlo.staging.arena import items, memory, ordering, sequences
 from numhlo.staging.arena.memory import Header
 from numhlo.staging.arena.methods import empty_like, is_in_arena, leave_to_python, makes, method, new, run, traced
 from numhlo.staging.context import current_staging
-from numhlo.staging.control.branches import branch
+from numhlo.staging.control.branches import branch, split
 from numhlo.staging.language import calls, iteration
 from numhlo.staging.models import dicts
 from numhlo.staging.values.families import CODE, KEY, MAPPINGS, VALUE, Handle
@@ -130,7 +130,7 @@ def source_of(self: Handle, view: str = "keys") -> iteration.Indexed:
 
 @own_model
 def in_any_order(values: Staged) -> Any:
-    return dicts.View("any order", values) if isinstance(values, Handle) and values.tag.cls is set else values
+    return split(lambda x: dicts.View("any order", x) if isinstance(x, Handle) and x.tag.cls is set else x, values)
 
 
 @method(HASHED, "__len__")

@@ -119,7 +119,8 @@ def _code_of(value: Staged) -> Value:
             return ops.as_index(zlib.crc32(ascii(x).encode()))
         if not isinstance(x, Value) and type_of(x).__hash__ is None:
             raise raised(TypeError, f"unhashable type: '{type_of(x).__name__}'")
-        raise refusal("A key that changes with the data must be a real number, a constant string or a tuple of those.")
+        cause = "A key that changes with the data must be a real number, a constant string or a tuple of those."
+        raise refusal(cause, "Use the number itself, or a position in a list, and not a text or an object.")
 
     (_, first), *others = _cases(value)
     return functools.reduce(lambda code, case: ops.select(case[0], of_case(case[1]), code), others, of_case(first))

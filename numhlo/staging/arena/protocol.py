@@ -53,7 +53,7 @@ def noticed(value: Any, node: ast.expr, began: int) -> Staged:
 
 def _is_new(value: Any, began: int) -> bool:
     is_plain = type(value) in (ListValue, DictValue, set) and id(value) not in current_staging().containers.sites
-    return is_plain and getattr(value, "born", began + 1) > began
+    return is_plain and getattr(value, "born", now()) > began
 
 
 def _claim(value: Any, site: Site, began: int) -> None:

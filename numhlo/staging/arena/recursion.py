@@ -123,7 +123,8 @@ class Recursion:
                     return self._resume(results)
                 finally:
                     staging.store(staging.error, ops.select(ops.eq(failure, 0), staging.error.value, failure))
-        raise Unsettled(f"The types or shapes in `{self.function.title}` change with each level of its recursion.")
+        cause = f"The types or shapes in `{self.function.title}` change with each level of its recursion on data."
+        raise Unsettled(cause, "Pass arrays whose shapes stay the same, with the ends of the part in use.")
 
     def _require_no_lists(self, found: list[Any]) -> None:
         if found:

@@ -19,7 +19,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.language import iteration
 from numhlo.staging.values.families import SEQUENCES, Handle
-from numhlo.staging.values.objects import Choice, models, own_model, raised, run_now, type_of
+from numhlo.staging.values.objects import Choice, models, options_of, own_model, raised, run_now, type_of
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.state import check, give_up_if
 from numhlo.tracer.values import TracedScalar, concrete
@@ -283,18 +283,23 @@ def _are_alike(a: Handle, b: Staged) -> bool:
     return isinstance(b, Handle) and a.tag is b.tag and a.tag.option is None
 
 
+@own_model
+def _may_be(a: Handle, b: Staged) -> bool:
+    return any(isinstance(x, Handle) and x.tag is a.tag for x in options_of(b))
+
+
 @method(SEQUENCES, "extend")
 def _extend(self: Any, values: Any, /) -> None:
     if _are_alike(self, values):
         _add_rows(self, values, 0, len(values))
     else:
-        for value in values.copy() if isinstance(values, deque) else values:
+        for value in values.copy() if _may_be(self, values) else values:
             self.append(value)
 
 
 @method(deque, "extendleft")
 def _extend_left(self: Any, values: Any, /) -> None:
-    for value in values.copy() if isinstance(values, deque) else values:
+    for value in values.copy() if _may_be(self, values) else values:
         self.appendleft(value)
 
 

@@ -197,7 +197,7 @@ class Flattened:
         elif isinstance(value, Value):
             self._leaf(self._case(position, BARE, active), value, value.type, active)
         elif isinstance(value, TracedScalar):
-            leaf = value if value.host else value.value
+            leaf = value.for_any_region() if value.host else value.value
             self._leaf(self._case(position, Number(value.type), active), leaf, Type((), value.dtype), active)
         elif is_plain_number(value):
             dtype = PYTHON_DTYPES.get(type(value)) or as_dtype(type(value))

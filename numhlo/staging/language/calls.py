@@ -111,7 +111,9 @@ def _unknown(function: Staged) -> TraceError:
         remedy = "To step through the function, call it under `with numhlo.debug.plain():`."
     elif isinstance(function, type):
         remedy = "Keep the data in arrays, lists, dictionaries or classes of your own."
-    return refusal(f"`{name}` cannot be compiled.", remedy)
+    refused = refusal(f"`{name}` cannot be compiled.", remedy)
+    refused.is_final = not isinstance(function, types.MethodDescriptorType)  # The arena may have that method.
+    return refused
 
 
 def _bind(

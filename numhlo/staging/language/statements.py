@@ -8,9 +8,11 @@ import sys
 from collections.abc import Sequence
 
 from numhlo.errors import Location, is_own_file
+from numhlo.staging.arena import protocol
 from numhlo.staging.context import current_staging
 from numhlo.staging.control import loops
 from numhlo.staging.control.branches import branch, split
+from numhlo.staging.control.merging import NEVER
 from numhlo.staging.language import attributes, calls, expressions, generators, handlers, operations, patterns
 from numhlo.staging.models import builtins
 from numhlo.staging.values.frames import BREAK, CONTINUE, NORMAL, RETURN, Frame
@@ -110,6 +112,8 @@ def _augment(frame: Frame, node: ast.AugAssign) -> None:
     def updated(old: Staged) -> Staged:
         value = expressions.evaluate(frame, node.value)
         locate(frame, node)
+        if type(old) in protocol.NOTICED:
+            protocol.noticed(old, node.target, NEVER)
         return expressions.apply_operator(node.op, old, value, in_place=True)
 
     target = node.target

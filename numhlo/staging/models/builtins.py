@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import collections
 import functools
 import inspect
 import numbers
@@ -43,7 +42,7 @@ from numhlo.tracer.state import Slot, give_up_if, now, refusal
 from numhlo.tracer.values import NUMBERS, TracedArray, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 
 _SCALAR_CLASSES = (np.generic, numbers.Number, str, bytes, memoryview)
-_DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, collections.deque, np.ndarray, type(None))
+_DATA_CLASSES = (*NUMBERS, str, bytes, tuple, list, dict, set, np.ndarray, type(None))
 
 
 @models(len)

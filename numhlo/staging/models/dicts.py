@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import types
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,13 @@ class View(Record):
     """What `keys`, `values` or `items` returns. The tag is that name."""
 
     stands_for: type = type({}.keys())
+
+    @classmethod
+    def put_together(cls, tag: Hashable, parts: Sequence[Staged]) -> Staged:
+        (target,) = parts
+        return (
+            Choice([(when, cls(tag, x)) for when, x in target.options]) if type(target) is Choice else cls(tag, target)
+        )
 
     def iterate(self) -> Iterator[Staged]:
         (target,) = self.parts

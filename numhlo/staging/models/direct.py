@@ -166,7 +166,10 @@ def _apply(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -
             return adopted(run_now(function, *args))
     try:
         result = table.apply(function, *args, **kwargs)
-    except (TraceError, RecursionError):
+    except TraceError as refused:
+        refused.is_final = function is not np.ndarray.tolist
+        raise
+    except RecursionError:
         raise
     except Exception as error:
         raise _confirmed(function, args, kwargs, error) from None

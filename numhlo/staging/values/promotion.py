@@ -66,11 +66,12 @@ class Containers:
         return set(map(self.site_of, containers)) - {None}
 
     def blamed(self, error: TraceError) -> set[Site]:
-        return self.by_line[error.stack[-1]] - self.lessons.sites if error.stack else set()
+        return self.by_line[error.stack[-1]] - self.lessons.sites if error.stack and not error.is_final else set()
 
     def learn_from(self, refusal: TraceError) -> bool:
         """Returns whether another trace may do better."""
-        return self.lessons.promote(self.blamed(refusal)) or self.lessons.promote(self.suspects)
+        promote = self.lessons.promote
+        return not refusal.is_final and (promote(self.blamed(refusal)) or promote(self.suspects))
 
     def prefer_arena(self, sites: Iterable[Site], reason: TraceError) -> None:
         if self.lessons.is_eager and self.lessons.promote(sites):
