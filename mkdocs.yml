@@ -37,6 +37,7 @@ nav:
   - Compiling:
       - contract.md
       - python.md
+      - containers.md
       - functions.md
       - indexing.md
       - linear-algebra.md

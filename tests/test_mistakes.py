@@ -66,8 +66,8 @@ def adding_an_axis_on_each_trip():
 
 @mistake(TraceError, "recursion on data", "shapes stay the same")
 def recursing_on_data():
-    def double(x):  # here
-        return x if x.sum() > 50 else double(2 * x[None])
+    def double(x, label=""):  # here
+        return x if x.sum() > 50 else double(2 * x, label + "!")
 
     strict(double)(X)
 

@@ -52,7 +52,7 @@ from numhlo.program.program import Program
 from numhlo.program.script import MISS, Launch
 from numhlo.program.tracing import Traced, floating_errors_raise, trace_call
 from numhlo.runtime.devices import Device
-from numhlo.staging.context import TOO_LONG
+from numhlo.staging.context import BARELY_USED, TOO_LONG
 from numhlo.staging.effects import redo
 from numhlo.staging.effects.redo import CREDITS
 from numhlo.staging.language import attributes, calls
@@ -279,7 +279,7 @@ class Compiled(Reloadable, Generic[P, R]):
         if cache.fallback is None:
             options = dataclasses.replace(self.options, donate=())
             cache.fallback = Fallback(self.function, functools.partial(_Part, options))
-        twin: Callable[..., Any] = cache.fallback.twin(self.function)
+        twin: Callable[..., Any] = self.function if reason.cause == BARELY_USED else cache.fallback.twin(self.function)
         cache.plain_for = reason if twin is self.function and self.donation is None else None
         if reason.cause != TOO_LONG:
             return twin

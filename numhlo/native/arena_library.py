@@ -246,7 +246,7 @@ def release(f: Body, state: Integer) -> None:
 
 @functools.cache
 def text() -> str:
-    definitions, declarations = [], {}
+    definitions, declarations = [], dict[str, str]()
     for name, write in FUNCTIONS.items():
         body = Body()
         parameters = [body.code.register("i64") for _ in list(inspect.signature(write).parameters)[1:]]

@@ -19,7 +19,7 @@ from numhlo.errors import Location, NumhloError, TraceError, is_own_file
 from numhlo.ir import Type, Value
 from numhlo.ir.graph import Shape
 from numhlo.runtime.devices import Device
-from numhlo.staging.context import Staging
+from numhlo.staging.context import BARELY_USED, Staging
 from numhlo.staging.control.branches import record_error
 from numhlo.staging.control.rolling import LIST_GROWS
 from numhlo.staging.language import calls
@@ -172,7 +172,7 @@ def trace_call(
             return traced
         if any(each.staging.containers.learn_from(each.refusal) for each in traces if each.refusal):
             continue
-        if not lessons.was_eager:
+        if not lessons.was_eager or traced.refusal.cause == BARELY_USED:
             traced.refusal = in_arena or traced.refusal
             return traced
         lessons, in_arena = Lessons(is_eager=False, is_open=False), traced.refusal  # Unrolling may work after all.

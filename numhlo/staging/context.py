@@ -16,6 +16,7 @@ from numhlo.tracer.state import Capacity, Experience, Slot, Trace, current_trace
 from numhlo.tracer.terms import Term
 
 TOO_LONG = "It takes so many small steps, as a recursion or an unrolled loop does, that compiling it would take long."
+BARELY_USED = "Each call would read all of a container, which takes longer than Python takes for the work."
 
 
 class Staging(Trace):
@@ -26,7 +27,7 @@ class Staging(Trace):
         self.containers = Containers(lessons)
         self.outside = Outside(self, spans, lessons.sites)
         self.recursions: list[Any] = []  # those that are being traced
-        self.callees: list[tuple[object, int]] = []  # the functions being run, each with the depth of its region
+        self.callees: list[tuple[Any, int]] = []  # the functions being run, each with the depth of its region
         self.reentries = 0
         self.chosen_package = ""  # the library of the function being compiled, whose code is then traced too
         # Two shortcuts avoid recompiling or unrolling: a branch on scalar inputs is compiled both ways, and a list
@@ -89,6 +90,8 @@ class Staging(Trace):
 
     def count_compilation(self) -> None:
         self._compilations += 1
+        if self.reentries:
+            self.prefer_arena(self.containers.suspects, refusal("This recursion depends on the data."))
         self.require_short()
 
     def require_short(self, forecast: int = 0) -> None:

@@ -207,5 +207,5 @@ def test_a_long_list_that_is_barely_used_is_left_to_python(monkeypatch):
     monkeypatch.setattr(thresholds, "CROSSING_FACTOR", 0)
     compiled, items = numhlo.compile(lambda items, k: items[k]), list(range(50_000))
     assert [compiled(items, np.int64(k)) for k in range(3)] == [0, 1, 2]
-    with pytest.warns(numhlo.FallbackWarning, match="Reading all of `items`"):
+    with pytest.warns(numhlo.FallbackWarning, match="read all of a container"):
         assert compiled(items, np.int64(3)) == 3

@@ -39,7 +39,7 @@ from numhlo.tracer.state import Capacity
 _WORDS = np.frombuffer(MEMORY[: len(MEMORY) // at.WORD * at.WORD], np.int64)  # It begins one word past address zero.
 _BLANK = np.zeros(at.STATE_BYTES // at.WORD, np.int64)
 _BLANK[at.ALLOWANCES // at.WORD : at.ZEROS // at.WORD] = at.FIRST_ALLOWANCE
-_NOTICEABLE = 1e-4  # seconds
+_LAUNCH = 6e-6  # seconds that a run takes even if it has no work
 
 
 class Unfit(Exception):
@@ -105,7 +105,7 @@ def survey(lessons: Lessons, family: Family, containers: list[Any], seen: set[in
         is_new = False
         for kind, (_, alike) in _groups(items).items():
             if is_container := (kind.__class__ is tuple):
-                kind = lessons.family((type, kind[1]), *kind, is_callers=True)
+                kind = lessons.family((type, kind[1]), kind[0], kind[1], is_callers=True)
             is_new |= type.admit(kind)
             if len(type.kinds) > thresholds.KINDS or depth > thresholds.NESTED_ITEMS:
                 raise Unfit("items of too many forms, or too many different strings")
@@ -216,7 +216,7 @@ class Arena:
     def _write_alike(self, field: Field, kind: Kind, items: list[Any], rows: np.ndarray) -> None:
         if isinstance(kind, OfNumber):
             try:
-                numbers = np.fromiter(items, kind.dtype, len(items)).astype(_wide(kind))
+                numbers: np.ndarray = np.fromiter(items, kind.dtype, len(items)).astype(_wide(kind))
             except OverflowError:
                 raise Unfit("an int of more than 64 bits") from None
             rows[:, field.payload // at.WORD :][:, : kind.words] = numbers.view(np.int64).reshape(len(items), -1)
@@ -233,8 +233,8 @@ class Arena:
 
     def write_back(self, *homes: Any) -> None:
         """Give the caller's containers their new contents. `homes` has a handle and then the array that it holds."""
-        if self._losses is not None:
-            is_lost = self._spent > max(thresholds.CROSSING_FACTOR * (time.perf_counter() - self._began), _NOTICEABLE)
+        if self._losses is not None and self.given:
+            is_lost = self._spent > thresholds.CROSSING_FACTOR * (time.perf_counter() - self._began - _LAUNCH)
             self._losses.size = self._losses.size + 1 if is_lost else 0
         self.objects.update(zip(homes[::2], homes[1::2], strict=True))
         for family, handles, headers in self._batches:

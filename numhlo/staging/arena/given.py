@@ -10,7 +10,7 @@ from numhlo.staging.arena import crossing
 from numhlo.staging.arena.crossing import Arena, Unfit
 from numhlo.staging.arena.items import HOLDS
 from numhlo.staging.arena.mappings import FACTORIES
-from numhlo.staging.context import Staging, current_staging
+from numhlo.staging.context import BARELY_USED, Staging, current_staging
 from numhlo.staging.values.families import CLASSES, Handle
 from numhlo.staging.values.outside import Outside
 from numhlo.tracer.guards import AT_MOST, IS, Host
@@ -34,8 +34,7 @@ def import_container(outside: Outside, term: Term, example: Any) -> Handle:
     containers, option = staging.containers, crossing.option_of(example)
     if (losses := _losses(staging)) is not None:
         if losses.size >= _LOSSES:
-            cause = f"Reading all of `{label}` on each call takes longer than Python takes for the work."
-            raise refusal(cause, "Compile the loop around these calls, or pass an array.")
+            raise refusal(BARELY_USED, f"Compile the loop around these calls, or pass `{label}` as an array.")
         staging.guards.require(constant(losses).attribute("size"), AT_MOST, _LOSSES - 1)
     if not containers.rehearsal:
         containers.rehearsal = Arena()
@@ -56,7 +55,7 @@ def import_container(outside: Outside, term: Term, example: Any) -> Handle:
 def _require_apart(staging: Staging) -> None:
     """The program has a copy of these containers, so nothing else that it changes or reads may be part of them."""
     outside, containers = staging.outside, staging.containers
-    others = [(x.term, x.example) for x in outside.arrays if x.array.cell.was_written()]
+    others: list[tuple[Term, object]] = [(x.term, x.example) for x in outside.arrays if x.array.cell.was_written()]
     for imported in outside.imported.values():
         if type(original := outside.original_of(imported)) in CLASSES and not isinstance(imported, Handle):
             others.append((outside.terms[id(imported)], original))

@@ -117,8 +117,8 @@ def _kind_of(value: Any) -> Kind:
 def admitted(type: ItemType, value: Staged, when: Value | None = None, depth: int = 0) -> Staged:
     """`value` with its arrays in the arena. The type has room for it from now on."""
     found = []
-    for chosen, option in options(value, when):
-        option = _stored(option, type, chosen) if isinstance(option, TracedArray) else option
+    for chosen, given in options(value, when):
+        option: Any = _stored(given, type, chosen) if isinstance(given, TracedArray) else given
         current_staging().containers.is_stale |= type.admit(kind := _kind_of(option))
         if len(type.kinds) > thresholds.KINDS or depth > thresholds.NESTED_ITEMS:
             raise refusal("The items of this container take too many forms.", "Give them all one type.")

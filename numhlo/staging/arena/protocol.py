@@ -227,7 +227,7 @@ def as_rows(handle: Handle) -> TracedArray:
 
 
 @own_model
-def _blank(count: Staged, like: TracedArray, role: str) -> TracedArray:
+def _blank(count: Staged, like: Any, role: str) -> TracedArray:
     """Zeros, with `count` rows that are each shaped as `like` is."""
     capacity = _room(size := sequences.as_index(count), role)
     lengths = (ops.clamp(size, 0, capacity), *(like.lengths or [None] * like.ndim))

@@ -53,12 +53,13 @@ def call(function: Function, arguments: tuple[Staged, ...], run: Callable[[Any],
         return _unless_failed(lambda: known.call_again(arguments))
     if syntax in staging.containers.lessons.sites:
         return _unless_failed(lambda: Recursion(function, run).begin(arguments))
-    if depths := [depth for callee, depth in staging.callees if callee is function]:
-        staging.reentries += 1
+    kind = function, [x.bounds for x in arguments if isinstance(x, TracedArray)]  # One loop cannot serve other shapes.
+    staging.reentries += any(callee[0] is function for callee, _ in staging.callees)
+    if depths := [depth for callee, depth in staging.callees if callee == kind]:
         staging.containers.suspects.add(syntax)
         if len(set(depths)) > thresholds.UNROLLED_DATA_RECURSION or staging.reentries > thresholds.UNROLLED_RECURSION:
             staging.prefer_arena({syntax}, refusal("This recursion depends on the data."))
-    staging.callees.append((function, len(staging.stack)))
+    staging.callees.append((kind, len(staging.stack)))
     try:
         return run(arguments)
     finally:

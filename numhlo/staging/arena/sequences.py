@@ -61,7 +61,7 @@ def _clamped(index: Value, length: Value, lowest: int = 0) -> Value:
 
 
 @own_model
-def _span(self: Handle, key: slice) -> tuple[Staged, Staged, int]:
+def _span(self: Handle, key: slice) -> tuple[Any, Any, int]:
     """The first position of a slice, how many it has, and its step."""
     step = 1 if key.step is None else operator.index(concrete(key.step, "The step of this slice"))
     if not step:
@@ -125,7 +125,7 @@ def _sliced(self: Any, key: slice) -> Any:
     if step == 1:
         _add_rows(made, self, start, count)
     else:
-        for k in range(count):  # type: ignore[call-overload]
+        for k in range(count):
             _add_rows(made, self, start + k * step, 1)
     return made
 
@@ -152,14 +152,14 @@ def _set_slice(self: Any, key: slice, values: Any) -> None:
     (given := empty_like(self)).extend(values)
     start, count, step = _span(self, key)
     if step == 1:
-        rest = self[start + count :]  # type: ignore[operator]
-        del self[start:]  # type: ignore[misc]
+        rest = self[start + count :]
+        del self[start:]
         self.extend(given)
         self.extend(rest)
         return
     if len(given) != count:
         raise ValueError(f"attempt to assign sequence of size {len(given)} to extended slice of size {count}")
-    for k in range(count):  # type: ignore[call-overload]
+    for k in range(count):
         self[start + k * step] = given[k]
 
 
@@ -187,7 +187,7 @@ def _delete_slice(self: Any, key: slice) -> None:
     if step == 1:
         _cut(self, start, count)
     else:
-        for k in range(count):  # type: ignore[call-overload]
+        for k in range(count):
             _cut(self, start + k * (step - 1 if step > 0 else step), 1)
 
 

@@ -212,6 +212,7 @@ def _insert_in_order(is_left: bool, a: Any, x: Any, lo: int = 0, hi: Any = None,
 _on_a_heap(heapq.heapreplace)(traced(_replace))
 _on_a_heap(heapq.heappushpop)(traced(_push_then_pop))
 _on_a_heap(heapq.heapify)(traced(_heapify))
+_work: Any
 for _flag, _functions in (
     (True, (heapq.nlargest, bisect.bisect_left, bisect.insort_left)),
     (False, (heapq.nsmallest, bisect.bisect_right, bisect.insort_right)),

@@ -35,10 +35,11 @@ from numhlo.staging.control.merging import (
     committed,
     leaf_value,
     local_objects,
+    narrow,
 )
 from numhlo.staging.values.containers import ListSlot
 from numhlo.staging.values.frames import CONTINUE, NORMAL
-from numhlo.staging.values.objects import MISSING, UNREAD, Unsettled
+from numhlo.staging.values.objects import MISSING, UNREAD, Choice, Unsettled
 from numhlo.staging.values.structure import Staged, Structure
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.state import Pending, Slot, now, refusal
@@ -139,6 +140,9 @@ class Loop:
                 staging.containers.by_line[staging.location] |= staging.containers.sites_of(grows.slots)
                 if is_short or staging.cautious or not forms.keys().isdisjoint(grows.slots):
                     raise Unsettled(LIST_GROWS, "Fill an array of fixed size.") from None
+                # Each length that the list may have by now would get buffers of its own.
+                uncertain = staging.containers.sites_of(x for x in grows.slots if type(narrow(x.value)) is Choice)
+                staging.prefer_arena(uncertain, Unsettled(LIST_GROWS))
                 staging.took_shortcut = True
                 forms |= {slot: growth.ItemForm(self.since, len(staging.trip_limits)) for slot in grows.slots}
             except growth.Remeasure as again:
