@@ -22,12 +22,14 @@ UNROLLED_WRITES = 600  # trips of the unrolled loops around one write
 SCATTERED_ITEMS = 2000  # that the run-time indices of one trace visit
 SORTED_ITEMS = 64  # that are sorted by run-time keys; each may end up in any place
 CHOICES_PER_CALL = 6
+TUPLE_SIZES = 4  # at one place in an item of the arena
 NESTED_ITEMS = 8  # levels of tuples or containers in an item of the arena
 SAVED_IN_RECURSION = 1 << 16  # bytes of the arrays that one call keeps while it makes another
 
 # Tracing
 UNROLLED_FOR_INDEX = 32  # a loop of up to this many trips is unrolled to index a list
 UNROLLED_GROWTH = 32  # a loop of up to this many trips is unrolled to append to a list
+LIST_LENGTHS = 3  # that one list may have at one point, before the arena is preferred
 UNROLLED_RECURSION = 200  # calls of a function from itself
 UNROLLED_DATA_RECURSION = 6  # levels, each under a branch on data
 CROSSING_FACTOR = 40  # Python is faster if the caller's containers take this many times longer to read than to use.

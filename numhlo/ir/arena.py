@@ -20,21 +20,22 @@ WORD = 8
     BLOCK,  # what `malloc` gave, or zero
     WIDTH,  # of a row, in bytes
     LINKS,  # how many handles a row begins with
-    REMOVED,  # how many rows of a dictionary are blank, as their keys are gone
+    REMOVED,  # how many rows of a dictionary hold only a negated hash code, as their keys are gone
+    LEADING,  # how many of those come first
     TABLE,  # It is zero until the keys of the caller's dictionary have been hashed.
     MASK,  # the table's size, less one
     CHANGES,  # of a dictionary's keys or a deque's length, which no loop over it may see
     DIRTY,  # The caller's container needs the new contents.
     OLDER,  # the container that was made before this one
-    BIRTH,  # It is zero for the caller's.
+    BIRTH,  # It is zero for the caller's, and one for what is never collected.
     MARK,
     NO_ENTRY,  # the table of an empty dictionary
     HEADER_BYTES,
-) = range(0, 16 * WORD, WORD)
+) = range(0, 17 * WORD, WORD)
 
 WIDEST_ROW = 64 * WORD
 # The offsets of the fields of the arena itself. A loop collects garbage once `BYTES` passes its depth's allowance.
-NEWEST, CLOCK, BYTES, MARKED, ALLOWANCES = range(0, 5 * WORD, WORD)
+NEWEST, CLOCK, BYTES, MARKED, STACK, ALLOWANCES = range(0, 6 * WORD, WORD)
 ZEROS = ALLOWANCES + 32 * WORD  # What must not be read is read from here.
 STATE_BYTES = ZEROS + WIDEST_ROW
 LONGEST = 1 << 40  # rows

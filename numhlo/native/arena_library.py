@@ -185,7 +185,34 @@ def index(f: Body, state: Integer, handle: Integer) -> None:
                 probe[0] = (probe[0] + 1) & mask
             f.code.set(entry(), f.code.cast("trunc", kept[0].word, "i32"))
     handle[at.TABLE], handle[at.MASK], handle[at.LENGTH], handle[at.REMOVED] = table, mask, count, 0
+    handle[at.LEADING] = 0
     f.give(1)
+
+
+@_function
+def trim(f: Body, handle: Integer) -> None:
+    """Drops the blank rows at a dictionary's end, and counts those at its start.
+
+    No later key has been probed past the last row's entry in the table, so that can simply be freed.
+    """
+
+    def code_of(position: Integer) -> Integer:
+        return (handle[at.ROWS] + position * handle[at.WIDTH])[handle[at.LINKS] * at.WORD]
+
+    def entry() -> Word:
+        return (handle[at.TABLE] + (probe[0] & handle[at.MASK]) * _ENTRY).pointer()
+
+    with f.while_(lambda: handle[at.LENGTH] > 0):
+        with f.when((code := code_of(handle[at.LENGTH] - 1)) > 0):
+            with f.while_(lambda: code_of(handle[at.LEADING]) < 0):
+                handle[at.LEADING] += 1
+            f.give(0)
+        probe, number = f.variable((code * -1).apply("lshr", 32)), f.code.cast("trunc", handle[at.LENGTH].word, "i32")
+        with f.while_(lambda: f.code.compare("ne", f.code.get("i32", entry()), number)):
+            probe[0] += 1
+        f.code.set(entry(), integer(0, "i32"))
+        handle[at.LENGTH], handle[at.REMOVED] = handle[at.LENGTH] - 1, handle[at.REMOVED] - 1
+    handle[at.LEADING] = 0
 
 
 def _free_table(f: Body, state: Integer, handle: Integer) -> None:
@@ -200,7 +227,7 @@ def clear(f: Body, state: Integer, handle: Integer) -> None:
     with f.when((block := handle[at.BLOCK]) > 0):
         state[at.BYTES] -= handle[at.END] - block
         f.call("free", block)
-    for offset in (at.ROWS, at.LENGTH, at.END, at.BLOCK, at.REMOVED, at.MASK):
+    for offset in (at.ROWS, at.LENGTH, at.END, at.BLOCK, at.REMOVED, at.LEADING, at.MASK):
         handle[offset] = 0
     handle[at.TABLE] = handle + at.NO_ENTRY
 
@@ -217,7 +244,7 @@ def mark(f: Body, state: Integer, handle: Integer) -> None:
 @_function
 def collect(f: Body, state: Integer, since: Integer) -> None:
     """Frees what was born after `since`, unless it can be reached from an older container or a marked one."""
-    with f.each_container(state) as handle, f.when(handle[at.BIRTH] < since + 1):
+    with f.each_container(state) as handle, f.when(f.code.either(handle[at.BIRTH] < since + 1, handle[at.BIRTH] < 2)):
         f.call(PREFIX + "mark", state, handle)
     with f.while_(lambda: state[at.MARKED] > _LAST_MARKED):
         state[at.MARKED] = (handle := state[at.MARKED])[at.MARK]

@@ -37,7 +37,7 @@ from numhlo.staging.values.objects import (
 from numhlo.staging.values.outside import STACKED
 from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Composite, Realiser, Staged, Structure, take_apart
-from numhlo.tracer.cells import Cell, ConvertedCell
+from numhlo.tracer.cells import IN_ARENA, Cell, ConvertedCell
 from numhlo.tracer.state import DEAD, OUTSIDE, Slot, refusal
 from numhlo.tracer.terms import Term
 from numhlo.tracer.values import TracedArray, TracedScalar
@@ -257,10 +257,21 @@ class Planner:
     def array(self, array: TracedArray) -> Plan:
         """One that is also in the arena is the same object as the item there."""
         is_own = self.staging.containers.arena is not None and not self.device
+        self._require_no_view_of_an_item(array)
         if not is_own or ops.uniform(home := home_of(array)) == 0:
             return self._plain_array(array)
         stored = self._from_arena(OfArray(array.dtype, array.bounds[1:]), home)
         return Either([(ops.ne(home, 0), stored), (ops.eq(home, 0), self._plain_array(array))])
+
+    def _require_no_view_of_an_item(self, array: TracedArray) -> None:
+        """The arena has copies, which share no memory with anything."""
+        families = self.staging.containers.lessons.families.values()
+        for _, x in alternatives(array, OUTSIDE):
+            is_item = any(cell.frozen is IN_ARENA and cell.origin is None for cell in (x.cell, *x.cell.behind))
+            if is_item and (x.path or x.cell.behind or any(t.has_views for f in families for t in f.row.walk())):
+                raise refusal(
+                    "A result may be a view of an array in a container that changes with the data.", "Copy it."
+                )
 
     def _plain_array(self, array: TracedArray) -> Plan:
         options = list(alternatives(array, OUTSIDE))

@@ -393,3 +393,70 @@ except MemoryError:
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
 def test_memory_stays_flat_and_running_out_is_an_error(tmp_path):
     assert output_of(start_script(tmp_path / "memory.py", MEMORY)).startswith("refused")
+
+
+def least_recent(x):
+    cache, evicted = {}, []
+    for k, value in enumerate(x):
+        cache[value] = cache.pop(value, 0) + 1
+        if len(cache) > 5:
+            evicted.append(cache.popitem() if k % 4 == 0 else (oldest := next(iter(cache)), cache.pop(oldest)))
+    return list(cache.items()), evicted
+
+
+def states(x):
+    state, seen = [0, 0, 0], {}
+    for value in x:
+        state[value % 3] ^= 1
+        seen[tuple(state)] = value
+    return list(seen.items())
+
+
+def short_and_uncertain(x):
+    stack = []
+    for value in x[:20]:
+        stack.append(int(value)) if value > 3 or not stack else stack.pop()
+    return stack
+
+
+def adds_an_array(x):
+    items = [1, 2, 3]
+    items += x[:3]
+    return items
+
+
+@pytest.mark.parametrize("function", [least_recent, states, short_and_uncertain, adds_an_array])
+def test_more_everyday_uses(function):
+    compiled = assert_matches(function, (INTS,), (INTS[::-1].copy(),))
+    assert len(list(compiled.lower(INTS).graph.walk())) < 2000
+
+
+def oldest_row(x):
+    pending = deque()
+    for k in range(len(x) - 1):
+        if x[k] > 2:
+            pending.append(x[k : k + 2])
+    return pending.popleft()
+
+
+def growing_tuples(x):
+    pending = deque([(0,)])
+    while len(path := pending.popleft()) < x[0]:
+        pending.append((*path, 1))
+    return path
+
+
+def resized_by_a_recursion(x):
+    found = []
+
+    def go(level):
+        found.append(level)
+        return sum(go(level + 1) + k if other == level < 14 else k for k, other in enumerate(found))
+
+    return go(x[0] // 99)
+
+
+@pytest.mark.parametrize("function", [oldest_row, growing_tuples, resized_by_a_recursion])
+def test_views_and_unbounded_forms_fall_back(function):
+    with pytest.warns(numhlo.FallbackWarning):
+        assert_matches(function, (INTS,), strict=False)

@@ -98,7 +98,16 @@ def by_attribute(table):
     return table.flag.sum(), table[:2]
 
 
-@pytest.mark.parametrize("function", [marks, fresh])
+def collected(table):
+    table[np.asarray(table["place"][0, 0])]["size"] = 5
+    made = np.array(
+        [(k, row["size"]) for k, row in enumerate(table) if row["size"] > 0.5], [("k", "i4"), ("size", "f8")]
+    )
+    made.sort(order="size")
+    return made
+
+
+@pytest.mark.parametrize("function", [marks, fresh, collected])
 def test_structured_arrays(function):
     assert_same(function, rows())
 

@@ -39,7 +39,7 @@ from numhlo.tracer.state import Capacity
 _WORDS = np.frombuffer(MEMORY[: len(MEMORY) // at.WORD * at.WORD], np.int64)  # It begins one word past address zero.
 _BLANK = np.zeros(at.STATE_BYTES // at.WORD, np.int64)
 _BLANK[at.ALLOWANCES // at.WORD : at.ZEROS // at.WORD] = at.FIRST_ALLOWANCE
-_LAUNCH = 6e-6  # seconds that a run takes even if it has no work
+_LAUNCH = 1e-5  # seconds that a run takes even if it has no work
 
 
 class Unfit(Exception):
@@ -270,7 +270,7 @@ class Arena:
                 items = self._read(family.field, rows)
             else:
                 rows, lengths = (
-                    rows[_words(rows, family.column(CODE).start) != 0],
+                    rows[_words(rows, family.column(CODE).start) > 0],
                     lengths - _words(handles, at.REMOVED),
                 )
                 items = self._read(family.column(KEY), rows)

@@ -120,6 +120,8 @@ def admitted(type: ItemType, value: Staged, when: Value | None = None, depth: in
     for chosen, given in options(value, when):
         option: Any = _stored(given, type, chosen) if isinstance(given, TracedArray) else given
         current_staging().containers.is_stale |= type.admit(kind := _kind_of(option))
+        if sum(isinstance(x, OfTuple) for x in type.kinds) > thresholds.TUPLE_SIZES:
+            raise refusal("The tuples in this container have too many different lengths.", "Use lists for those.")
         if len(type.kinds) > thresholds.KINDS or depth > thresholds.NESTED_ITEMS:
             raise refusal("The items of this container take too many forms.", "Give them all one type.")
         if isinstance(kind, OfTuple):

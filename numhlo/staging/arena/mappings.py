@@ -104,28 +104,28 @@ def _insert(self: Handle, key: Staged, *value: Staged) -> None:
 
 
 def _remove(header: Header, row: Value) -> None:
-    header.set_row(row, [ops.as_index(0)] * (header.width // arena.WORD))
+    words, place = header.row(row), header.family.column(CODE).start // arena.WORD
+    header.set_row(row, [-word if at == place else ops.as_index(0) for at, word in enumerate(words)])
     header.set(arena.REMOVED, header[arena.REMOVED] + 1)
+    memory.call("trim", header.handle)
     header.note_change(is_resized=True)
-
-
-def _close_up(header: Header) -> None:
-    _index(header, header[arena.REMOVED] > 0)
 
 
 def source_of(self: Handle, view: str = "keys") -> iteration.Indexed:
     if self.tag.cls is set and view != "any order":
         cause = "The order of a set that changes with the data cannot be reproduced."
         raise refusal(cause, "Loop over `sorted(...)` of it, or keep its members as the keys of a dictionary.")
-    _close_up(header := Header(self))
+    _index(header := Header(self), header[arena.REMOVED] > header[arena.LEADING])
+    watch = sequences.watcher(self, arena.CHANGES)
 
     def item(index: Staged) -> Staged:
-        row = header.address(sequences.as_index(index))
+        watch()
+        row = header.address(header[arena.LEADING] + sequences.as_index(index))
         if view == "items":
             return _part(header, row, KEY), _part(header, row, VALUE)
         return _part(header, row, VALUE if view == "values" else KEY)
 
-    return iteration.Indexed(sequences.integer(header.length), item, watches=(sequences.watcher(self, arena.CHANGES),))
+    return iteration.Indexed(_len(self), item, watches=(watch,))
 
 
 @own_model
@@ -217,13 +217,11 @@ def _delete(self: Handle, key: Staged, /) -> None:
 @method(MAPPINGS, "popitem")
 @own_model
 def _pop_item(self: Handle) -> Staged:
-    """No later key has been probed past the last one's entry, so that can simply be freed."""
     branch(calls.call(operator.not_, self), lambda: _absent("popitem(): dictionary is empty"))
-    _close_up(header := Header(self))
-    row = header.address(last := header.length - 1)
+    _hash_the_callers(header := Header(self))
+    row = header.address(header.length - 1)
     key, value = _part(header, row, KEY), _part(header, row, VALUE)
-    memory.store(_look_up(header, key).entry, 0, _TABLES, ops.constant(0, INT32))
-    header.resize(last)
+    _remove(header, row)
     return key, value
 
 
@@ -387,6 +385,13 @@ def _keep_common(self: Any, other: Any, /) -> None:
 @method(set, "symmetric_difference", "__xor__")
 def _either(self: Any, other: Any, /) -> Any:
     return _difference(_union(self, other), _intersection(self, other))
+
+
+@method(set, "symmetric_difference_update", "__ixor__")
+def _keep_either(self: Any, other: Any, /) -> None:
+    either = _either(self, other)
+    self.clear()
+    self.update(either)
 
 
 @method(set, "issuperset", "__ge__")

@@ -17,6 +17,7 @@ from numhlo.staging.arena.memory import Header
 from numhlo.staging.arena.methods import MAKERS, METHODS, leave_to_python, run
 from numhlo.staging.context import current_staging
 from numhlo.staging.control import loops
+from numhlo.staging.control.branches import split
 from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.models import dicts, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
@@ -98,6 +99,8 @@ def call(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -> 
         (function.parts[0], (*function.parts[1], *args)) if type(function) is BoundCall else (function, args)
     )
     if given and isinstance(callee, _BUILT_IN):
+        if type(given[0]) is Choice and holds_handle(given[0]) and function is callee:
+            return split(lambda first: call(function, (first, *args[1:]), kwargs), given[0])
         if callee in MAKERS and (holds_handle(given[0]) or is_wanted()):
             return run(MAKERS[callee], *given, **kwargs)
         if isinstance(given[0], Handle) and given[0].tag.cls is set and callee in _UNORDERED:

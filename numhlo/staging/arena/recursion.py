@@ -118,7 +118,7 @@ class Recursion:
             if not any([changed, self.exit.join(final), *map(self.entry.join, self.calls)]):
                 with staging.inside(body.region):
                     body.region.results = self.exit.pack(final)
-                results = unwinding.as_loop(body.region, self, self.entry.pack(initial), self.room)
+                results = unwinding.as_loop(body.region, self, self.entry.pack(initial), self.room, bool(self.outer))
                 failure = staging.error.value  # The stack may have found no memory.
                 try:
                     return self._resume(results)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import thresholds
 from numhlo.functions.slicing import as_integer
 from numhlo.ir import Value, arena, ops
 from numhlo.ir.dtypes import INT64
@@ -19,9 +20,9 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, split
 from numhlo.staging.language import iteration
 from numhlo.staging.values.families import SEQUENCES, Handle
-from numhlo.staging.values.objects import Choice, models, options_of, own_model, raised, run_now, type_of
+from numhlo.staging.values.objects import Choice, Raised, models, options_of, own_model, raised, run_now, type_of
 from numhlo.staging.values.structure import Staged
-from numhlo.tracer.state import check, give_up_if
+from numhlo.tracer.state import Capacity, ErrorSite, check, give_up_if, refusal
 from numhlo.tracer.values import TracedScalar, concrete
 
 deque = collections.deque
@@ -81,7 +82,12 @@ def item_at(handle: Handle, position: Value, opens_arrays: bool = True) -> Stage
 def source_of(handle: Handle) -> iteration.Indexed:
     length = Header(handle).length
     watch = watcher(handle, arena.LENGTH if handle.tag.cls is list else arena.CHANGES)
-    return iteration.Indexed(integer(length), lambda index: item_at(handle, as_index(index)), watches=(watch,))
+
+    def item(index: Staged) -> Staged:
+        watch()
+        return item_at(handle, as_index(index))
+
+    return iteration.Indexed(integer(length), item, watches=(watch,))
 
 
 def watcher(handle: Handle, offset: int) -> Callable[[], None]:
@@ -90,7 +96,7 @@ def watcher(handle: Handle, offset: int) -> Callable[[], None]:
     seen, before = resizes[handle.tag], Header(handle)[offset]
 
     def watch() -> None:
-        if resizes[handle.tag] != seen:
+        if resizes[handle.tag] != seen or current_staging().recursions:  # A recursive call may do anything.
             message = f"a {handle.tag.cls.__name__} changes its size during a loop over it"
             give_up_if(ops.ne(Header(handle)[offset], before), RuntimeError, message)
 
@@ -469,3 +475,26 @@ def first_items(self: Handle, count: int) -> tuple[Staged, ...]:
     check(length < count, ValueError, f"not enough values to unpack (expected {count}, got {{}})", length)
     check(length > count, ValueError, f"too many values to unpack (expected {count})")
     return tuple(item_at(self, ops.constant(position, INT64)) for position in range(count))
+
+
+class _Length(Capacity):
+    """That of a list which is used as a fixed number of items. A run tells it, and it may change once or twice."""
+
+    guesses = 0
+
+    def grow(self, needed: int) -> None:
+        self.size, self.guesses = needed, self.guesses + 1
+
+
+def fixed_items(self: Handle) -> tuple[Staged, ...]:
+    staging, length = current_staging(), Header(self).length
+    known: Any = staging.experience.capacities.setdefault((staging.call_stack(), self.tag.name, tuple), _Length(-1))
+    staging.guards.watch(known, "size")
+    if known.guesses > 2 or known.size > thresholds.UNROLLED_FOR_INDEX:
+        cause = "A tuple is made of a list that is long, or whose length changes with the data."
+        raise refusal(cause, "Keep it a list, or encode its items as one integer.")
+    site = ErrorSite(ValueError, staging.location, ("a list has another length",), beyond_program=True, capacity=known)
+    staging.fail(ops.ne(length, known.size), site, length)
+    if known.size < 0:
+        raise Raised(None)
+    return tuple(item_at(self, ops.as_index(position)) for position in range(known.size))

@@ -143,10 +143,9 @@ class Unwinder:
             raise refusal(cause, "Work in place on one array, and pass the ends of each part.")
         return offsets, size + arena.WORD
 
-    def emit(self, arguments: Sequence[Value], room: Value) -> list[Value]:
+    def emit(self, arguments: Sequence[Value], room: Value, is_nested: bool) -> list[Value]:
         largest = max((self._frame(block)[1] for block in self.entries if block.is_resumed), default=arena.WORD)
-        stack = memory.allocate("new", largest, 0)
-        memory.allocate("reserve", stack, 0, room + 2)
+        stack = _stack((room + 2) * (largest // arena.WORD), is_nested)
         bottom = memory.load(stack, arena.ROWS, _STACK)
         memory.store(bottom, 0, _STACK, ops.as_index(_DONE))
         blank = {name: ops.zeros(type) for name, type in self.registers.items()}
@@ -157,7 +156,7 @@ class Unwinder:
 
         initial = [ops.select(memory.running(), ops.as_index(0), _DONE), bottom + arena.WORD, *registers.values()]
         _, _, *final = ops.while_(initial, lambda place, *_: place >= 0, trip)
-        memory.call("clear", memory.state(), stack)
+        memory.call("clear", memory.state(), stack, when=is_nested)
         registers = dict(zip(self.registers, final, strict=True))
         return [registers[name] for name in self._names(self.body.results)]
 
@@ -202,6 +201,18 @@ class Unwinder:
         return leave(_popped(top, -arena.WORD, top.type), top, self.body.results, passed)
 
 
+def _stack(words: Value, is_nested: bool) -> Value:
+    """The recursions that lie in no other take turns with one stack, as a loop may begin millions of them."""
+    known = ops.as_index(0) if is_nested else memory.load(memory.state(), arena.STACK, "state")
+    stack = ops.select(is_new := ops.eq(known, 0), memory.allocate("new", arena.WORD, 0, when=is_new), known)
+    if not is_nested:
+        memory.store(memory.state(), arena.STACK, "state", stack)
+        memory.store(stack, arena.BIRTH, _STACK, ops.as_index(1))
+    size = memory.load(stack, arena.END, _STACK) - memory.load(stack, arena.ROWS, _STACK)
+    memory.allocate("reserve", stack, 0, words, when=size < words * arena.WORD)
+    return stack
+
+
 def _push(top: Value, offset: int, value: Value) -> None:
     """The stack works whether or not there has been an error, as that too leaves by returns."""
     if value.shape:
@@ -221,10 +232,10 @@ def _popped(top: Value, offset: int, type: Type) -> Value:
     )
 
 
-def as_loop(body: Region, callee: object, arguments: Sequence[Value], room: Value) -> list[Value]:
+def as_loop(body: Region, callee: object, arguments: Sequence[Value], room: Value, is_nested: bool) -> list[Value]:
     """The results of a function whose calls of itself name `callee`. At most `room` calls are under way at once."""
     live = find_live(body.results, [node for node in body.nodes if node.effectful], given=body.captures())
     location = current_builder().location
-    results = Unwinder(LiveCopier(live).region(body), callee).emit(arguments, room)
+    results = Unwinder(LiveCopier(live).region(body), callee).emit(arguments, room, is_nested)
     current_builder().location = location
     return results

@@ -15,6 +15,7 @@ from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, holds, predicate_of, substitute
 from numhlo.staging.control.rolling import Control, Loop, Rotates
 from numhlo.staging.values.frames import BREAK, CONTINUE, NORMAL
+from numhlo.staging.values.objects import Unsettled
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import INT64_RANGE, SMALL_INTEGER
@@ -60,7 +61,7 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
                 raise _too_long(reason)
             staging.require_short(forecast // FORECAST_MARGIN)
             if reason and max(count, total * copies) > thresholds.UNROLLED_GROWTH:
-                staging.prefer_arena(staging.containers.blamed(reason), reason)
+                staging.prefer_arena(staging.containers.blamed(reason) or _suspects_of(reason), reason)
             unrolled[location] = unrolled.get(location, (0,))[0] + 1, why
             when_normal(status, trip)
             status.set(substitute(status.value, {CONTINUE: NORMAL}))
@@ -68,6 +69,10 @@ def unroll(status: Slot, trips: Iterator[Callable[[], None]], reason: TraceError
                 return
     finally:
         staging.unrolled_copies = copies
+
+
+def _suspects_of(reason: TraceError) -> set[Any]:
+    return current_staging().containers.suspects if isinstance(reason, Unsettled) else set()
 
 
 def _too_long(reason: TraceError | None) -> TraceError:

@@ -214,10 +214,11 @@ class Flattened:
         if isinstance(value, Mutable):
             if value.born <= self.since or value in self.kept:
                 return Same(value), ()
-            known = current_staging().containers
-            known.suspects |= known.sites_of([value])
+            _suspect(value)
             cause = f"A {value.stands_for.__name__} made under a branch or loop on data is used after it."
             return take_apart(value) or (Structure(Unsupported, Reason(cause), 0), ())
+        if isinstance(value, (set, Unsupported)):
+            _suspect(value)
         return take_apart(value) or (Equal(value) if isinstance(value, _COMPARED) else Same(value), ())
 
     def _array(self, position: Position, array: TracedArray, active: Value) -> None:
@@ -284,6 +285,11 @@ class Flattened:
                 self._leaf(bearers[-1][0], contents, contents.type, first)
                 taken.append(bearers[-1])
             claims += [(self._view(origin, memory, array, condition), condition) for memory, condition in taken]
+
+
+def _suspect(container: Staged) -> None:
+    known = current_staging().containers
+    known.suspects |= known.sites_of([container])
 
 
 def _defer_to(claims: Claims, when: Value) -> tuple[Claims, Value]:

@@ -55,7 +55,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return split(lambda option: call(option, *args, **kwargs), function)
     if isinstance(function, BoundCall):
         inner, leading, values = function.parts
-        if leading and type(leading[0]) is Choice and not isinstance(inner, Function):  # a model needs one receiver
+        is_model = not isinstance(inner, Function) or is_own_file(inner.environment.file)
+        if leading and type(leading[0]) is Choice and is_model:  # A model needs one receiver.
             unbound = BoundCall(function.tag, inner, (), values)
             return split(lambda receiver: call(unbound, receiver, *leading[1:], *args, **kwargs), leading[0])
         return call(inner, *leading, *args, **dict(zip(function.tag, values, strict=True)) | kwargs)

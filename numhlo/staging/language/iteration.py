@@ -13,13 +13,14 @@ from numhlo import thresholds
 from numhlo.ir import Value, ops
 from numhlo.ir.dtypes import UINT64
 from numhlo.ir.intervals import constant_difference, interval_of
-from numhlo.staging.arena import protocol
+from numhlo.staging.arena import protocol, sequences
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch
 from numhlo.staging.control.merging import narrow
 from numhlo.staging.language import attributes, calls
 from numhlo.staging.models import dicts, lists
 from numhlo.staging.values.containers import DictValue, ListValue, ObjectValue
+from numhlo.staging.values.families import SEQUENCES, Handle
 from numhlo.staging.values.frames import NORMAL
 from numhlo.staging.values.objects import MISSING, Choice, Mutable, Raised, Record, Unsettled, raised, type_of
 from numhlo.staging.values.stand_ins import StandIn
@@ -272,6 +273,8 @@ def one_by_one(source: Source, may_stop_early: bool = False) -> Iterator[Any]:
 def items_of(value: Staged) -> tuple[Staged, ...]:
     if isinstance(value, tuple):
         return tuple(value)
+    if isinstance(value, Handle) and value.tag.cls in SEQUENCES:
+        return sequences.fixed_items(value)
     if isinstance(value, GeneratorValue):
         collected = ListValue(())
         value.feed(Slot(NORMAL, now()), lambda item: lists.extend(collected, (item,)))

@@ -199,11 +199,12 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Staged:
         or (isinstance(x, (Tracer, np.generic)) and not python_numbers.python_type(x) and plain is not operator.mul)
         for x in operands
     )
-    is_extended = function is operator.iadd and kinds[0] is list
-    is_on_container = (is_extended or not is_array) and any(kind in CLASSES for kind in kinds)
+    if is_array and kinds[0] is list:  # NumPy's reflected operator comes before the list's own.
+        function = plain
+    is_on_container = not is_array and any(kind in CLASSES for kind in kinds)
     if is_on_container and (result := protocol.operate(function, *operands)) is not NotImplemented:
         return result
-    if any(are_sequences) and (not is_array or (function is operator.iadd and isinstance(operands[0], ListValue))):
+    if any(are_sequences) and not is_array:
         return lists.operate(function, *operands)
     if plain in (operator.eq, operator.ne) and any(x is None for x in operands) and not is_array:
         return plain is operator.ne

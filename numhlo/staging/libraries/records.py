@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numhlo.staging.arena.methods import run
+from numhlo.staging.arena.methods import leave_to_python, run
 from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.libraries.shaped import BLANKS, CONVERSIONS, Shaped
 from numhlo.staging.values.containers import ListValue
@@ -19,7 +19,7 @@ from numhlo.staging.values.outside import Outside
 from numhlo.staging.values.structure import Realiser, Staged
 from numhlo.tracer.state import refusal
 from numhlo.tracer.terms import Term, applied
-from numhlo.tracer.values import concrete
+from numhlo.tracer.values import TracedArray, concrete
 
 
 class RecordKind(NamedTuple):
@@ -36,6 +36,8 @@ class RecordKind(NamedTuple):
 
 
 def _is_integer(key: Staged) -> bool:
+    if isinstance(key, TracedArray):
+        return not key.ndim and key.dtype.kind in "iu"
     return type_of(key) is int or issubclass(type_of(key), np.integer)
 
 
@@ -95,7 +97,11 @@ class Structured(Shaped):
         if (field := self._field(key)) is not None:
             is_scalar = self.tag.is_element and not calls.call(getattr, field, "shape")
             return operations.get_item(field, () if is_scalar and not isinstance(field, Structured) else ...)
-        positions, keys = self._positions(key), key if type(key) is tuple else (key,)
+        keys = tuple(
+            operations.get_item(x, ()) if isinstance(x, TracedArray) and _is_integer(x) else x
+            for x in (key if type(key) is tuple else (key,))
+        )
+        positions = self._positions(keys)
         is_element = len(keys) == len(self.shape) and all(map(_is_integer, keys))
         cls = self.tag.dtype.type if is_element else self.tag.cls
         return Structured(self.tag._replace(cls=cls), *(operations.get_item(part, positions) for part in self.parts))
@@ -146,6 +152,9 @@ class Structured(Shaped):
     def copy(self) -> Staged:
         return Structured(self.tag, *(calls.call(calls.call(getattr, part, "copy")) for part in self.parts))
 
+    def sort(self: Any, **options: Any) -> None:
+        self[...] = np.sort(self, **options)
+
     def dynamic_attribute(self, name: str) -> Staged:
         is_field = (
             self.tag.cls in (np.recarray, np.record) and name in self.tag.names and not hasattr(self.tag.cls, name)
@@ -164,6 +173,8 @@ class Structured(Shaped):
                 [*((given,) if isinstance(given, str) else iteration.items_of(given)), *self.tag.names]
             )
             keys = [self.on_getitem(name) for name in names][::-1]
+            if any(self.tag.dtype[name].shape or self.tag.dtype[name].names for name in self.tag.names):
+                return NotImplemented
             order = calls.call(
                 np.lexsort, tuple(calls.call(operator.sub, x.ticks, 1) if hasattr(x, "ticks") else x for x in keys)
             )
@@ -208,16 +219,17 @@ def _blank(function: Callable[..., Any], shape: Any, dtype: np.dtype) -> Structu
 
 
 def _converted(data: Any, dtype: np.dtype) -> Staged:
-    if not isinstance(data, ListValue):
-        return NotImplemented
-    made = _blank(np.zeros, calls.call(len, data), dtype)
-    for position, item in enumerate(iteration.items_of(data)):
-        made.on_setitem(position, item if isinstance(item, (tuple, Structured)) else _refuse_nested())
+    return run(_filled, data, dtype) if type_of(data) is list else NotImplemented
+
+
+def _filled(rows: Any, dtype: np.dtype) -> Any:
+    made = np.zeros(len(rows), dtype)
+    for position, row in enumerate(rows):
+        leave_to_python(
+            not isinstance(row, (tuple, np.void)), "a structured array is made of more than one list of tuples"
+        )
+        made[position] = row
     return made
-
-
-def _refuse_nested() -> Any:
-    raise refusal("A structured array can be made only of one list of tuples in compiled code.")
 
 
 def _field_of(records: Any, name: str) -> np.ndarray:

@@ -50,7 +50,7 @@ class Shaped(StandIn):
             return NotImplemented
         if function in (np.shape, np.ndim, np.size):
             return calls.call(getattr, self, function.__name__)
-        if function in (np.zeros_like, np.empty_like):
+        if function in (np.zeros_like, np.empty_like) and self.stands_for is np.ndarray:
             return calls.call(np.zeros, *(calls.call(getattr, self, name) for name in ("shape", "dtype")))
         if function in (np.asarray, np.copy, np.array) and self.stands_for is np.ndarray:
             return self if function is np.asarray else calls.call(calls.call(getattr, self, "copy"))

@@ -83,7 +83,10 @@ class Times(Shaped):
     @own_model
     def astype(self, dtype: Staged) -> Staged:
         if (found := unusual_dtype(dtype)) is not None:
-            return _converted(self, found)
+            made = _converted(self, found) if found.kind in "mM" else NotImplemented
+            if made is NotImplemented:
+                raise refusal(f"The conversion of {self.tag} to {found} cannot be compiled.")
+            return made if self.stands_for is np.ndarray else calls.call(operator.getitem, made, ())
         return calls.call(np.ndarray.astype, self.ticks, dtype)
 
     @own_model
@@ -114,6 +117,8 @@ class Times(Shaped):
         if function in _MOVING and args[0] is self:
             return _moved(function, *args, **kwargs)
         if function in (np.concatenate, np.stack, np.array) and isinstance(args[0], (tuple, ListValue)):
+            if {*kwargs} - {"axis"} or len(args) > 1 + (function is not np.array):
+                return NotImplemented
             dtype, parts = _alike(*iteration.items_of(args[0]))
             return Times(dtype, calls.call(function, parts, *args[1:], **kwargs))
         if function is np.where and len(args) == 3:
@@ -193,8 +198,7 @@ def _converted(data: Any, dtype: np.dtype) -> Staged:
         return Times(dtype, calls.call(np.array, tuple(_ticks_in(item, dtype) for item in items), np.int64))
     if np.datetime_data(dtype)[0] == "generic":
         return NotImplemented
-    ticks = _ticks_in(data, dtype)
-    return Times(dtype, calls.call(np.copy, ticks) if isinstance(ticks, TracedArray) else ticks)
+    return Times(dtype, calls.call(np.array, _ticks_in(data, dtype)))
 
 
 def _alike(*values: Any) -> tuple[np.dtype, tuple[Any, ...]]:

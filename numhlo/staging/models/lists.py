@@ -19,7 +19,7 @@ from numhlo.staging.control.merging import committed, narrow
 from numhlo.staging.language import calls, iteration, operations
 from numhlo.staging.models import stacking
 from numhlo.staging.values.containers import ListValue
-from numhlo.staging.values.objects import UNREAD, Choice, Unsettled, models, raised, run_now, type_of
+from numhlo.staging.values.objects import UNREAD, Choice, Unsettled, models, options_of, raised, run_now, type_of
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.guards import PYTHON_DTYPES, Host
@@ -28,6 +28,7 @@ from numhlo.tracer.terms import applied
 from numhlo.tracer.values import NUMBERS, TracedScalar, Tracer, as_array, concrete, fits_a_graph_value
 from numhlo.transforms.editing import inserting
 
+_UNKNOWN_LENGTH = "The length of this list depends on the data."
 _USE_AN_ARRAY = "Make it an array."
 
 
@@ -55,7 +56,7 @@ def _with_runs(sequence: Staged) -> Staged:
 def fixed_items(sequence: Staged) -> tuple[Staged, ...]:
     items = narrow(_items(sequence))
     if type(items) is Choice:
-        raise Unsettled("The length of this list depends on the data.", "Fill an array of fixed size.")
+        raise Unsettled(_UNKNOWN_LENGTH, "Fill an array of fixed size.")
     return items
 
 
@@ -207,6 +208,13 @@ def _count_scattered(items: tuple[Staged, ...]) -> None:
             raise refusal("This list of numbers is indexed by run-time values too often.", _USE_AN_ARRAY)
 
 
+def _avoid_many_lengths(target: ListValue) -> None:
+    """Each length is a case of its own in all that follows."""
+    if len(options_of(target.contents.get())) > thresholds.LIST_LENGTHS:
+        staging = current_staging()
+        staging.prefer_arena(staging.containers.sites_of([target.contents]), Unsettled(_UNKNOWN_LENGTH))
+
+
 def edit(target: ListValue, change: Callable[[list[Staged]], Staged]) -> Staged:
     """Apply a native list operation, which must not look inside the items."""
 
@@ -216,6 +224,7 @@ def edit(target: ListValue, change: Callable[[list[Staged]], Staged]) -> Staged:
         target.contents.set(tuple(copy))
         return result
 
+    _avoid_many_lengths(target)
     return split(apply, _items(target))
 
 
@@ -252,6 +261,7 @@ def extend(target: ListValue, iterable: Staged) -> None:
             items = growth.append(items, item, target.contents.is_watched())
         current_staging().store(target.contents, items)
 
+    _avoid_many_lengths(target)
     split(add, target.contents.get())
 
 
