@@ -5,7 +5,7 @@ import os
 from types import ModuleType
 from typing import Any
 
-from numhlo import testing
+from numhlo import libraries, testing  # noqa: F401
 from numhlo.api import handover, switches
 from numhlo.api.array import to_device, to_numpy, wait
 from numhlo.api.compiled import compile
@@ -15,6 +15,7 @@ from numhlo.api.places import places
 from numhlo.api.profiling import profile
 from numhlo.api.transforming.custom_rules import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from numhlo.api.transforming.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from numhlo.api.transforming.equations import solution_of
 from numhlo.api.transforming.vectorising import vmap
 from numhlo.arrays.array import Array
 from numhlo.errors import DonatedArrayError, FallbackWarning, NumhloError, RecompilationWarning, TraceError
@@ -48,6 +49,7 @@ __all__ = [
     "places",
     "profile",
     "set_default_device",
+    "solution_of",
     "stop_gradient",
     "testing",
     "to_device",

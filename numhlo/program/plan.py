@@ -17,10 +17,10 @@ from numhlo.staging.arena.given import arena_term
 from numhlo.staging.arena.items import home_of
 from numhlo.staging.context import Staging
 from numhlo.staging.control.merging import alternatives, delivered
+from numhlo.staging.dtypes.records import Structured
 from numhlo.staging.effects.callbacks import HostObject
 from numhlo.staging.language import calls
 from numhlo.staging.language.stand_ins import described
-from numhlo.staging.libraries.records import Structured
 from numhlo.staging.values.containers import DictKey, DictValue, Entries, ListValue, ObjectValue
 from numhlo.staging.values.families import Family, Handle, OfArray
 from numhlo.staging.values.frames import Function

@@ -8,5 +8,5 @@ from numhlo.staging.models import arrays, builtins, callables, dicts, iterators,
 
 # isort: split
 from numhlo.staging.arena import given  # noqa: F401
+from numhlo.staging.dtypes import records, times  # noqa: F401
 from numhlo.staging.effects import output, randomness  # noqa: F401  (these and the above register models)
-from numhlo.staging.libraries import records, times  # noqa: F401

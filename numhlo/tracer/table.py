@@ -31,7 +31,7 @@ class Either:
 
 
 TABLE: dict[Any, Entry] = {}
-DEFERRED: dict[str, str] = {}  # by module of an optional library: the module of ours that registers its functions
+DEFERRED: dict[str, str] = {}  # For a module of ours that registers functions, the optional library's that has them.
 
 
 def implements(*functions: Any, padded: bool = False) -> Callable[[F], F]:
@@ -66,11 +66,10 @@ def lookup(function: Any) -> Entry | None:
 
 def load_deferred() -> bool:
     """Register the functions of the optional libraries that the user has imported. Returns whether any were new."""
-    ready = [library for library in tuple(DEFERRED) if library in sys.modules]
-    for library in ready:
-        if (module := DEFERRED.get(library)) is not None:
-            importlib.import_module(module)
-            DEFERRED.pop(library, None)  # only now, so that another thread waits for the import
+    ready = [module for module, library in tuple(DEFERRED.items()) if library in sys.modules]
+    for module in ready:
+        importlib.import_module(module)
+        DEFERRED.pop(module, None)  # only now, so that another thread waits for the import
     return bool(ready)
 
 

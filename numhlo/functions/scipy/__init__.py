@@ -6,4 +6,4 @@ from numhlo.tracer import table
 
 for _module in pkgutil.iter_modules(__path__):
     if not _module.name.startswith("_"):
-        table.DEFERRED[f"scipy.{_module.name}"] = f"{__name__}.{_module.name}"
+        table.DEFERRED[f"{__name__}.{_module.name}"] = f"scipy.{_module.name}"

@@ -262,11 +262,12 @@ def call_back(
     once: Once | None = None,
     shared: Sequence[object] = (),
     is_draw: bool = False,
+    is_constant: bool = False,
 ) -> Sequence[Value]:
     """Have each run call `function`, in order with its other effects. `finish` makes arrays of its result.
 
     A call needs `once` unless it can simply be made again, after the generators have been rewound. The `args` of a
-    draw begin with the generator and the name of its method.
+    draw begin with the generator and the name of its method. Derivatives ignore a call that `is_constant`.
     """
     staging, shipment = current_staging(), Shipment(shared)
     callee = shipment.pack(function)
@@ -282,7 +283,11 @@ def call_back(
         staging.sites.append(ErrorSite(cls, staging.location, None, from_python=True))
         codes[cls] = len(staging.sites)
     target = _Target(name, _caller_at(staging.location, staging.namespace), rebuild, finish, types, codes, once)
-    inputs = [staging.error.value, staging.launch_id(), *shipment.values]
+    inputs = [
+        staging.error.value,
+        staging.launch_id(),
+        *(map(ops.detach, shipment.values) if is_constant else shipment.values),
+    ]
     if is_draw:
         target.draw = _described(shipment, inputs, *args, **kwargs)
     error, *results = staging.emit(callback, inputs, function=target, results=tuple(types), name=name)
@@ -306,7 +311,7 @@ def _described(
 
 
 def make_on_host(
-    name: str, cls: type, function: object, args: Sequence[object], kwargs: dict[str, object], once: Once
+    name: str, cls: type, function: object, args: Sequence[object], kwargs: dict[str, object], once: Once | None
 ) -> HostObject:
     if current_staging().mapped_since:
         raise refusal(f"Under `vmap`, `{name}` cannot make an object for each example.", "Make it outside.")

@@ -17,6 +17,7 @@ from numhlo.staging import source
 from numhlo.staging.arena import methods
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, holds, split, substitute
+from numhlo.staging.control.merging import narrow
 from numhlo.staging.language import calls, stand_ins
 from numhlo.staging.models import arrays, dicts, direct
 from numhlo.staging.values.containers import DictValue, Entries, ListValue, ObjectValue
@@ -35,6 +36,7 @@ from numhlo.staging.values.objects import (
     Record,
     Text,
     models,
+    options_of,
     own_model,
     raised,
     run_now,
@@ -151,6 +153,12 @@ def _absent(value: Staged, name: str) -> Staged:
 
 
 def get_attribute(value: Staged, name: str) -> Staged:
+    value = narrow(value)
+    if type(value) is Choice and all(
+        isinstance(x, (Handle, ListValue, DictValue)) and hasattr(x.stands_for, name) for x in options_of(value)
+    ):
+        # A merge would part each method from its owner.
+        return Choice([(when, get_attribute(option, name)) for when, option in value.options])
     return split(lambda x: or_else(find_attribute(x, name), lambda: _absent(x, name)), value)
 
 

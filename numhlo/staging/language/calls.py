@@ -36,7 +36,7 @@ from numhlo.staging.values.objects import (
     run_now,
     type_of,
 )
-from numhlo.staging.values.stand_ins import INTERCEPTORS, StandIn
+from numhlo.staging.values.stand_ins import INTERCEPTORS, LAST_RESORTS, StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.state import DEAD, refusal
@@ -94,6 +94,9 @@ def _call_known(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Stage
         return _instantiate(function, args, kwargs)
     if isinstance(function, types.FunctionType) and _is_the_users_choice(function):
         return call(current_staging().outside.interpreted(function), *args, **kwargs)
+    for attempt in LAST_RESORTS:
+        if (result := attempt(function, args, kwargs)) is not NotImplemented:
+            return result
     raise _unknown(function)
 
 

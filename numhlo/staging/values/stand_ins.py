@@ -10,6 +10,8 @@ from numhlo.staging.values.structure import Staged
 
 # Each may take over a call of its function, and otherwise gives `NotImplemented`.
 INTERCEPTORS: dict[object, Callable[..., Staged]] = {}
+# These get a function that nothing else can trace, with its arguments and keywords.
+LAST_RESORTS: list[Callable[..., Staged]] = []
 
 
 class StandIn(Record):

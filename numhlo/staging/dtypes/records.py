@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numhlo.staging.arena.methods import leave_to_python, run
+from numhlo.staging.dtypes.shaped import BLANKS, CONVERSIONS, Shaped
 from numhlo.staging.language import calls, iteration, operations
-from numhlo.staging.libraries.shaped import BLANKS, CONVERSIONS, Shaped
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.objects import own_model, raised, run_now, type_of
 from numhlo.staging.values.outside import Outside

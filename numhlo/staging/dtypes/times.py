@@ -12,8 +12,8 @@ import numpy as np
 
 from numhlo.functions.operators import IN_PLACE, UFUNCS
 from numhlo.staging.arena.methods import run
+from numhlo.staging.dtypes.shaped import BLANKS, CONVERSIONS, Shaped, unusual_dtype
 from numhlo.staging.language import calls, iteration
-from numhlo.staging.libraries.shaped import BLANKS, CONVERSIONS, Shaped, unusual_dtype
 from numhlo.staging.models import direct
 from numhlo.staging.values.containers import ListValue
 from numhlo.staging.values.objects import BoundCall, models, own_model, run_now, type_of

@@ -1,0 +1,61 @@
+"""A solver for stiff equations, whose steps can be differentiated. It serves where SciPy's own is out of reach.
+
+It extrapolates the linearly implicit Euler method. That keeps its order whatever matrix stands for the Jacobian, so
+no derivative needs to pass through the matrix.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numhlo.libraries._calling import at_compile_time, frozen
+from numhlo.libraries._runge_kutta import Slope, first_step, mean_size
+
+
+@at_compile_time
+def _weights(first: int, last: int) -> np.ndarray:
+    """For the limit of the results of `first` to `last` substeps. Those of fewer get none."""
+    counts = range(first, last + 1)
+    return np.array([0.0] * (first - 1) + [np.prod([k / (k - j) for j in counts if j != k]) for k in counts])
+
+
+def _jacobian(slope: Slope, t: Any, y: Any, f: Any) -> Any:
+    made = np.zeros((len(y), len(y)), y.dtype)
+    for k in range(len(y)):
+        nudge = 1e-8 * np.maximum(abs(y[k]), 1e-4)
+        made[:, k] = frozen((slope(t, y + nudge * (np.arange(len(y)) == k)) - f) / nudge)
+    return made
+
+
+def _step(slope: Slope, t: Any, y: Any, h: Any) -> tuple[Any, Any]:
+    """The new state, and an estimate of its error."""
+    held = frozen(t), frozen(y)
+    matrix, rises = frozen(_jacobian(slope, *held, slope(*held))), np.zeros((6, len(y)), y.dtype)
+    for count in range(1, 7):
+        inverse, rise = np.linalg.inv(np.eye(len(y)) - frozen(h) / count * matrix), np.zeros_like(y)
+        for k in range(count):
+            rise = rise + inverse @ slope(t + k * h / count, y + rise) * (h / count)
+        rises[count - 1] = rise
+    return y + _weights(1, 6) @ rises, frozen((_weights(1, 6) - _weights(2, 6)) @ rises)
+
+
+def states_at(slope: Slope, start: Any, y: Any, times: Any, rtol: Any, atol: Any, largest: Any) -> Any:
+    """A row for each time. A step ends at each of them."""
+    made, t, reached = np.zeros((len(times), len(y)), y.dtype), np.float64(start), 0
+    size = first_step(slope, t, y, slope(t, y), np.float64(times[-1] - start), 5, rtol, atol)
+    size = np.where(size > 0, size, 1e-6)[()]
+    while reached < len(times):
+        left, size = times[reached] - t, np.minimum(size, largest)
+        is_last = bool(abs(left) <= size)
+        state, error = _step(slope, t, y, h := left if is_last else np.sign(left) * size)
+        excess = frozen(mean_size(error / (atol + rtol * np.maximum(np.abs(y), np.abs(state)))))
+        suggested = frozen(abs(h)) * np.fmin(np.fmax(0.8 * excess ** (-1 / 6), 0.1), 4)
+        if excess < 1:
+            y, t, size = state, t + h, np.maximum(size, suggested) if is_last else suggested
+            made[reached] = y
+            reached += is_last
+        elif t + (size := suggested) == t:
+            raise RuntimeError("Required step size is less than spacing between numbers.")
+    return made

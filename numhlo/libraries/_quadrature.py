@@ -1,0 +1,61 @@
+"""Adaptive quadrature, by the 21-point Gauss-Kronrod rule and QUADPACK's estimate of its error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from numhlo.api.transforming.equations import derivative_order
+from numhlo.libraries._calling import at_compile_time, frozen
+from numhlo.staging.arena.methods import leave_to_python
+
+
+@at_compile_time
+def _rule(order: int) -> tuple[np.ndarray, ...]:
+    """The nodes, with Kronrod's weights and Gauss's. The further nodes are the roots of a Stieltjes polynomial."""
+    gauss, weights = legendre.leggauss(order)
+    points, measure = legendre.leggauss(2 * order + 2)
+    basis = legendre.legvander(points, order + 1)
+    products = (basis[:, : order + 1].T * (measure * basis[:, order])) @ basis
+    stieltjes = np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1)
+    extra = legendre.legroots(stieltjes).real
+    extra -= legendre.legval(extra, stieltjes) / legendre.legval(extra, legendre.legder(stieltjes))
+    nodes = np.concatenate([gauss, extra])
+    kronrod = np.linalg.solve(legendre.legvander(nodes, 2 * order).T, 2 * np.eye(2 * order + 1)[0])
+    return nodes, kronrod, np.append(weights, np.zeros(order + 1))
+
+
+def _over(f: Callable[[Any], Any], low: Any, high: Any) -> tuple[Any, Any]:
+    (nodes, kronrod, gauss), half, values = _rule(10), (high - low) / 2, np.zeros(21)
+    for k in range(21):
+        values[k] = f((low + high) / 2 + half * nodes[k])
+    total, seen = kronrod @ values, frozen(values)
+    spread, gap = kronrod @ np.abs(seen - frozen(total) / 2) * half, abs((kronrod - gauss) @ seen * half)
+    error = np.where((spread != 0) & (gap != 0), spread * np.minimum(1, (200 * gap / spread) ** 1.5), gap)
+    return total * half, np.maximum(error, 50 * 2.0**-52 * (kronrod @ np.abs(seen)) * half)
+
+
+def over_unit_interval(f: Callable[[Any], Any], epsabs: Any, epsrel: Any, limit: Any) -> tuple[float, float]:
+    """The piece with the largest error is halved until the sum is accurate. No derivative moves a piece."""
+    lows, highs, parts, errors = np.zeros(200), np.ones(200), np.zeros(200), np.zeros(200)
+    count, stale = 1, 0
+    while True:
+        for which in range(min(count, 2)):
+            at = count - 1 if which else stale
+            part, error = _over(f, lows[at], highs[at])
+            parts[at], errors[at] = frozen(part), error
+        if errors.sum() <= max(epsabs, epsrel * abs(parts.sum())) or count == min(4 * limit, 200):
+            break
+        stale = int(errors.argmax())
+        lows[count], highs[count] = (lows[stale] + highs[stale]) / 2, highs[stale]
+        highs[stale], count = lows[count], count + 1
+    leave_to_python(count == min(4 * limit, 200), "`quad` needs too many subintervals")
+    if not derivative_order():
+        return float(parts.sum()), float(errors.sum())
+    total = np.float64(0)
+    for at in range(count):
+        total += _over(f, lows[at], highs[at])[0]
+    return float(total), float(errors.sum())
