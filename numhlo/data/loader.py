@@ -12,11 +12,44 @@ import numhlo
 from numhlo import trees
 
 
+def _gives_examples(data: Any) -> bool:
+    """Whether an index gives one example, and not one of several arrays."""
+    if isinstance(data, list):
+        return bool(data) and isinstance(data[0], tuple) and isinstance(data[-1], tuple)
+    is_tree = isinstance(data, (np.ndarray, numhlo.Array, dict, tuple, str))
+    return not is_tree and hasattr(type(data), "__len__") and hasattr(type(data), "__getitem__")
+
+
+def _common_length(data: Any) -> int:
+    lengths = {}
+    for path, leaf in trees.leaves(data, "data"):
+        if not isinstance(leaf, (np.ndarray, numhlo.Array)) or not leaf.ndim:
+            raise TypeError(f"`{path}` must be an array with a row for each example, not a {type(leaf).__name__}")
+        lengths[path] = len(leaf)
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"`{path}` has {length}" for path, length in lengths.items()) or "there is no array"
+        raise ValueError(f"The arrays must have the same number of rows, but {found}")
+    return lengths.popitem()[1]
+
+
+def _stacked(examples: list[Any]) -> Any:
+    first = examples[0]
+    if isinstance(first, dict):
+        return {key: _stacked([example[key] for example in examples]) for key in first}
+    if isinstance(first, tuple):
+        columns = [_stacked(list(column)) for column in zip(*examples, strict=True)]
+        return tuple.__new__(type(first), columns)
+    if len(shapes := {np.shape(example) for example in examples}) > 1:
+        raise ValueError(f"The examples of a batch must have one shape, but they have {sorted(shapes)}")
+    return np.stack([np.asarray(example) for example in examples])
+
+
 class Loader:
     """Each pass over it is one epoch of batches. A batch has the structure of `data`, and arrays of its own.
 
-    `data` is an array, or a tree of arrays with one example in each row. The last batch may be short, unless
-    `drop_last`. With `shuffle`, each pass draws an order from `rng`: a NumPy `Generator` or a seed.
+    `data` is an array, a tree of arrays with one example in each row, or a data set: a list of tuples, or an object
+    with `__len__` and `__getitem__`, whose examples are stacked. The last batch may be short, unless `drop_last`. With
+    `shuffle`, each pass draws an order from `rng`: a NumPy `Generator` or a seed.
     """
 
     def __init__(
@@ -24,19 +57,14 @@ class Loader:
     ) -> None:
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be 1 or more, not {batch_size}")
-        lengths = {}
-        for path, leaf in trees.leaves(data, "data"):
-            if not isinstance(leaf, (np.ndarray, numhlo.Array)) or not leaf.ndim:
-                raise TypeError(f"`{path}` must be an array with a row for each example, not a {type(leaf).__name__}")
-            lengths[path] = len(leaf)
-        if len(set(lengths.values())) != 1:
-            found = ", ".join(f"`{path}` has {length}" for path, length in lengths.items()) or "there is no array"
-            raise ValueError(f"The arrays must have the same number of rows, but {found}")
-        self.data, self.batch_size, self.examples = data, operator.index(batch_size), lengths.popitem()[1]
+        self.data, self.batch_size = data, operator.index(batch_size)
+        self.examples = len(data) if _gives_examples(data) else _common_length(data)
         self.shuffle, self.drop_last, self.rng = shuffle, drop_last, np.random.default_rng(rng)
 
     @property
     def on_device(self) -> bool:
+        if _gives_examples(self.data):
+            return False
         return all(isinstance(leaf, numhlo.Array) for _, leaf in trees.leaves(self.data))
 
     def __len__(self) -> int:
@@ -49,6 +77,8 @@ class Loader:
         return order[: len(self) * self.batch_size]
 
     def batch(self, rows: np.ndarray) -> Any:
+        if _gives_examples(self.data):
+            return _stacked([self.data[row] for row in rows.tolist()])
         return trees.map_leaves(lambda array: array[rows], self.data)
 
     def __iter__(self) -> Iterator[Any]:

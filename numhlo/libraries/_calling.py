@@ -200,7 +200,7 @@ def constant_call(function: Callable[..., Any], *args: Staged) -> Any:
 @own_model
 def driven(
     name: str,
-    drive: Callable[..., Any],
+    drive: Any,
     like: tuple[Staged, ...],
     function: Staged,
     probe: tuple[Staged, ...],
@@ -208,7 +208,7 @@ def driven(
 ) -> Any:
     """Have one of SciPy's solvers call the user's function, which is compiled on its own. There is no derivative.
 
-    `drive` gets that function and `args`, and gives results that are `like` these. The function may be called with `probe`.
+    `drive` gets that function and `args`, and gives results that are `like` these. `probe` is a valid call of it.
     """
     staging, since, sites, cache = current_staging(), now(), len(current_staging().sites), Cache()
     trial = Side(lambda: calls.call(function, *probe))
@@ -221,7 +221,7 @@ def driven(
     staleness.watch(name, function)
 
     def solve(function: Any, *args: Any) -> Any:
-        return drive(Compiled(function, Options(), cache), *args)
+        return drive.example(Compiled(function, Options(), cache), *args)
 
     model = tuple(
         np.zeros(x.bounds, x.dtype) if isinstance(x, TracedArray) else x.type() if isinstance(x, Tracer) else x

@@ -52,7 +52,7 @@ def _error(method: str, slopes: Any, h: Any, scale: Any) -> Any:
 
 
 def accepted_size(method: str, slope: Slope, t: Any, y: Any, f: Any, end: Any, size: Any, rtol: Any, atol: Any) -> Any:
-    """The end of the next step, its state and slopes, and the size after it, which is negative if no step is possible."""
+    """The end of the next step, its state and slopes, and the size after it, which is negative on failure."""
     direction, exponent = np.sign(end - t), -1 / (table(method, "error_estimator_order") + 1)
     least = frozen(10 * abs(np.nextafter(frozen(t), direction * np.inf) - t))
     size, was_rejected, is_over = np.maximum(size, least), False, False

@@ -169,7 +169,8 @@ def _solve_ivp(
     def slope(t: Any, state: Any) -> Any:
         return np.broadcast_to(np.asarray(fun(t, state, *extra), y.dtype), y.shape).copy()
 
-    is_stopped, jacobians, factorings, watched = False, 0, 0, ()
+    watched: tuple[_Event, ...] = ()
+    is_stopped, jacobians, factorings = False, 0, 0
     if is_explicit:
         watched = (
             ()

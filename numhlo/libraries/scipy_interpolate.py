@@ -46,7 +46,7 @@ class Spline(StandIn):
     def on_call(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         x, c = np.asarray(x, float), self.derivative(nu).c
         piece = np.clip(np.searchsorted(self.x, x, "right") - 1, 0, len(self.x) - 2)
-        offset, total = _column(np.asarray(x - self.x[piece]), c.ndim - 2), 0
+        offset, total = _column(np.asarray(x - self.x[piece]), c.ndim - 2), np.zeros(())
         for power in tuple(range(len(c))):
             total = total * offset + c[power][piece]
         if not (self.tag[1] if extrapolate is None else extrapolate):
@@ -118,15 +118,10 @@ class Interpolation(StandIn):
             at = np.clip(np.searchsorted(knots, x), 1, len(knots) - 1)
             slope = (self.rows[at] - self.rows[at - 1]) / _column(np.asarray(knots[at] - knots[at - 1]), rank)
             found = slope * _column(np.asarray(x - knots[at - 1]), rank) + self.rows[at - 1]
+        elif kind == "previous":
+            found = self.rows[np.searchsorted(knots[1:], x, "right")]
         else:
-            edges, side = (
-                (knots[1:] / 2 + knots[:-1] / 2, "left")
-                if kind == "nearest"
-                else (knots[1:], "right")
-                if kind == "previous"
-                else (knots[:-1], "left")
-            )
-            found = self.rows[np.searchsorted(edges, x, side)]
+            found = self.rows[np.searchsorted(knots[1:] / 2 + knots[:-1] / 2 if kind == "nearest" else knots[:-1], x)]
         if outside == "fill":
             found = np.where(_column(np.asarray(x < knots[0]), rank), self.below, found)
             found = np.where(_column(np.asarray(x > knots[-1]), rank), self.above, found)

@@ -129,11 +129,12 @@ def _stdtrit(df: Any, p: Any, /) -> Any:
     )
 
 
-def _bessel(function: Any, below: int, above: int, drift: int, order: Any, x: Any, depth: int) -> Any:
+def _bessel(function: Any, recurrence: Any, order: Any, x: Any, depth: int) -> Any:
     """Its Taylor polynomial around the present `x`, whose coefficients SciPy gives.
 
     A derivative is a mean of the neighbouring orders, plus `drift` times the function.
     """
+    below, above, drift = recurrence
     values = [constant_call(function, order + k, x) for k in tuple(range(-depth, depth + 1))]
     total, term, pull = values[depth], 1.0, drift * (np.sign(frozen(x)) if drift < 0 else 1)
     for power in tuple(range(1, depth + 1)):
@@ -158,7 +159,7 @@ _BESSEL = {
 def _of_any_order(name: str, order: Any, x: Any, /) -> Any:
     if np.asarray(x).dtype.kind == "c":
         return NotImplemented
-    value = _bessel(getattr(sc, name), *_recurrence(name), order, x, derivative_order())
+    value = _bessel(getattr(sc, name), _recurrence(name), order, x, derivative_order())
     return value + _barred(order, name) if derivative_order() else value
 
 

@@ -104,6 +104,9 @@ class Frozen(StandIn):
                 value = np.where(value > 0.5, np.log1p(-self._formula(other)(point, *shapes)), np.log(value))
         nothing, everything = (-np.inf, 0.0) if is_logarithm else (0.0, 1.0)
         first, last = (nothing, everything) if name == "cdf" else (everything, nothing)
+        if self._is_discrete() and is_logarithm and name == "cdf":
+            is_valid = is_valid | (z >= high)  # SciPy gives zero there, whatever the shapes.
+            is_below = is_below & (z < high)
         return np.where(is_valid & (z == z), np.where(is_below, first, np.where(z >= high, last, value)), np.nan)[()]
 
     def _quantile(self, q: Any, name: str) -> Any:

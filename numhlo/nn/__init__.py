@@ -6,7 +6,8 @@ from numhlo.nn.attention import MultiHeadAttention
 from numhlo.nn.basic import Dense, Dropout, Embedding, Flatten, Residual, Sequential
 from numhlo.nn.checkpoints import CheckpointError, load_checkpoint, save_checkpoint
 from numhlo.nn.convolution import AvgPool, Conv, ConvTranspose, GlobalAvgPool, MaxPool
-from numhlo.nn.fitting import fit
+from numhlo.nn.evaluation import evaluate
+from numhlo.nn.fitting import History, fit
 from numhlo.nn.losses import accuracy, binary_cross_entropy, cross_entropy, huber_loss, mae_loss, mse_loss
 from numhlo.nn.model import eval_mode, freeze, mixed_precision, parameters, summary, train_mode, unfreeze
 from numhlo.nn.normalisation import BatchNorm, GroupNorm, LayerNorm
@@ -27,6 +28,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool",
     "GroupNorm",
+    "History",
     "LayerNorm",
     "MaxPool",
     "MultiHeadAttention",
@@ -39,6 +41,7 @@ __all__ = [
     "cross_entropy",
     "elu",
     "eval_mode",
+    "evaluate",
     "fit",
     "freeze",
     "gelu",

@@ -2,48 +2,81 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import numhlo
 from numhlo import trees
 from numhlo.data import Loader
+from numhlo.nn.evaluation import evaluate
 from numhlo.nn.training import TrainState
 
 RUN_SECONDS = 0.1  # between two looks at the progress, and two chances for Ctrl-C
 RUN_ROWS = 1 << 15  # small epochs are joined into runs of about this many examples
 
 
+class History(NamedTuple):
+    """The loss of each step, each validation score after each epoch, and the epoch whose validation loss was least."""
+
+    losses: np.ndarray
+    validation: dict[str, np.ndarray]
+    best_epoch: int | None
+
+
 def fit(
-    state: TrainState, loss: Callable[..., Any], batches: Iterable[Any], epochs: int = 1, *, progress: bool = True
-) -> np.ndarray:
+    state: TrainState,
+    loss: Callable[..., Any],
+    batches: Iterable[Any],
+    epochs: int = 1,
+    *,
+    validation: Iterable[Any] | None = None,
+    metrics: dict[str, Callable[..., Any]] | None = None,
+    patience: int | None = None,
+    progress: bool = True,
+) -> np.ndarray | History:
     """Call `state.step(loss, *batch)` for each batch of each epoch, and return the loss of every step.
 
     A batch is a tuple or list of arguments, or else the only argument. If `batches` is a `Loader` whose data is on the
-    device, whole runs of steps are one program.
+    device, whole runs of steps are one program. With `validation` batches, each epoch ends with `evaluate`, and the
+    result is a `History`. Training stops once the validation loss has not fallen for `patience` epochs.
     """
     from tqdm.auto import tqdm
 
     if operator.index(epochs) < 0:
         raise ValueError(f"epochs must be zero or more, not {epochs}")
-    if epochs > 1 and isinstance(batches, Iterator) and iter(batches) is batches:
+    if validation is None and (metrics or patience is not None):
+        raise ValueError("metrics and patience need validation data")
+    if patience is not None and operator.index(patience) < 1:
+        raise ValueError(f"patience must be 1 or more, not {patience}")
+    if epochs > 1 and any(isinstance(each, Iterator) and iter(each) is each for each in (batches, validation)):
         raise ValueError("An iterator gives its batches only once; for several epochs, pass a list or a Loader")
-    if type(batches) is Loader and batches.on_device:
-        runs = _compiled_runs(state, loss, batches, epochs)
-    else:
-        runs = _single_steps(state, loss, batches, epochs)
-    losses = [np.zeros(0)]
+    train: Any = _compiled_runs if type(batches) is Loader and batches.on_device else _single_steps
+    losses, scores = [np.zeros(0)], []
     with tqdm(total=operator.length_hint(batches) * epochs or None, unit="step", disable=not progress) as bar:
-        for run in runs:
-            losses.append(run)
-            bar.set_postfix_str(f"loss {run.mean():.4g}", refresh=False)
-            bar.update(len(run))
-    return np.concatenate(losses)
+        for together in (epochs,) if validation is None else itertools.repeat(1, epochs):
+            for run in train(state, loss, batches, together):
+                losses.append(run)
+                bar.set_postfix_str(f"loss {run.mean():.4g}", refresh=False)
+                bar.update(len(run))
+            if validation is not None:
+                scores.append(evaluate(state.model, loss, validation, metrics))
+                bar.set_description_str("validation " + ", ".join(f"{name} {x:.4g}" for name, x in scores[-1].items()))
+                if patience is not None and len(scores) - 1 - _best([x["loss"] for x in scores]) >= patience:
+                    break
+    if validation is None:
+        return np.concatenate(losses)
+    by_name = {name: np.array([x[name] for x in scores]) for name in ("loss", *(metrics or ()))}
+    return History(np.concatenate(losses), by_name, _best(by_name["loss"]) if scores else None)
+
+
+def _best(losses: Any) -> int:
+    return int(np.argmin(np.where(np.isnan(losses), np.inf, losses)))
 
 
 def _step(state: TrainState, loss: Callable[..., Any], batch: Any) -> Any:
@@ -72,6 +105,7 @@ def _single_steps(state: TrainState, loss: Any, batches: Iterable[Any], epochs: 
 def _compiled_runs(state: TrainState, loss: Any, loader: Loader, epochs: int) -> Iterator[np.ndarray]:
     if epochs and not len(loader):
         raise ValueError("There are no batches in epoch 1")
+    state.admit_unfrozen()
     whole, length = loader.examples // loader.batch_size, 1
     together = max(RUN_ROWS // loader.examples, 1) if whole and whole == len(loader) else 1  # epochs in one run
     rows = np.zeros((together * whole, loader.batch_size), np.int64)

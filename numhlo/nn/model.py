@@ -30,11 +30,20 @@ def parameters(model: Any) -> dict[str, Any]:
 
     An array that the model holds twice appears once, and not at all if it is excluded in either place.
     """
+    return _floating_arrays(model, False)
+
+
+def frozen_names(model: Any) -> frozenset[str]:
+    """Those that `unfreeze` could add to `parameters`."""
+    return frozenset(_floating_arrays(model, True)) - frozenset(parameters(model))
+
+
+def _floating_arrays(model: Any, with_frozen: bool) -> dict[str, Any]:
     found, excluded = {}, []
     for place in numhlo.places(model):
         if place.original is None:
             continue
-        if place.owner is not None and (_is_state(place) or _is_frozen(place)):
+        if place.owner is not None and (_is_state(place) or (_is_frozen(place) and not with_frozen)):
             excluded.append(place.original)
         elif place.original == place.name and _is_floating(place.value):
             found[place.name] = place.value

@@ -21,7 +21,7 @@ from numhlo.nn.saved_values import Misfit, Restoration, Unstorable
 from numhlo.runtime.devices import Device
 
 # How a model is being used is up to the program that loads it.
-_MODES = ("training", "_frozen", "_trained", "product_dtype")
+_MODES = ("training", "_frozen", "_trained", "_waiting", "product_dtype")
 _CODE = (types.ModuleType, functools.partial, Compiled)
 _HANDLES = (Device, logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock()))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import numhlo
-from numhlo.nn.model import parameters
+from numhlo.nn.model import frozen_names, parameters
 from numhlo.nn.placement import move_in_place
 from numhlo.optim import Rule
 
@@ -30,6 +30,8 @@ class TrainState:
     tuple of that scalar and anything else.
     """
 
+    _waiting: frozenset[str] = frozenset()  # The optimiser keeps nothing for these until they are first trained.
+
     def __init__(self, model: Any, optimiser: Rule, *, device: Any = None) -> None:
         if not isinstance(optimiser, Rule):
             raise TypeError(f"TrainState needs an optimiser, such as optim.Adam(), not {optimiser!r}")
@@ -43,7 +45,7 @@ class TrainState:
         trained = parameters(self.model)
         self.optimiser_state = move_in_place(optimiser.init(trained), device)
         self.count = numhlo.to_device(np.zeros((), np.int64), device)
-        self._trained = frozenset(trained)
+        self._trained, self._waiting = frozenset(trained), frozen_names(self.model)
 
     @property
     def steps(self) -> int:
@@ -69,14 +71,23 @@ class TrainState:
         if not isinstance(gradients, dict) or not gradients:
             raise TypeError("apply_gradients needs a dict of gradients by name, as compute_gradients returns")
         for name, gradient in gradients.items():
-            if name not in trained or name not in self._trained:
+            if name not in trained or name not in self._trained | self._waiting:
                 raise ValueError(f"There is a gradient for `{name}`, which is not a trained parameter")
             if gradient.shape != trained[name].shape:
                 raise ValueError(f"`{name}` has shape {trained[name].shape}, but its gradient has {gradient.shape}")
         self._apply(gradients, trained)
 
+    def admit_unfrozen(self) -> None:
+        """Make the optimiser's state for what was unfrozen. A step does so itself, unless it is in a compiled loop."""
+        self._admit(parameters(self.model))
+
+    def _admit(self, found: dict[str, Any]) -> None:
+        if thawed := {name: x for name, x in found.items() if name in self._waiting and name not in self._trained}:
+            self.optimiser.extend(self.optimiser_state, thawed)
+            self._trained = self._trained | frozenset(tuple(thawed))
+
     def _gradients(self, loss: Any, batch: tuple[Any, ...]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-        found, known = parameters(self.model), self._trained
+        found, known = parameters(self.model), self._trained | self._waiting
         trained = {name: array for name, array in found.items() if name in known}
         if not trained:
             raise ValueError("Every parameter of the model is frozen")
@@ -85,12 +96,13 @@ class TrainState:
             for name, array in parameters(self.model).items():
                 if name not in known and array is found.get(name):
                     raise ValueError(
-                        f"`{name}` was absent or frozen when this TrainState was made. Make a new one or, if it is "
+                        f"`{name}` was absent when this TrainState was made. Make a new one or, if it is "
                         "no parameter, list its attribute in the class's `non_trainable`."
                     )
         return result, gradients, trained
 
     def _apply(self, gradients: dict[str, Any], trained: dict[str, Any]) -> None:
+        self._admit(trained)
         self.optimiser.update(gradients, self.optimiser_state, trained)
         self.count[...] += 1
 

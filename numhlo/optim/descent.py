@@ -71,14 +71,23 @@ class Adam(Rule):
     def init(self, parameters: Arrays) -> Any:
         return {"count": new_count(), "mean": zeros_for(parameters), "square": zeros_for(parameters)}
 
+    def extend(self, state: Any, parameters: Arrays) -> None:
+        super().extend(state, parameters)
+        for name in parameters:
+            state[f"first update of {name}"] = int(state["count"])
+
+    def _corrected(self, rate: Any, updates: Any) -> tuple[float, float]:
+        """Both means start at zero. The corrections for that are folded into the rate and `eps`."""
+        root = np.sqrt(1 - np.power(self.beta2, updates))
+        return float(rate * root / (1 - np.power(self.beta1, updates))), float(self.eps * root)
+
     def transform(self, gradients: Arrays, state: Any, parameters: Arrays) -> Arrays:
         count, beta1, beta2 = advance(state["count"]), self.beta1, self.beta2
-        # Both means start at zero. The corrections for that are folded into two scalars.
-        root = np.sqrt(1 - np.power(beta2, count + 1))
-        scale = float(rate_at(self.rate, count) * root / (1 - np.power(beta1, count + 1)))
-        eps, rest1, rest2 = float(self.eps * root), 1 - beta1, 1 - beta2
-        means, squares, steps = state["mean"], state["square"], {}
+        rate, rest1, rest2 = rate_at(self.rate, count), 1 - beta1, 1 - beta2
+        usual, means, squares, steps = self._corrected(rate, count + 1), state["mean"], state["square"], {}
         for name, gradient in gradients.items():
+            first = state.get(f"first update of {name}")
+            scale, eps = usual if first is None else self._corrected(rate, count + 1 - first)
             mean, square = means[name], squares[name]
             mean[...] = beta1 * mean + rest1 * gradient
             square[...] = beta2 * square + rest2 * squared(gradient)

@@ -36,6 +36,10 @@ class Rule(Hyperparameters):
         """A new state: a tree of arrays."""
         return None
 
+    def extend(self, state: Any, parameters: Arrays) -> None:
+        """Make room in `state` for more parameters, by adding the entries of `init` that its dictionaries lack."""
+        _add_missing(state, self.init(parameters))
+
     def transform(self, gradients: Arrays, state: Any, parameters: Arrays) -> Arrays | None:
         """The steps, or None for no update this time. It writes to `state`, and to nothing else."""
         raise NotImplementedError
@@ -47,6 +51,18 @@ class Rule(Hyperparameters):
             for name, step in steps.items():
                 parameter = parameters[name]
                 parameter -= step
+
+
+def _add_missing(state: Any, more: Any) -> None:
+    if isinstance(more, dict):
+        for key, value in more.items():
+            if key in state:
+                _add_missing(state[key], value)
+            else:
+                state[key] = value
+    elif isinstance(more, (list, tuple)):
+        for own, value in zip(state, more, strict=True):
+            _add_missing(own, value)
 
 
 class Chain(Rule):
@@ -63,6 +79,10 @@ class Chain(Rule):
 
     def init(self, parameters: Arrays) -> Any:
         return [rule.init(parameters) for rule in self.rules]
+
+    def extend(self, state: Any, parameters: Arrays) -> None:
+        for rule, own in zip(self.rules, state, strict=True):
+            rule.extend(own, parameters)
 
     def transform(self, gradients: Arrays, state: Any, parameters: Arrays) -> Arrays | None:
         for rule, own in zip(self.rules, state, strict=True):

@@ -61,9 +61,26 @@ def syntax_of(code: CodeType, module_globals: dict[str, object]) -> FunctionNode
             if any(_same_code(code, candidate) for candidate in _compiled_alone(node, code.co_name)):
                 _found[code] = code.co_filename, node
                 return node
+    for cell in () if text else _timed_cells(code.co_filename):
+        for candidate, node in _functions_in(cell, code.co_filename).get((code.co_firstlineno, code.co_name), ()):
+            if _same_code(code, candidate):
+                _found[code] = code.co_filename, node
+                return node
     if not text:
         raise refusal(f"The source of `{code.co_name}` is not available.", "Define it in a file or a notebook cell.")
     raise refusal(f"The source of `{code.co_name}` changed after it was imported.", "Reload its module, or restart.")
+
+
+def _timed_cells(filename: str) -> Iterator[str]:
+    """What IPython's `%time` may have compiled. Only the history has that text, as an argument of the magic's call."""
+    shell = sys.modules["IPython"].get_ipython() if filename.startswith("<timed") and "IPython" in sys.modules else None
+    for cell in reversed(shell.history_manager.input_hist_parsed) if shell else ():
+        try:
+            nodes = ast.walk(ast.parse(cell if "_magic('time'" in cell else ""))
+        except SyntaxError:
+            continue
+        texts = [x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)]
+        yield from (shell.transform_cell(x) for text in texts for x in (text, " ".join(text.split())))  # type: ignore[union-attr]
 
 
 @functools.lru_cache(maxsize=32)

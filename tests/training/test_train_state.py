@@ -172,7 +172,9 @@ def test_freezing_takes_effect_at_the_next_step():
     nn.unfreeze(model[0])
     assert changed() == [True, True, True, False]
     nn.unfreeze(model)
-    with pytest.raises(ValueError, match=r"`layers.1.bias` was absent or frozen"):
+    assert changed() == [True] * 4
+    model[1].gain = numhlo.to_device(np.ones(2))
+    with pytest.raises(ValueError, match=r"`layers.1.gain` was absent"):
         changed()
 
 

@@ -21,6 +21,12 @@ class CacheInfo(NamedTuple):
     fallbacks: int  # calls that ran any part in Python
 
 
+class _Prose(str):
+    """A prompt or a notebook shows it with no quotes."""
+
+    __repr__ = str.__str__
+
+
 class Lowered:
     """A call that was traced but not run."""
 
@@ -105,4 +111,4 @@ def explanation(name: str, program: Program | TraceError, cache: Cache, info: Ca
     subjects = [cause.subject for cause, _ in history]
     repeated = {cause.subject: cause.remedy for cause, _ in history if subjects.count(cause.subject) > 1}
     lines += [f"`{subject}` keeps changing. {remedy}" for subject, remedy in repeated.items() if remedy]
-    return "\n".join(lines)
+    return _Prose("\n".join(lines))

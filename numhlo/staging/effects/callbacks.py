@@ -137,7 +137,9 @@ class Shipment:
                 return lambda arrays, run: next(x for when, x in options if when(arrays, run))(arrays, run)
             case HostObject():
                 return lambda arrays, run: run.made[value]
-            case ObjectValue() if self.copy_objects and trees.is_ordinary_class(value.stands_for):
+            case ObjectValue() if (
+                self.copy_objects and not isinstance(value, Function) and trees.is_ordinary_class(value.stands_for)
+            ):
                 pass
             case ObjectValue(term=Term() as term):
                 return self._as_it_is(term)

@@ -46,6 +46,11 @@ def is_own_function(value: Any) -> bool:
     return is_function and source.is_own(value.__globals__.get("__name__"))
 
 
+def _is_scipys(value: object) -> bool:
+    """Whether it is one of the functions of `scipy.fft`, which are objects that choose a back end."""
+    return type(value).__module__ == "uarray"
+
+
 def is_modelled(value: object) -> bool:
     """Whether `value` is a callable or index helper that is known by its identity."""
     if isinstance(value, types.FunctionType):
@@ -54,6 +59,6 @@ def is_modelled(value: object) -> bool:
         return True
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, (types.ModuleType, type(None)))
-    if callable(value) and type(value).__hash__ is object.__hash__ and table.lookup(value):
+    if callable(value) and type(value).__hash__ is object.__hash__ and (table.lookup(value) or _is_scipys(value)):
         return True
     return any(value is helper for helper in INDEX_HELPERS)
