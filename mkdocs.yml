@@ -41,6 +41,7 @@ nav:
       - functions.md
       - indexing.md
       - linear-algebra.md
+      - scipy.md
       - native.md
       - limits.md
       - cache.md

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from numhlo import libraries
 from numhlo.functions import scipy as scipy_functions
 from numhlo.staging.values.objects import MODELS
+from numhlo.staging.values.outside import Outside
+from numhlo.staging.values.stand_ins import INTERCEPTORS
 from numhlo.tracer import table
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
@@ -22,7 +25,7 @@ NOT_COUNTED = {
     "savetxt savez savez_compressed",
     "Results that are text": "array2string array_repr array_str base_repr binary_repr format_float_positional "
     "format_float_scientific",
-    "Dates": "busday_count busday_offset datetime_as_string datetime_data is_busday isnat",
+    "Dates, which have [their own section](containers.md)": "busday_count busday_offset datetime_as_string datetime_data is_busday isnat",
     "Questions about types and shapes, with no array as the result": "broadcast_shapes can_cast common_type isdtype "
     "issubdtype min_scalar_type mintypecode promote_types result_type typename",
     "Results that are iterators, plans or functions over objects": "einsum_path frompyfunc nested_iters",
@@ -43,11 +46,16 @@ its own name, and leaves out those under [Not counted](#not-counted), which do n
 
 A listed function may still refuse a rare argument; it then raises `TraceError` or falls back, and never ignores it.
 [Indexing and sizes](indexing.md) has the limits on views, sorting and run-time lengths.
+For SciPy only the supported names are listed. Any other pure function of NumPy or SciPy has no derivative, and runs
+[as one step](scipy.md#any-other-function) that calls it.
 """
 
 
 def is_supported(function: Any) -> bool:
-    return function in MODELS or table.lookup(function) is not None
+    table.load_deferred()
+    is_distribution = type(function) in Outside.importers and type(function).__module__.startswith("scipy.stats")
+    is_replaced = function in INTERCEPTORS and not getattr(function, "__module__", "").startswith("numpy")
+    return function in MODELS or is_replaced or is_distribution or table.lookup(function) is not None
 
 
 def functions_of(module: ModuleType) -> dict[str, bool]:
@@ -84,7 +92,13 @@ def _others() -> dict[str, dict[str, bool]]:
 
 def _scipy() -> dict[str, dict[str, bool]]:
     names = [f"scipy.{module.name}" for module in pkgutil.iter_modules(scipy_functions.__path__)]
-    return {name: functions_of(importlib.import_module(name)) for name in names if "._" not in name}
+    names += [x.name.replace("_", ".") for x in pkgutil.iter_modules(libraries.__path__) if x.name.startswith("scipy")]
+    found = {}
+    for name in sorted({name.replace("spatial", "spatial.distance") for name in names if "._" not in name}):
+        module = importlib.import_module(name)
+        classes = [key for key, x in vars(module).items() if isinstance(x, type) and x in INTERCEPTORS]
+        found[name] = functions_of(module) | dict.fromkeys(classes, True)
+    return found
 
 
 def _paragraph(label: str, names: list[str]) -> list[str]:

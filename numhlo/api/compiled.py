@@ -312,7 +312,9 @@ def _is_own(compiled: Compiled[..., Any]) -> bool:
 def _reason_to_fall_back(outcome: Exception) -> TraceError | None:
     """Why the call must run in Python, if it must and can."""
     if isinstance(outcome, ProgramError) and outcome.is_undone:
-        remedy = "Use NumPy's scalars and arrays, whose types are fixed."
+        remedy = "Only calls with such data run in Python. To keep them compiled, handle that case before this line."
+        if isinstance(outcome.exception, OverflowError):
+            remedy = "If the number may wrap round or be rounded, make it an `np.int64` or a float."
         return TraceError(f"At run time, {outcome.exception}.", remedy, (outcome.site.location,))
     return outcome.reason if isinstance(outcome, Declined) else None
 

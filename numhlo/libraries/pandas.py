@@ -47,6 +47,7 @@ class Series(StandIn):
     """The tag gives the caller's series or frame whose index it has."""
 
     FIELDS = ("values",)
+    REMEDY = "Do it before the call, or work on `.to_numpy()`."
     stands_for = pd.Series
     values: Any
 
@@ -131,6 +132,7 @@ def _has_column(frame: Any, name: object) -> bool:
 class Frame(StandIn):
     """The tag has its term, and what gives the frame of the call that is being traced."""
 
+    REMEDY = Series.REMEDY
     stands_for = pd.DataFrame
 
     @own_model

@@ -76,9 +76,9 @@ def load_deferred() -> bool:
 def display_name(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None) or type(function).__name__
     module = getattr(function, "__module__", None)
-    if not isinstance(module, str) or module in ("builtins", "__main__"):
+    if not isinstance(module, str) or module in ("builtins", "__main__") or function is open:
         return name
-    return f"{module.lstrip('_').partition('._')[0]}.{name}"  # users know it by its public module
+    return f"{module.lstrip('_').partition('._')[0].removesuffix('.core')}.{name}"  # users know it by its public module
 
 
 def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:

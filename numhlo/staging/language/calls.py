@@ -47,7 +47,8 @@ def unsupported(value: Staged, doing: str) -> TraceError:
         return value.refusal()
     if type(value) is Choice:
         return refusal(f"{doing} a value whose type or identity depends on the data cannot be compiled.")
-    return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.")
+    remedy = "Use the arrays and numbers that it holds, or do this outside the compiled function."
+    return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.", remedy)
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -109,13 +110,15 @@ def _is_the_users_choice(function: types.FunctionType) -> bool:
 
 
 def _unknown(function: Staged) -> TraceError:
-    name = table.display_name(function)
+    name, how = table.display_name(function), ""
     remedy = "Call it outside the compiled function and pass its result in, or call it through `numhlo.host_call`."
     if name in ("breakpoint", "pdb.set_trace"):
         remedy = "To step through the function, call it under `with numhlo.debug.plain():`."
+    elif function in INTERCEPTORS:
+        how, remedy = " with these arguments", "Leave out its rarer options, or call it outside the compiled function."
     elif isinstance(function, type):
-        remedy = "Keep the data in arrays, lists, dictionaries or classes of your own."
-    refused = refusal(f"`{name}` cannot be compiled.", remedy)
+        remedy = "Use it outside the compiled function, and keep the data inside in arrays, lists or your own classes."
+    refused = refusal(f"`{name}` cannot be compiled{how}.", remedy)
     refused.is_final = not isinstance(function, types.MethodDescriptorType)  # The arena may have that method.
     return refused
 

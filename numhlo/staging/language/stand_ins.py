@@ -16,6 +16,23 @@ from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.state import refusal
 
+_SPELLINGS = {
+    "__getitem__": "Indexing",
+    "__setitem__": "Writing to",
+    "__iter__": "Iterating over",
+    "__call__": "Calling",
+}
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "truediv": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "pow": "**",
+    "matmul": "@",
+}
+
 
 def member(value: StandIn, name: str) -> Staged:
     is_special, fixed = name.startswith("__"), current_staging().outside.fixed
@@ -31,7 +48,7 @@ def member(value: StandIn, name: str) -> Staged:
         return dynamic
     if is_special and not hasattr(value.stands_for, name):
         return MISSING
-    raise refusal(f"`{name}` of {described(value)} cannot be compiled.")
+    raise refusal(f"{_SPELLINGS.get(name, f'`{name}` of')} {described(value)} cannot be compiled.", value.REMEDY)
 
 
 def described(value: StandIn) -> str:
@@ -49,5 +66,5 @@ def taken_over(found: list[StandIn], function: Any, args: Any, kwargs: Any, is_o
         result = value.operate(function, *args) if is_operator else value.apply(function, args, kwargs)
         if result is not NotImplemented:
             return result
-    name = table.display_name(function)
-    raise refusal(f"This use of `{name}` on {described(found[0])} cannot be compiled.")
+    name = (is_operator and _SYMBOLS.get(function.__name__)) or table.display_name(function)
+    raise refusal(f"This use of `{name}` on {described(found[0])} cannot be compiled.", found[0].REMEDY)

@@ -304,7 +304,8 @@ class Outside:
 
     def _attribute_loader(self, term: Term, example: object) -> Callable[[str], Staged]:
         """Reads an object's own storage, and so never runs the user's code."""
-        own = vars(example) if type(example).__dictoffset__ else None
+        has_dictionary = type(example).__dictoffset__ and not isinstance(example, TypeVar)  # whose own is hidden
+        own = vars(example) if has_dictionary else None
         # A class's `__dict__` is a live view that is made anew for each read, so the guards keep one.
         storage = constant(own) if isinstance(example, type) and not term.function else term.attribute("__dict__")
 

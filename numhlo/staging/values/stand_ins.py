@@ -21,6 +21,7 @@ class StandIn(Record):
     """
 
     FIELDS: ClassVar[tuple[str, ...]] = ()
+    REMEDY: ClassVar[str] = "Do it before the call, and pass the result in."  # for what the subclass lacks
 
     def __init_subclass__(cls) -> None:
         MODELS[cls] = cls
