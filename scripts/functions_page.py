@@ -25,7 +25,7 @@ NOT_COUNTED = {
     "savetxt savez savez_compressed",
     "Results that are text": "array2string array_repr array_str base_repr binary_repr format_float_positional "
     "format_float_scientific",
-    "Dates, which have [their own section](containers.md)": "busday_count busday_offset datetime_as_string datetime_data is_busday isnat",
+    "[Dates](containers.md)": "busday_count busday_offset datetime_as_string datetime_data is_busday isnat",
     "Questions about types and shapes, with no array as the result": "broadcast_shapes can_cast common_type isdtype "
     "issubdtype min_scalar_type mintypecode promote_types result_type typename",
     "Results that are iterators, plans or functions over objects": "einsum_path frompyfunc nested_iters",

@@ -79,8 +79,13 @@ def _example(value: Any, rng: np.random.Generator, is_ordered: bool) -> Any:
     return made if isinstance(value, TracedArray) else value.type(made[()])
 
 
+def _is_bare_named_tuple(value: Any) -> bool:
+    """Some of SciPy's results have further attributes."""
+    return isinstance(value, tuple) and is_plain_named_tuple(type(value)) and not getattr(value, "__dict__", None)
+
+
 def _leaves(value: Any) -> list[Any]:
-    is_sequence = type(value) in (tuple, list) or (isinstance(value, tuple) and is_plain_named_tuple(type(value)))
+    is_sequence = type(value) in (tuple, list) or _is_bare_named_tuple(value)
     return [leaf for item in value for leaf in _leaves(item)] if is_sequence else [value]
 
 
@@ -169,7 +174,9 @@ def _pure_call(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged
     )
     if isinstance(function, np.ufunc):
         is_pure = len(args) == function.nin and not all("O" in loop for loop in function.types)
-    has_options = any(_WRITING.fullmatch(key) and x is not None and x is not False for key, x in kwargs.items())
+    has_options = any(
+        _WRITING.fullmatch(key) and x is not False and not isinstance(x, str | None) for key, x in kwargs.items()
+    )
     if (
         not is_pure
         or has_options

@@ -12,6 +12,7 @@ import numpy as np
 
 from numhlo.libraries._calling import at_compile_time, frozen
 from numhlo.libraries._runge_kutta import Slope, first_step, mean_size
+from numhlo.libraries._shadows import excess, with_shadow
 
 
 @at_compile_time
@@ -29,32 +30,40 @@ def _jacobian(slope: Slope, t: Any, y: Any, f: Any) -> Any:
     return made
 
 
-def _step(slope: Slope, t: Any, y: Any, h: Any) -> tuple[Any, Any]:
-    """The new state, and an estimate of its error."""
-    held = frozen(t), frozen(y)
-    matrix, rises = frozen(_jacobian(slope, *held, slope(*held))), np.zeros((6, len(y)), y.dtype)
+def _step(slope: Slope, matrix: Any, t: Any, y: Any, h: Any) -> tuple[Any, Any]:
+    """The new state, and an estimate of its error. The state and its shadow share the matrix."""
+    rises, roughness = np.zeros((6, len(y)), y.dtype), np.zeros_like(y)
     for count in range(1, 7):
-        inverse, rise = np.linalg.inv(np.eye(len(y)) - frozen(h) / count * matrix), np.zeros_like(y)
-        for k in range(count):
-            rise = rise + inverse @ slope(t + k * h / count, y + rise) * (h / count)
+        inverse, rise = np.linalg.inv(np.eye(len(matrix)) - frozen(h) / count * matrix).T, np.zeros_like(y)
+        for k in range(count + count // 6):
+            change = (slope(t + k * h / count, y + rise).reshape(2, -1) @ inverse).ravel() * (h / count)
+            if count == 6:  # The substeps alone would miss a jump of the slope near the step's end.
+                roughness = roughness + np.array([1.0, -6, 15, -20, 15, -6, 1])[k] * frozen(change)
+            if k < count:
+                rise = rise + change
         rises[count - 1] = rise
-    return y + _weights(1, 6) @ rises, frozen((_weights(1, 6) - _weights(2, 6)) @ rises)
+    gap = frozen((_weights(1, 6) - _weights(2, 6)) @ rises)
+    return y + _weights(1, 6) @ rises, np.maximum(abs(gap), abs(roughness))
 
 
 def states_at(slope: Slope, start: Any, y: Any, times: Any, rtol: Any, atol: Any, largest: Any) -> Any:
     """A row for each time. A step ends at each of them."""
-    made, t, reached = np.zeros((len(times), len(y)), y.dtype), np.float64(start), 0
-    size = first_step(slope, t, y, slope(t, y), np.float64(times[-1] - start), 5, rtol, atol)
-    size = np.where(size > 0, size, 1e-6)[()]
+    made, t, reached, count = np.zeros((len(times), len(y)), y.dtype), np.float64(start), 0, len(y)
+    size = first_step(slope, t, y, slope(t, y), span := np.float64(times[-1] - start), 5, rtol, atol)
+    size, (both, y) = np.where(size > 0, size, 1e-6)[()], with_shadow(slope, y)
     while reached < len(times):
-        left, size = times[reached] - t, np.minimum(size, largest)
-        is_last = bool(abs(left) <= size)
-        state, error = _step(slope, t, y, h := left if is_last else np.sign(left) * size)
-        excess = frozen(mean_size(error / (atol + rtol * np.maximum(np.abs(y), np.abs(state)))))
-        suggested = frozen(abs(h)) * np.fmin(np.fmax(0.8 * excess ** (-1 / 6), 0.1), 4)
-        if excess < 1:
+        left, size, held = times[reached] - t, np.minimum(size, largest), (frozen(t), frozen(y[:count]))
+        is_last, matrix = bool(abs(left) <= size), frozen(_jacobian(slope, *held, slope(*held)))
+        state, error = _step(both, matrix, t, y, h := left if is_last else np.sign(left) * size)
+
+        def measure(part: slice, scale: Any, error: Any = error) -> Any:
+            return mean_size(error[part] / scale)
+
+        over = excess(measure, y, state, count, (rtol, atol), abs(h / span))
+        suggested = frozen(abs(h)) * np.fmin(np.fmax(0.8 * over ** (-1 / 6), 0.1), 4)
+        if over < 1:
             y, t, size = state, t + h, np.maximum(size, suggested) if is_last else suggested
-            made[reached] = y
+            made[reached] = y[:count]
             reached += is_last
         elif t + (size := suggested) == t:
             raise RuntimeError("Required step size is less than spacing between numbers.")

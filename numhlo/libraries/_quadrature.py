@@ -10,6 +10,7 @@ from numpy.polynomial import legendre
 
 from numhlo.api.transforming.equations import derivative_order
 from numhlo.libraries._calling import at_compile_time, frozen
+from numhlo.libraries._shadows import nudged
 from numhlo.staging.arena.methods import leave_to_python
 
 
@@ -40,19 +41,28 @@ def _over(f: Callable[[Any], Any], low: Any, high: Any) -> tuple[Any, Any]:
 
 def over_unit_interval(f: Callable[[Any], Any], epsabs: Any, epsrel: Any, limit: Any) -> tuple[float, float]:
     """The piece with the largest error is halved until the sum is accurate. No derivative moves a piece."""
-    lows, highs, parts, errors = np.zeros(200), np.ones(200), np.zeros(200), np.zeros(200)
+    lows, highs, parts, errors, doubts = np.zeros(200), np.ones(200), np.zeros(200), np.zeros(200), np.zeros((2, 200))
     count, stale = 1, 0
+
+    def shadow(s: Any) -> Any:
+        own = frozen(f(s))
+        return nudged(f, own, s)[()] - own
+
     while True:
         for which in range(min(count, 2)):
             at = count - 1 if which else stale
             part, error = _over(f, lows[at], highs[at])
             parts[at], errors[at] = frozen(part), error
-        if errors.sum() <= max(epsabs, epsrel * abs(parts.sum())) or count == min(4 * limit, 200):
+            if derivative_order():
+                doubts[:, at] = np.nan_to_num(np.abs(np.array(_over(shadow, lows[at], highs[at]))))
+        is_accurate = errors.sum() <= max(epsabs, epsrel * abs(parts.sum()))
+        allowed = max(1e-7, epsrel) * doubts[0].sum() + 1e-13 * np.abs(parts).sum()
+        if (is_accurate and doubts[1].sum() <= allowed) or count == min(4 * limit, 200):
             break
-        stale = int(errors.argmax())
+        stale = int(doubts[1].argmax() if is_accurate else errors.argmax())
         lows[count], highs[count] = (lows[stale] + highs[stale]) / 2, highs[stale]
         highs[stale], count = lows[count], count + 1
-    leave_to_python(count == min(4 * limit, 200), "`quad` needs too many subintervals")
+    leave_to_python(not is_accurate or not np.isfinite(parts.sum()), "`quad` needs too many subintervals")
     if not derivative_order():
         return float(parts.sum()), float(errors.sum())
     total = np.float64(0)

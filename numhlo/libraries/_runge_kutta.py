@@ -9,6 +9,7 @@ import numpy as np
 import scipy.integrate
 
 from numhlo.libraries._calling import at_compile_time, frozen
+from numhlo.libraries._shadows import excess
 
 Slope = Callable[[Any, Any], Any]
 METHODS = ("RK23", "RK45", "DOP853")
@@ -48,20 +49,26 @@ def _error(method: str, slopes: Any, h: Any, scale: Any) -> Any:
         return mean_size(table(method, "E") @ slopes * h / scale)
     fifth = np.sum(np.abs(table(method, "E5") @ slopes / scale) ** 2)
     third = np.sum(np.abs(table(method, "E3") @ slopes / scale) ** 2)
-    return np.where((fifth == 0) & (third == 0), 0, abs(h) * fifth / np.sqrt((fifth + 0.01 * third) * len(scale)))[()]
+    return np.where((fifth == 0) & (third == 0), 0, abs(h) * fifth / np.sqrt((fifth + 0.01 * third) * slopes.shape[1]))[
+        ()
+    ]
 
 
-def accepted_size(method: str, slope: Slope, t: Any, y: Any, f: Any, end: Any, size: Any, rtol: Any, atol: Any) -> Any:
+def accepted_size(method: str, slope: Slope, t: Any, y: Any, f: Any, end: Any, size: Any, limits: Any) -> Any:
     """The end of the next step, its state and slopes, and the size after it, which is negative on failure."""
     direction, exponent = np.sign(end - t), -1 / (table(method, "error_estimator_order") + 1)
+    count, span, *tolerances = limits
     least = frozen(10 * abs(np.nextafter(frozen(t), direction * np.inf) - t))
     size, was_rejected, is_over = np.maximum(size, least), False, False
     later, state, slopes = t, y, np.zeros((table(method, "n_stages") + 1, len(y)), y.dtype)
     while not is_over:
         later = end if direction * (t + size * direction - end) > 0 else t + size * direction
         state, slopes = _stages(method, slope, t, y, f, later - t)
-        scale = atol + np.maximum(np.abs(y), np.abs(state)) * rtol
-        error = frozen(_error(method, slopes, later - t, scale))
+
+        def measure(part: slice, scale: Any, slopes: Any = slopes, h: Any = later - t) -> Any:
+            return _error(method, slopes[:, part], h, scale)
+
+        error = excess(measure, y, state, count, tolerances, abs((later - t) / span))
         factor, is_over = 0.9 * error**exponent, bool(error < 1)
         factor = np.minimum(factor, 1 if was_rejected else 10) if is_over else np.fmax(factor, 0.2)
         size, was_rejected = frozen(abs(later - t)) * factor, True

@@ -13,7 +13,7 @@ from numhlo.functions.operators import UFUNCS
 from numhlo.staging.context import current_staging
 from numhlo.staging.language import calls, iteration
 from numhlo.staging.values.containers import ListValue
-from numhlo.staging.values.objects import Reason, Unsupported, own_model
+from numhlo.staging.values.objects import Reason, Unsupported, own_model, type_of
 from numhlo.staging.values.outside import Outside
 from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Staged
@@ -23,6 +23,8 @@ from numhlo.tracer.terms import Term, applied
 from numhlo.tracer.values import NUMBERS, TracedArray, Tracer
 
 _CONVERSIONS = (np.asarray, np.array, np.asanyarray, np.ascontiguousarray)
+_JOINS = (np.concatenate, np.stack, np.column_stack, np.vstack, np.hstack)
+_BY_POSITION = (*_CONVERSIONS, *_JOINS, np.shape, np.ndim, np.size, np.where, np.dot, np.interp)
 _REDUCTIONS = {np.sum: "sum", np.mean: "mean", np.min: "min", np.max: "max"}
 
 
@@ -71,10 +73,10 @@ class Series(StandIn):
         return np.nanmean(self.values)
 
     def min(self) -> Any:
-        return np.nanmin(self.values)
+        return np.nanmin(self.values) if len(self.values) else np.nan
 
     def max(self) -> Any:
-        return np.nanmax(self.values)
+        return np.nanmax(self.values) if len(self.values) else np.nan
 
     def std(self, *, ddof: int = 1) -> Any:
         return np.nanstd(self.values, ddof=ddof)
@@ -89,6 +91,8 @@ class Series(StandIn):
         """pandas has rules of its own for integers and bools, and aligns two series by their indices."""
         if not all(x.tag is self.tag if isinstance(x, Series) else isinstance(x, (Tracer, *NUMBERS)) for x in operands):
             return NotImplemented
+        if self.values.dtype.itemsize < 8 and any(issubclass(type_of(x), np.generic) for x in operands):
+            return NotImplemented  # pandas promotes with NumPy's scalars as with Python's.
         arrays = [x.values if isinstance(x, Series) else x for x in operands]
         if any(isinstance(x, TracedArray) and x.ndim and x.bounds != self.values.bounds for x in arrays):
             return NotImplemented
@@ -109,8 +113,17 @@ class Series(StandIn):
             return self._elementwise(function, args)
         if function in _REDUCTIONS and len(args) + len(kwargs) == 1:
             return calls.call(calls.call(getattr, self, _REDUCTIONS[function]))
-        is_converted = function in (*_CONVERSIONS, np.shape, np.ndim, np.size) and args[0] is self
-        return calls.call(function, self.values, *args[1:], **kwargs) if is_converted else NotImplemented
+        if function in (np.std, np.var) and len(args) == 1 and {*kwargs} <= {"ddof"}:
+            return calls.call(calls.call(getattr, self, function.__name__), ddof=kwargs.get("ddof", 0))
+        if function not in _BY_POSITION or any(isinstance(x, StandIn) for x in kwargs.values()):
+            return NotImplemented
+        return calls.call(function, *map(_as_arrays, args), **kwargs)
+
+
+def _as_arrays(value: Staged) -> Staged:
+    if isinstance(value, (tuple, ListValue)):
+        return tuple(map(_as_arrays, iteration.items_of(value)))
+    return value.values if isinstance(value, (Series, Frame)) else value
 
 
 class _Positions(StandIn):

@@ -12,6 +12,7 @@ from numhlo.api.transforming.equations import derivative_order, solution_of
 from numhlo.libraries import _extrapolation, _quadrature, _runge_kutta
 from numhlo.libraries._calling import at_compile_time, driven, frozen, replaces
 from numhlo.libraries._results import result
+from numhlo.libraries._shadows import with_shadow
 from numhlo.libraries.scipy_optimize import brent
 from numhlo.staging.arena.methods import leave_to_python
 
@@ -80,11 +81,14 @@ def _explicitly(
 
     if size is None:
         size = _runge_kutta.first_step(counted, t, y, f, end - start, order, rtol, atol)
-    size, is_stopped, reached = np.float64(size), False, 0
+    size, is_stopped, reached, count = np.float64(size), False, 0, len(y)
     times, states, samples = [t], [y.copy()], None if t_eval is None else np.zeros((len(y), len(t_eval)), y.dtype)
+    if derivative_order():
+        slope, y = with_shadow(slope, y)
+        f = slope(t, y)
     while t != end and size > 0 and not is_stopped:
         later, state, slopes, size = _runge_kutta.accepted_size(
-            method, counted, t, y, f, end, np.minimum(size, largest), rtol, atol
+            method, counted, t, y, f, end, np.minimum(size, largest), (count, end - start, rtol, atol)
         )
         coefficients = (
             None
@@ -93,17 +97,17 @@ def _explicitly(
         )
 
         def curve(when: Any, coefficients: Any = coefficients, t: Any = t, y: Any = y, h: Any = later - t) -> Any:
-            return _runge_kutta.within(method, coefficients, y, (when - t) / h)
+            return _runge_kutta.within(method, coefficients[:, :count], y[:count], (when - t) / h)
 
-        is_dense, before = False, reached
+        is_dense, before, shown = False, reached, state[:count].copy()
         if events:
             seen = sum(event.count for event in events)
-            stop = _record_events(events, curve, t, later, state)
+            stop = _record_events(events, curve, t, later, shown)
             is_dense, is_stopped = sum(event.count for event in events) > seen, bool(stop == stop)
-            later, state = (stop, curve(stop)) if is_stopped else (later, state)
+            later, shown = (stop, curve(stop)) if is_stopped else (later, shown)
         if samples is None:
             times.append(later + 0)
-            states.append(state.copy())
+            states.append(shown.copy())
         else:
             while reached < len(t_eval) and sign * t_eval[reached] <= sign * later:
                 samples[:, reached] = curve(t_eval[reached])

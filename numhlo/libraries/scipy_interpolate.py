@@ -38,6 +38,7 @@ class Spline(StandIn):
     c: Any
 
     def derivative(self, nu: int = 1) -> Any:
+        leave_to_python(nu < 0, "the order of a spline's derivative is negative")
         c = self.c
         for _ in (None,) * nu:
             c = c[:-1] * _column(np.arange(len(c) - 1, 0, -1), c.ndim - 1) if len(c) > 1 else c * 0
@@ -113,7 +114,10 @@ class Interpolation(StandIn):
         if outside == "raise" and np.any((x < knots[0]) | (x > knots[-1])):
             raise ValueError("A value in x_new is outside the interpolation range.")
         if kind == "cubic":
+            leave_to_python(not np.all(np.diff(knots) > 0), "a cubic interpolation has two knots at one place")
             found = Spline((0, True), knots, _spline(knots, self.rows, "not-a-knot", "not-a-knot"))(x)  # type: ignore[operator]
+        elif kind == "linear" and not rank and outside != "extrapolate":
+            found = np.interp(x, knots, self.rows)
         elif kind == "linear":
             at = np.clip(np.searchsorted(knots, x), 1, len(knots) - 1)
             slope = (self.rows[at] - self.rows[at - 1]) / _column(np.asarray(knots[at] - knots[at - 1]), rank)
@@ -235,7 +239,7 @@ def _tag_of(given: Any) -> Any:
     if isinstance(given, scipy.interpolate.PPoly):
         return (
             (given.axis, bool(given.extrapolate))
-            if given.extrapolate != "periodic" and given.c.dtype == np.float64
+            if given.extrapolate != "periodic" and given.c.dtype == np.float64 and given.x[0] < given.x[-1]
             else None
         )
     if isinstance(given, scipy.interpolate.interp1d):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
+from numhlo.api.transforming.derivatives import jacobian
 from numhlo.api.transforming.equations import derivative_order, solution_of
 from numhlo.libraries._calling import driven, frozen, replaces
 from numhlo.libraries._results import result
@@ -161,6 +162,16 @@ def _fixed_point(
     return solution_of(lambda x: func(x, *args) - x, x if method == "del2" or x.ndim else x[()])
 
 
+def _as_a_root(residual: Function, x: Any) -> Any:
+    """A solver that fails still gives a point, and the equation says nothing of that point's derivatives."""
+    if derivative_order():
+        slopes = frozen(jacobian(residual)(x)).reshape(-1, len(x))
+        rest = frozen(np.ravel(residual(x)))
+        if not np.all(np.abs(rest) <= 1e-3 * (np.abs(slopes) @ np.maximum(np.abs(x), 1))):
+            raise ValueError("The solver found no root, so its result has no derivative.")
+    return solution_of(residual, x)
+
+
 def _drive_fsolve(func: Function, x0: Any, args: Any, options: dict[str, Any]) -> Any:
     x, _, status, message = scipy.optimize.fsolve(func, x0, args, full_output=True, **options)
     if status != 1:
@@ -176,7 +187,7 @@ def _fsolve(func: Function, x0: Any, args: Any = (), fprime: Any = None, **optio
     (x,) = driven(
         "scipy.optimize.fsolve", _drive_fsolve, (start,), func, (start, *_tuple(args)), start, _tuple(args), given
     )
-    return solution_of(lambda x: np.asarray(func(x, *_tuple(args))), x)
+    return _as_a_root(lambda x: np.asarray(func(x, *_tuple(args))), x)
 
 
 def _drive_root(fun: Function, x0: Any, args: Any, options: dict[str, Any]) -> Any:
@@ -196,5 +207,5 @@ def _root(
         "scipy.optimize.root", _drive_root, like, fun, (start, *_tuple(args)), start, _tuple(args), given
     )
     if derivative_order():
-        x = solution_of(lambda x: np.asarray(fun(x, *_tuple(args))), x)
+        x = _as_a_root(lambda x: np.asarray(fun(x, *_tuple(args))), x)
     return result(scipy.optimize.OptimizeResult, True, x=x, fun=rest, success=success, status=status)

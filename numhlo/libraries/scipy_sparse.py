@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -112,6 +113,7 @@ class Sparse(StandIn):
     def asformat(self, format: Any) -> Any:
         if format is None or format == self.format:
             return self
+        _require(_adds_exactly(self.dtype) or self.format != "coo", "asformat")
         values, rows, columns = self.entries()
         return Sparse(
             _pattern(format, self.tag.is_matrix, self.shape, "entries", self.tag.drops_zeros or self.format == "dia"),
@@ -161,7 +163,7 @@ class Sparse(StandIn):
             )
         else:
             values, rows, columns = self.entries()
-            _unchecked(_by_entries, values, rows, columns, x, result)
+            _unchecked(_by_entries, values, rows, columns, x, result, self.tag.drops_zeros and self.format != "dia")
         return result
 
     def operate(self, function: Callable[..., Any], *operands: Any) -> Staged:
@@ -249,8 +251,11 @@ def _by_columns(values: Any, starts: Any, rows: Any, x: Any, result: Any) -> Non
             result[rows[k]] += values[k] * x[column]
 
 
-def _by_entries(values: Any, rows: Any, columns: Any, x: Any, result: Any) -> None:
-    np.add.at(result, rows, (values if x.ndim == 1 else values[:, None]) * x[columns])
+def _by_entries(values: Any, rows: Any, columns: Any, x: Any, result: Any, drops_zeros: bool) -> None:
+    values, picked = values if x.ndim == 1 else values[:, None], x[columns]
+    np.add.at(
+        result, rows, values * (np.where((values == 0) & ~np.isfinite(picked), 0, picked) if drops_zeros else picked)
+    )
 
 
 def _from_the_left(x: Any, matrix: Any) -> Any:
@@ -273,11 +278,18 @@ def _format_of_sum(a: str, b: str, is_difference: bool) -> str:
     return found
 
 
+def _adds_exactly(dtype: Any) -> bool:
+    """Whether entries at one place may be added later, in a wider dtype. Bools saturate, and small integers wrap."""
+    return dtype.kind in "fc" or (dtype.kind == "i" and dtype.itemsize >= 4)  # type: ignore[no-any-return]
+
+
 def _sum(a: Any, b: Any, is_difference: bool) -> Any:
     if a.shape != b.shape:
         raise ValueError("inconsistent shapes")
     first, second = a.entries(), b.entries()
-    values = np.concatenate([first[0], -second[0] if is_difference else second[0]])
+    dtype = np.result_type(a.dtype, b.dtype)
+    _require(_adds_exactly(dtype), "+")
+    values = np.concatenate([first[0].astype(dtype), second[0].astype(dtype) * (-1 if is_difference else 1)])
     tag = _pattern(_format_of_sum(a.format, b.format, is_difference), a.tag.is_matrix, a.shape, "entries", True)
     return Sparse(tag, values, np.concatenate([first[1], second[1]]), np.concatenate([first[2], second[2]]))
 
@@ -291,7 +303,7 @@ def _built(format: str, is_matrix: bool, source: Any, shape: Any = None, dtype: 
             made.major,
             made.minor,
         )
-        return made if dtype is None else made.astype(dtype)
+        return made if dtype is None or np.dtype(dtype) == made.dtype else made.astype(dtype)
     if not isinstance(source, tuple) or shape is None or format == "dia" or len(source) != 2 or np.ndim(source[0]) != 1:
         return NotImplemented
     values = np.asarray(source[0], dtype)
@@ -302,11 +314,19 @@ def _built(format: str, is_matrix: bool, source: Any, shape: Any = None, dtype: 
         raise ValueError("an index exceeds the matrix's dimensions")
     if format == "coo":
         return Sparse(_pattern(format, is_matrix, shape, "coo"), values, rows, columns)
+    _require(_adds_exactly(values.dtype), format)
     return Sparse(_pattern(format, is_matrix, shape), values.copy(), rows.copy(), columns.copy())
 
 
 def _length(shape: Any, offset: int) -> int:
     return min(shape[0] + offset, shape[1] - offset, *shape)  # type: ignore[no-any-return]
+
+
+@at_compile_time
+def _dtype_of_diagonals(given: Any) -> Any:
+    """Some versions of SciPy make floats of integers."""
+    with warnings.catch_warnings(action="ignore"):
+        return scipy.sparse.diags([np.ones(1, given)], [0]).dtype
 
 
 def _of_diagonals(
@@ -321,10 +341,9 @@ def _of_diagonals(
         format or "dia", is_matrix, (len(given[0]) + abs(offsets[0]),) * 2 if shape is None else shape, "entries", True
     )
     counts = [_length(tag.shape, offset) for offset in offsets]
-    dtype = dtype or np.result_type(*given)
-    if (
-        any(count < 0 or 1 < len(x) < count for x, count in zip(given, counts, strict=True))
-        or np.dtype(dtype).kind in "iub"
+    dtype = dtype or _dtype_of_diagonals(np.result_type(*given))
+    if any(count < 0 or 1 < len(x) < count for x, count in zip(given, counts, strict=True)) or not _adds_exactly(
+        np.dtype(dtype)
     ):
         return NotImplemented
     values = [np.broadcast_to(x[:count] if len(x) > 1 else x, count) for x, count in zip(given, counts, strict=True)]

@@ -46,3 +46,14 @@ def _pdist(X: Any, metric: Any = "euclidean", *, p: Any = None) -> Any:
         return NotImplemented
     first, second = np.triu_indices(len(x), 1)
     return _distances(x[first].astype(float), x[second].astype(float), metric, p)
+
+
+@replaces(scipy.spatial.distance.squareform)
+def _squareform(X: Any) -> Any:
+    x = np.asarray(X)
+    size = int((2 * known(len(x), "The length of a condensed matrix")) ** 0.5) + 1
+    if x.ndim != 1 or size * (size - 1) != 2 * len(x):
+        return NotImplemented
+    square, (first, second) = np.zeros((size, size), x.dtype), np.triu_indices(size, 1)
+    square[first, second] = square[second, first] = x
+    return square

@@ -84,6 +84,7 @@ class Frozen(StandIn):
 
     def _log_density(self, x: Any) -> Any:
         shapes, loc, scale, low, high, is_valid = self._terms()
+        _require(np.asarray(x).dtype.kind != "c", self.tag)
         z = (np.asarray(x, float) - loc) / scale
         inside = (z > low) & (z < high) if self._formula("is_open") else (z >= low) & (z <= high)
         if self._is_discrete():
@@ -152,6 +153,8 @@ class Frozen(StandIn):
             np.broadcast_shapes(*[np.shape(x) for x in (loc, scale, *shapes)]),
         )
         leave_to_python(not np.all(is_valid), "a distribution that is drawn from has invalid parameters")
+        if size is not None and np.broadcast_shapes(size, common) != np.broadcast_shapes(size):
+            raise ValueError("size does not match the broadcast shape of the parameters.")
         size, shapes = (common or None) if size is None else size, [x[()] for x in shapes]
         if self._formula("draw") is None:
             drawn = self._formula("ppf")(np.asarray(rng.uniform(0, 1, size)), *shapes)

@@ -129,3 +129,48 @@ def test_a_loop_that_starts_at_its_solution_has_the_equations_gradient():
 
     assert square_root(4.0, 2.0) == 2
     assert numhlo.grad(square_root)(4.0, 2.0) == pytest.approx(0.25)
+
+
+def _last(slope, y0, end, method):
+    if method == "odeint":
+        return integrate.odeint(slope, y0, [0, end], tfirst=True, rtol=1e-9, atol=1e-12)[-1, 0]
+    return integrate.solve_ivp(slope, (0, end), y0, method, rtol=1e-9, atol=1e-12).y[0, -1]
+
+
+@pytest.mark.parametrize("method", ["RK45", "odeint"])
+def test_the_gradient_of_a_state_at_rest(method):
+    def three(p):
+        forced = _last(lambda t, y: -y + p[0] * np.sin(10 * t), [0.0], 10, method)
+        return forced + _last(lambda t, y: [p[1] - y[0], y[2], -y[1]], [1, p[2], 0], 30, method)
+
+    want = (np.sin(100) - 10 * np.cos(100) + 10 * np.exp(-10)) / 101
+    np.testing.assert_allclose(numhlo.grad(three)(np.array([0.0, 1, 0])), [want, 1, 0], 1e-4, 1e-9)
+
+
+def test_the_gradient_of_a_flat_integrand():
+    slope = numhlo.grad(lambda k: integrate.quad(lambda t: 1 + k * np.exp(-t * t), -20, 20)[0])
+    assert slope(0.0) == pytest.approx(np.pi**0.5)
+
+
+def test_a_jump_of_the_slope_under_a_derivative():
+    def dosed(k):
+        return integrate.odeint(lambda y, t: (1.0 if t < 0.7 else 0.0) - k * y, [0.0], np.array([0, 2.0]))[-1, 0]
+
+    assert numhlo.value_and_grad(dosed)(0.5) == pytest.approx((0.308333, -0.5025), rel=1e-4)
+
+
+def test_a_very_stiff_gradient():
+    def kinetics(p):
+        def slope(t, y):
+            a, b, c = 0.04 * p[0] * y[0], 1e4 * p[1] * y[1] * y[2], 3e7 * y[1] ** 2
+            return [b - a, a - b - c, c]
+
+        return integrate.solve_ivp(slope, (0, 1e4), [1.0, 0, 0], "Radau", [1e4], rtol=1e-8, atol=1e-12).y[0, 0]
+
+    assert_gradient(kinetics, [1, 1], rtol=1e-4, step=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_failed_solver_has_no_derivative():
+    with pytest.raises(ValueError, match="no root"):
+        numhlo.grad(lambda k: optimize.fsolve(lambda z: z * z + k, 1.3)[0])(1.0)

@@ -80,3 +80,19 @@ def test_solve_banded():
     bands = RNG.random((4, 6)) + [[0], [3], [0], [0]]
     assert_same(lambda ab: scipy.linalg.solve_banded((2, 1), ab, np.arange(6.0)), bands)
     assert_gradient(lambda ab: scipy.linalg.solve_banded((2, 1), ab, np.arange(6.0)).sum(), bands)
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+@pytest.mark.parametrize("dtypes", ["??", "bb", "dB"])
+def test_sums_keep_scipys_arithmetic(dtypes):
+    def product(a, b):
+        return (a + b) @ np.ones(3), (a - b.T * 2) @ np.ones(3)
+
+    a, b = (sparse.csr_array((100 * np.eye(3)).astype(dtype)) for dtype in dtypes)
+    np.testing.assert_array_equal(numhlo.compile(product)(a, b), product(a, b))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_diagonals_of_integers():
+    assert_same(lambda x: sparse.diags([-1, 2, -1], [-1, 0, 1], shape=(4, 4)).tocsr() @ x, np.arange(4.0) ** 2)
+    assert_same(lambda x: sparse.diags([0.0, 1.0]).tocsr() @ x, np.array([np.inf, 1]))

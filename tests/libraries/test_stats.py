@@ -120,3 +120,7 @@ def test_incomplete_beta_and_the_inverses():
     assert_same(every, np.array([[0.01], [1], [7.5], [900]]), np.array([[[0.2]], [[400]]]), LEVELS, rtol=1e-9)
     assert_gradient(lambda p: sum(every(*p)), [2.5, 1.5, 0.4])
     assert_hessian(lambda p: special.gammaincinv(2.5, p[1]) * special.k0(p[0]), [2.5, 0.4])
+
+
+def test_a_size_must_hold_the_parameters():
+    assert_same_error(lambda x: stats.norm.rvs(x, 1, size=1, random_state=0), np.arange(4.0))

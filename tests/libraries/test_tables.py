@@ -46,3 +46,14 @@ def test_a_memory_map_is_an_array(tmp_path):
     assert numhlo.compile(double, strict=True)(mapped) == 7
     mapped.flush()
     np.testing.assert_array_equal(np.fromfile(tmp_path / "data"), [1, 2, 2, 2])
+
+
+def test_numpys_functions_take_columns_by_position():
+    assert_same(lambda t: (np.where(t.n > 2, t.x, 0), np.column_stack([t.x, t.n]), np.std(t.x)), _table())
+
+
+@pytest.mark.filterwarnings("ignore::numhlo.FallbackWarning")
+@pytest.mark.parametrize("function", [lambda s: list(reversed(s)), lambda s: (s * np.float64(2)).to_numpy()])
+def test_pandas_own_rules_hold(function):
+    series = pd.Series(np.float32([1, 2, 3]), [2, 1, 0])
+    np.testing.assert_array_equal(numhlo.compile(function)(series), function(series), strict=True)

@@ -34,6 +34,8 @@ TOOLS = {
         for metric in ("euclidean", "sqeuclidean", "cityblock", "cosine")
     },
     "pdist": lambda y: distance.pdist(y, "minkowski", p=3),
+    "squareform": lambda y: distance.squareform(distance.pdist(y)),
+    "a designed filter": lambda y: signal.sosfilt(signal.butter(2, 0.2, output="sos"), y),
     "dct": lambda y: fft.dct(y) + fft.dct(y, 3, axis=0) + fft.dct(y, norm="ortho"),
     "idct": lambda y: fft.idct(y) + fft.idct(y, 3, norm="ortho") + fft.idct(y, norm="forward"),
     "filtfilt": lambda y: signal.filtfilt(*LOW_PASS, y.ravel()) + signal.filtfilt(*LOW_PASS, y.ravel(), padtype="even"),
@@ -84,3 +86,7 @@ def test_a_step_whose_shape_depends_on_the_data_stays_right():
     compiled = numhlo.compile(lambda x: signal.argrelmax(x)[0] * 2)
     for x in RNG.random((4, 12)):
         np.testing.assert_array_equal(compiled(x), signal.argrelmax(x)[0] * 2)
+
+
+def test_a_missing_sample_spoils_only_its_own_intervals():
+    assert_same(lambda y: interpolate.interp1d(KNOTS, y)(KNOTS), np.array([1, np.nan, 3, 4, -np.inf, 6]))

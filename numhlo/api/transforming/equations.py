@@ -37,7 +37,8 @@ def solution_of(residual: Callable[[Any], Any], found: Any) -> Any:
 
     def step(x: Any) -> Any:
         change = np.ravel(change_of(residual(x)))
-        correction = change / slopes[0] if np.size(x) == 1 else np.linalg.solve(slopes, change)
+        slope = np.where(slopes[0] == 0, np.finfo(slopes.dtype).smallest_subnormal, slopes[0])  # The value must stay.
+        correction = change / slope if np.size(x) == 1 else np.linalg.solve(slopes, change)
         return x - (correction.reshape(x.shape) if isinstance(x, np.ndarray) else type(x)(correction[0]))
 
     for _ in (None,) * order:  # Each step leaves the value as it is, and makes one more order of derivatives exact.

@@ -18,6 +18,7 @@ from numhlo.staging.language.iteration import GeneratorValue, Indexed, IteratorV
 from numhlo.staging.models import lists
 from numhlo.staging.values.containers import ListValue, ObjectValue
 from numhlo.staging.values.objects import MISSING, models, raised, run_now
+from numhlo.staging.values.stand_ins import StandIn
 from numhlo.staging.values.structure import Staged
 from numhlo.tracer.concrete import NeedsConcrete
 from numhlo.tracer.state import Slot, check, now
@@ -133,7 +134,7 @@ def _zip(*iterables: Staged, strict: bool = False) -> IteratorValue:
 
 @models(reversed)
 def _reversed(sequence: Staged) -> IteratorValue:
-    if isinstance(sequence, (IteratorValue, ObjectValue, set, frozenset)):
+    if isinstance(sequence, (IteratorValue, ObjectValue, StandIn, set, frozenset)):
         raise calls.unsupported(sequence, "Reversing")
     source = iteration.source_of(sequence)
     if not isinstance(source, Indexed):
