@@ -35,9 +35,9 @@ def reading_the_clock():
     strict(lambda x: x * time.time())(X)  # here
 
 
-@mistake(TraceError, "`scipy.optimize.brentq` cannot be compiled", "host_call")
+@mistake(TraceError, "`scipy.optimize.bisect` cannot be compiled", "host_call")
 def calling_a_solver():
-    strict(lambda x: scipy.optimize.brentq(np.sin, -1, x[1]))(X)  # here
+    strict(lambda x: scipy.optimize.bisect(np.sin, -1, x[1]))(X)  # here
 
 
 @mistake(TraceError, "open` cannot be compiled", "Call it outside")

@@ -41,7 +41,8 @@ def nudged(function: Any, otherwise: Any, *args: Any) -> Any:
     del staging.sites[sites:]
     if side.result is DEAD or any(node.op.calls_python for node in side.region.walk()):
         return frozen(otherwise)
-    side.region.results, copier = [side.result], Copier()
+    made: Any = side.result
+    side.region.results, copier = [made], Copier()
     for number, value in enumerate(side.region.captures(), 1):
         if value.known is None and dtypes.is_inexact(value.dtype):
             copier.mapping[value] = still = ops.detach(value)

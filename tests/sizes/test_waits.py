@@ -70,9 +70,9 @@ def test_a_long_recursion_falls_back_early_until_it_has_run_for_long(monkeypatch
     monkeypatch.setattr(thresholds, "SMALL_TRACE_WORK", 100)
     compiled = numhlo.compile(halves)
     with pytest.warns(numhlo.FallbackWarning, match="small steps"):
-        assert compiled(np.float64(1), "levels") == halves(1, "levels")
+        assert compiled(np.float64(1), (None,) * 6) == halves(1, (None,) * 6)
     monkeypatch.setattr(thresholds, "PATIENT_SECONDS", 0)
-    assert [compiled(np.float64(1), "levels") for _ in range(3)] == [halves(1, "levels")] * 3
+    assert [compiled(np.float64(1), (None,) * 6) for _ in range(3)] == [halves(1, (None,) * 6)] * 3
     assert compiled.cache_info().fallbacks == 2
 
 

@@ -134,7 +134,7 @@ def test_a_function_passed_to_scipy_is_compiled():
     optimize = pytest.importorskip("scipy.optimize")
 
     def f(x):
-        return optimize.brentq(lambda shift: smooth(x + shift) - 3, -9, 9)
+        return optimize.bisect(lambda shift: smooth(x + shift) - 3, -9, 9)
 
     compiled, _ = falls_back(f, (np.arange(5.0),))
     assert compiled.cache_info().compilations == 1

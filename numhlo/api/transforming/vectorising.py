@@ -140,6 +140,7 @@ class _State:
         self._common = CommonForm(flat)
         self._common.leaves |= {key: VARYING for key, leaf in flat.leaves.items() if isinstance(leaf, Value)}
         self.values = self._common.pack(flat)
+        self.held = [leaf for leaf in flat.leaves.values() if isinstance(leaf, Value)]  # with older arrays' contents
 
     def replace(self, values: Sequence[Value]) -> None:
         Unpacker(self._common, values).assign(self.slots, current_staging().store)
@@ -191,7 +192,7 @@ def _vectorise(f: Any, in_axes: Staged, out_axes: Staged, args: tuple[Any, ...],
     failure, shared = _State(errors, since), _State([slot for slot in changed if slot not in own], since)
     batcher = Batcher(examples.size, {each.placeholder: each.batch for each in examples.mapped}, repeats_effects=True)
     batcher.rewrite(start.since())
-    if not batcher.batched.isdisjoint(shared.values):
+    if not batcher.batched.isdisjoint([*shared.values, *shared.held]):
         raise refusal(
             "Under `vmap`, a value that differs between examples is written to state that they share.",
             "Return the value, or write it to an array that is made inside the function or mapped.",
