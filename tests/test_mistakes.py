@@ -37,7 +37,7 @@ def reading_the_clock():
 
 @mistake(TraceError, "`scipy.optimize.bisect` cannot be compiled", "host_call")
 def calling_a_solver():
-    strict(lambda x: scipy.optimize.bisect(np.sin, -1, x[1]))(X)  # here
+    strict(lambda x: scipy.optimize.bisect(lambda t: t, -1, x[1]))(X)  # here
 
 
 @mistake(TraceError, "open` cannot be compiled", "Call it outside")

@@ -63,16 +63,16 @@ def test_the_items_of_such_a_list_stay_the_callers(function):
 
 
 def halves(x, depth):
-    return halves(x * 0.5, depth[1:]) + halves(x + 1, depth[1:]) if depth else x
+    return halves(np.append(x, 1), depth[1:]) + halves(np.append(1, x), depth[1:]) if depth else x.sum()
 
 
 def test_a_long_recursion_falls_back_early_until_it_has_run_for_long(monkeypatch):
     monkeypatch.setattr(thresholds, "SMALL_TRACE_WORK", 100)
     compiled = numhlo.compile(halves)
     with pytest.warns(numhlo.FallbackWarning, match="small steps"):
-        assert compiled(np.float64(1), (None,) * 6) == halves(1, (None,) * 6)
+        assert compiled(np.float64(1), "levels") == halves(1, "levels")
     monkeypatch.setattr(thresholds, "PATIENT_SECONDS", 0)
-    assert [compiled(np.float64(1), (None,) * 6) for _ in range(3)] == [halves(1, (None,) * 6)] * 3
+    assert [compiled(np.float64(1), "levels") for _ in range(3)] == [halves(1, "levels")] * 3
     assert compiled.cache_info().fallbacks == 2
 
 

@@ -193,10 +193,12 @@ def _vectorise(f: Any, in_axes: Staged, out_axes: Staged, args: tuple[Any, ...],
     batcher = Batcher(examples.size, {each.placeholder: each.batch for each in examples.mapped}, repeats_effects=True)
     batcher.rewrite(start.since())
     if not batcher.batched.isdisjoint([*shared.values, *shared.held]):
-        raise refusal(
+        refused = refusal(
             "Under `vmap`, a value that differs between examples is written to state that they share.",
             "Return the value, or write it to an array that is made inside the function or mapped.",
         )
+        refused.is_final = True
+        raise refused
     if examples.size:
         first = first_to_fail(batcher.batch_of(staging.error.value))
         failure.replace([entry(batcher.get(x), first) if x in batcher.batched else x for x in failure.values])
