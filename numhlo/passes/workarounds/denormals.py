@@ -35,9 +35,11 @@ def _is_below(x: Value, limit: float) -> Value:
 
 
 def _exp(x: Value) -> Value:
-    is_low = ops.real(x) < math.log(_smallest_normal(x)) + 1
-    raised = ops.exp(_minus(x, _where(is_low, -_EXPONENT_SHIFT, 0, x)))
-    return _times(raised, _where(is_low, math.exp(-_EXPONENT_SHIFT), 1, x))
+    """`low` is 0 or 1. XLA's fused reductions end at a comparison, so it comes from arithmetic alone."""
+    depth = round(math.log(_smallest_normal(x))) + 1 - ops.real(x)
+    low = ops.minimum(ops.maximum(depth * 2.0**60, 0), 1)
+    raised = ops.exp(_minus(x, low * -_EXPONENT_SHIFT))
+    return _times(raised, ops.maximum(1 - low, math.exp(-_EXPONENT_SHIFT)))
 
 
 def _log(x: Value) -> Value:
