@@ -11,7 +11,7 @@ import numpy as np
 
 from numhlo.ir import Builder, Node, Region, Value, current_builder, marks, ops, threefry
 from numhlo.ir import primitives as p
-from numhlo.ir.dtypes import INT64
+from numhlo.ir.dtypes import FLOAT32, INT64
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.ir.marks import is_sorted_by_counting
 from numhlo.native import algebra, costs, scalars
@@ -85,6 +85,26 @@ def write_in_a_window(node: Node) -> Value | None:
         return None
     is_direct = inner.params["window"] == update.shape
     return _strided(x, inner.inputs[1], corner, inner.inputs[2 + x.ndim :], **inner.params) if is_direct else None
+
+
+# A least-squares fit of `tanh(x) / x` up to 9, in powers of `x * x` from the highest. It is right to 3 last bits.
+_TANH_ABOVE = (1.342032949603005e-08, 2.0661668354894724e-05, 0.0034990221032578346, 0.13384002585170357, 1.0)
+_TANH_BELOW = (7.80494940959139e-07, 0.00032910800336475264, 0.025890306623724144, 0.46717324098033186, 1.0)
+
+
+@rule(p.tanh)
+def single_tanh(node: Node) -> Value | None:
+    """A small network spends most of its time in it, and a call of the C library cannot be vectorised."""
+    if (x := node.inputs[0]).dtype != FLOAT32:
+        return None
+    square = x * x
+    above, below = (
+        functools.reduce(lambda a, c: a * square + c, cs[2:], square * cs[0] + cs[1])
+        for cs in (_TANH_ABOVE, _TANH_BELOW)
+    )
+    found = x * above / below
+    is_flat = (square > 81) | (ops.abs_(found) > 1)
+    return ops.select(is_flat, ops.select(x < 0, ops.full(x.shape, -1, FLOAT32), 1), found)
 
 
 @rule(p.complex_)
@@ -271,7 +291,7 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         return _as_routine(node, node.inputs, functools.partial(_quietly, node.op.fold), f"NumPy for `{node.op.name}`")
 
     stages = [
-        Stage("functions", [vectorised_in_numpy], required=True),
+        Stage("functions", [vectorised_in_numpy, single_tanh], required=True),
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
         Stage("masks", [positions_in_one_pass, selections, counts_of_selections], required=True),

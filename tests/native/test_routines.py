@@ -67,3 +67,10 @@ def test_windows_take_no_memory():
     f = lambda x: np.lib.stride_tricks.sliding_window_view(x, 500).mean(1)  # noqa: E731
     x = RNG.normal(size=20_000) + 5
     assert assert_matches(f, (x,)).lower(x).report().temporary_bytes <= 2 * x.nbytes
+
+
+def test_tanh_in_single_precision():
+    x = np.float32([*np.linspace(-10, 10, 401), -0.0, 1e-42, 1e30, -np.inf, np.nan])
+    got = np.concatenate([numhlo.compile(lambda x: np.tanh(x))(part) for part in np.split(x, 14)])
+    np.testing.assert_allclose(got, np.tanh(x), 6e-7)
+    assert np.nanmax(abs(got)) == 1 and np.signbit(got[401])
