@@ -8,6 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import assert_matches
+from partial_writes import (
+    PARTIAL_WRITERS,
+    even_rows,
+    rows_in_a_loop,
+)
 
 import numhlo
 from numhlo.runtime import executables
@@ -15,45 +20,9 @@ from numhlo.runtime import executables
 pytestmark = pytest.mark.engine("xla")
 
 
-def rows_in_a_loop(x, k):
-    for i in range(k, len(x), 2):
-        x[i] = np.sqrt(x[i - 2] + 9)
-
-
-def even_rows(x, k):
-    x[::2] += 1
-
-
-def masked(x, k):
-    x[np.arange(len(x)) % 2 == k] = 7
-
-
-def scattered(x, k):
-    np.add.at(x, np.array([0, 2, 2]) + k, 1)
-
-
-def run_time_length(x, k):
-    x[: k + 1] = 3
-
-
-def untaken_branch(x, k):
-    x[0] = 1
-    if x[0, 0] == k:
-        x[1] = 5
-
-
-def after_an_error(x, k):
-    x[k] = 4
-    x[2, k + len(x[0])] = 1
-    x[1] = 5
-
-
 def overlapping_views(x, k):
     first, second = x
     first[k, :] = second[1, 0] + 1
-
-
-WRITERS = [rows_in_a_loop, even_rows, masked, scattered, run_time_length, untaken_branch, after_an_error]
 
 
 @pytest.fixture
@@ -94,7 +63,7 @@ def assert_row_survives(function, x, meanwhile, arguments=lambda x: x):
 
 
 @pytest.mark.parametrize("shape", [(4, 3), (12, 9000)])
-@pytest.mark.parametrize("function", WRITERS)
+@pytest.mark.parametrize("function", PARTIAL_WRITERS)
 def test_memory_that_processes_share(function, shape, meanwhile):
     assert_row_survives(function, mapped(shape), meanwhile)
 

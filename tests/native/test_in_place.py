@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fenced import fenced, laid_out
 from oracle import assert_matches
+from partial_writes import PARTIAL_WRITERS
 
 import numhlo
 
@@ -108,43 +109,7 @@ def test_an_index_out_of_range_touches_nothing_outside(index, at_start, checks):
         assert a[1] == 1
 
 
-def rows_in_a_loop(x, k):
-    for i in range(k, len(x), 2):
-        x[i] = np.sqrt(x[i - 2] + 9)
-
-
-def even_rows(x, k):
-    x[::2] += 1
-
-
-def masked(x, k):
-    x[np.arange(len(x)) % 2 == k] = 7
-
-
-def scattered(x, k):
-    np.add.at(x, np.array([0, 2, 2]) + k, 1)
-
-
-def run_time_length(x, k):
-    x[: k + 1] = 3
-
-
-def untaken_branch(x, k):
-    x[0] = 1
-    if x[0, 0] == k:
-        x[1] = 5
-
-
-def after_an_error(x, k):
-    x[k] = 4
-    x[2, k + len(x[0])] = 1
-    x[1, 0], x[1, 1] = 5, 6
-    x[1] = 5
-
-
-@pytest.mark.parametrize(
-    "function", [rows_in_a_loop, even_rows, masked, scattered, run_time_length, untaken_branch, after_an_error]
-)
+@pytest.mark.parametrize("function", PARTIAL_WRITERS)
 def test_what_the_plain_code_leaves_alone_is_never_stored(function):
     """Another process may be writing there. Here the second row is read-only, so a store would end the process."""
 
