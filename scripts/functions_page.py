@@ -96,6 +96,7 @@ def _scipy() -> dict[str, dict[str, bool]]:
     found = {}
     for name in sorted({name.replace("spatial", "spatial.distance") for name in names if "._" not in name}):
         module = importlib.import_module(name)
+        table.load_deferred()
         classes = [key for key, x in vars(module).items() if isinstance(x, type) and x in INTERCEPTORS]
         found[name] = functions_of(module) | dict.fromkeys(classes, True)
     return found

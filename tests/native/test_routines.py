@@ -71,6 +71,7 @@ def test_windows_take_no_memory():
 
 def test_tanh_in_single_precision():
     x = np.float32([*np.linspace(-10, 10, 401), -0.0, 1e-42, 1e30, -np.inf, np.nan])
-    got = np.concatenate([numhlo.compile(lambda x: np.tanh(x))(part) for part in np.split(x, 14)])
+    tanh = numhlo.compile(lambda x: np.tanh(x))
+    got = np.concatenate([tanh(part) for part in np.split(x, 14)])
     np.testing.assert_allclose(got, np.tanh(x), 6e-7)
     assert np.nanmax(abs(got)) == 1 and np.signbit(got[401])
