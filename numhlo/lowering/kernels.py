@@ -29,6 +29,10 @@ def fits_one_kernel(regions: Sequence[Region], work_limit: int) -> bool:
     nodes = [node for region in regions for node in region.walk() if node.op is not p.constant]
     if faults.ABORTS_ON_ONE_KERNEL_CALLS and any(node.op is p.cond for node in nodes):
         return False  # a branch may leave its parameter unused, which `separate_call` cannot prevent
+    every = (*regions, *(region for node in nodes for region in node.regions))
+    handed_on = (x for region in every for x in region.results if x.region is not region and not x.made_by(p.constant))
+    if faults.ABORTS_ON_ONE_KERNEL_CALLS and any(True for _ in handed_on):
+        return False  # So may a loop whose trips hand on a value from outside.
     return all((node.op.elementwise or node.op in _KERNEL_PRIMITIVES) and _work(node) <= work_limit for node in nodes)
 
 

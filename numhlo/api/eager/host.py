@@ -91,7 +91,8 @@ def at_once(function: object, args: tuple[object, ...], kwargs: dict[str, object
     device = arrays[0].device if arrays else None
     if not device or device.platform != "cpu" or device.mesh or any(x.device is not device for x in arrays):
         return NotImplemented
-    is_write = function in _WRITES or kwargs.get("out") is not None
+    # Before NumPy 2.5, `ufunc.at` writes even to an array that is read-only.
+    is_write = function in _WRITES or kwargs.get("out") is not None or getattr(function, "__name__", "") == "at"
     if switches.current() or not lookup(unbind(function, args)[0]) or (is_write and not isinstance(args[0], Array)):
         return NotImplemented
     copies, results = _Copies(may_write=is_write), list[object]()
