@@ -12,7 +12,6 @@ from numhlo.libraries._calling import at_compile_time, frozen
 from numhlo.libraries._shadows import excess
 
 Slope = Callable[[Any, Any], Any]
-METHODS = ("RK23", "RK45", "DOP853")
 table = at_compile_time(lambda method, name: getattr(getattr(scipy.integrate, method), name))
 
 
@@ -49,9 +48,8 @@ def _error(method: str, slopes: Any, h: Any, scale: Any) -> Any:
         return mean_size(table(method, "E") @ slopes * h / scale)
     fifth = np.sum(np.abs(table(method, "E5") @ slopes / scale) ** 2)
     third = np.sum(np.abs(table(method, "E3") @ slopes / scale) ** 2)
-    return np.where((fifth == 0) & (third == 0), 0, abs(h) * fifth / np.sqrt((fifth + 0.01 * third) * slopes.shape[1]))[
-        ()
-    ]
+    error = abs(h) * fifth / np.sqrt((fifth + 0.01 * third) * slopes.shape[1])
+    return np.where((fifth == 0) & (third == 0), 0, error)[()]
 
 
 def accepted_size(method: str, slope: Slope, t: Any, y: Any, f: Any, end: Any, size: Any, limits: Any) -> Any:

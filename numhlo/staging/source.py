@@ -50,10 +50,8 @@ def syntax_of(code: CodeType, module_globals: dict[str, object]) -> FunctionNode
         raise refusal(f"`{code.co_name}` is an `async` function, which cannot be compiled.")
     for attempt in range(2):
         text = "".join(linecache.getlines(code.co_filename, module_globals))
-        for candidate, node in _functions_in(text, code.co_filename).get((code.co_firstlineno, code.co_name), ()):
-            if _same_code(code, candidate):
-                _found[code] = code.co_filename, node
-                return node
+        if node := _found_in(text, code):
+            return node
         if not attempt:
             linecache.checkcache(code.co_filename)
     for (_, name), candidates in _functions_in(text, code.co_filename).items():
@@ -62,13 +60,19 @@ def syntax_of(code: CodeType, module_globals: dict[str, object]) -> FunctionNode
                 _found[code] = code.co_filename, node
                 return node
     for cell in () if text else _timed_cells(code.co_filename):
-        for candidate, node in _functions_in(cell, code.co_filename).get((code.co_firstlineno, code.co_name), ()):
-            if _same_code(code, candidate):
-                _found[code] = code.co_filename, node
-                return node
+        if node := _found_in(cell, code):
+            return node
     if not text:
         raise refusal(f"The source of `{code.co_name}` is not available.", "Define it in a file or a notebook cell.")
     raise refusal(f"The source of `{code.co_name}` changed after it was imported.", "Reload its module, or restart.")
+
+
+def _found_in(text: str, code: CodeType) -> FunctionNode | None:
+    for candidate, node in _functions_in(text, code.co_filename).get((code.co_firstlineno, code.co_name), ()):
+        if _same_code(code, candidate):
+            _found[code] = code.co_filename, node
+            return node
+    return None
 
 
 def _timed_cells(filename: str) -> Iterator[str]:
