@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --slow")
+    config.addinivalue_line("markers", "earnings: lets the clock decide that a size has earned its own program")
     config.addinivalue_line("markers", "engine(name): is about 'xla', 'native', or the choice of 'either'")
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
@@ -45,13 +46,20 @@ def engine(request):
         pytest.skip("kernels run only on the CPU")
     from stretching import stretching
 
-    from numhlo.api.sizing import Sizing
-
     with (
         pytest.MonkeyPatch.context() as patch,
         stretching() if request.config.getoption("--elastic") else nullcontext(),
     ):
-        patch.setattr(Sizing, "is_short", lambda self: True)  # so that no test depends on the clock
         if chosen:
             patch.setenv("NUMHLO_DISABLE_PASSES", {"xla": "native", "native": "xla", "either": ""}[chosen])
         yield
+
+
+@pytest.fixture(autouse=True)
+def untimed(request, monkeypatch):
+    """The choices that the clock would make are fixed, so that a busy machine compiles what an idle one does."""
+    from numhlo.api.sizing import Earnings, Sizing
+
+    monkeypatch.setattr(Sizing, "is_short", lambda self: True)
+    if not request.node.get_closest_marker("earnings"):
+        monkeypatch.setattr(Earnings, "add", lambda self, began, *sizes: None)

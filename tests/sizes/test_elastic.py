@@ -101,10 +101,10 @@ def test_gradients_and_examples(place):
     assert gradient.cache_info().compilations <= before[0] + 3 and each.cache_info().compilations <= before[1] + 3
 
 
+@pytest.mark.earnings
 def test_a_size_that_keeps_recurring_earns_its_own_program(monkeypatch):
     compiled, clock = numhlo.compile(lambda x: x.sum()), iter(range(10**6))
     monkeypatch.setattr("time.perf_counter", lambda: next(clock))
-    monkeypatch.setattr(compiled.cache.sizing, "is_short", lambda: True)
     for n in (*SIZES, *[80] * 50):
         assert compiled(np.ones(n)) == n
     assert compiled.cache_info().compilations == 4 and "earned" in compiled.explain(np.ones(80))
