@@ -13,6 +13,7 @@ import numpy as np
 from numhlo.libraries._calling import at_compile_time, frozen
 from numhlo.libraries._runge_kutta import Slope, first_step, mean_size
 from numhlo.libraries._shadows import excess, with_shadow
+from numhlo.libraries._switches import over_switches, reader_of
 
 
 @at_compile_time
@@ -50,6 +51,7 @@ def states_at(slope: Slope, start: Any, y: Any, times: Any, rtol: Any, atol: Any
     """A row for each time. A step ends at each of them."""
     made, t, reached, count = np.zeros((len(times), len(y)), y.dtype), np.float64(start), 0, len(y)
     size = first_step(slope, t, y, slope(t, y), span := np.float64(times[-1] - start), 5, rtol, atol)
+    read = reader_of(slope, y)
     size, (both, y) = np.where(size > 0, size, 1e-6)[()], with_shadow(slope, y)
     while reached < len(times):
         left, size, held = times[reached] - t, np.minimum(size, largest), (frozen(t), frozen(y[:count]))
@@ -62,6 +64,7 @@ def states_at(slope: Slope, start: Any, y: Any, times: Any, rtol: Any, atol: Any
         over = excess(measure, y, state, count, (rtol, atol), abs(h / span))
         suggested = frozen(abs(h)) * np.fmin(np.fmax(0.8 * over ** (-1 / 6), 0.1), 4)
         if over < 1:
+            state = state if read is None else over_switches(read, t, y, t + h, state, count, span)
             y, t, size = state, t + h, np.maximum(size, suggested) if is_last else suggested
             made[reached] = y[:count]
             reached += is_last

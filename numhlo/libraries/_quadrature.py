@@ -11,6 +11,7 @@ from numpy.polynomial import legendre
 from numhlo.api.transforming.equations import derivative_order
 from numhlo.libraries._calling import at_compile_time, frozen
 from numhlo.libraries._shadows import nudged
+from numhlo.libraries._switches import over_switches, reader_of
 from numhlo.staging.arena.methods import leave_to_python
 
 
@@ -65,7 +66,10 @@ def over_unit_interval(f: Callable[[Any], Any], epsabs: Any, epsrel: Any, limit:
     leave_to_python(not is_accurate or not np.isfinite(parts.sum()), "`quad` needs too many subintervals")
     if not derivative_order():
         return float(parts.sum()), float(errors.sum())
-    total = np.float64(0)
+    total, none = np.float64(0), np.zeros(1)
+    read = reader_of(lambda s, _: np.full(1, f(s)), none)
     for at in range(count):
         total += _over(f, lows[at], highs[at])[0]
+        if read is not None:
+            total += over_switches(read, lows[at], none, highs[at], none, 1, np.float64(1))[0]
     return float(total), float(errors.sum())

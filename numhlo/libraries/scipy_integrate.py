@@ -13,6 +13,7 @@ from numhlo.libraries import _extrapolation, _quadrature, _runge_kutta
 from numhlo.libraries._calling import at_compile_time, driven, frozen, replaces
 from numhlo.libraries._results import result
 from numhlo.libraries._shadows import with_shadow
+from numhlo.libraries._switches import over_switches, reader_of
 from numhlo.libraries.scipy_optimize import brent
 from numhlo.staging.arena.methods import leave_to_python
 
@@ -83,6 +84,7 @@ def _explicitly(
         size = _runge_kutta.first_step(counted, t, y, f, end - start, order, rtol, atol)
     size, is_stopped, reached, count = np.float64(size), False, 0, len(y)
     times, states, samples = [t], [y.copy()], None if t_eval is None else np.zeros((len(y), len(t_eval)), y.dtype)
+    read = reader_of(slope, y)
     if derivative_order():
         slope, y = with_shadow(slope, y)
         f = slope(t, y)
@@ -90,6 +92,9 @@ def _explicitly(
         later, state, slopes, size = _runge_kutta.accepted_size(
             method, counted, t, y, f, end, np.minimum(size, largest), (count, end - start, rtol, atol)
         )
+        if read is not None:
+            state = over_switches(read, t, y, later, state, count, end - start)
+            slopes[-1] = slope(later, state)
         coefficients = (
             None
             if t_eval is None and not events

@@ -159,6 +159,36 @@ def test_a_jump_of_the_slope_under_a_derivative():
     assert numhlo.value_and_grad(dosed)(0.5) == pytest.approx((0.308333, -0.5025), rel=1e-4)
 
 
+def infused(p, method):
+    def slope(t, y):
+        return (p[1] if t < p[0] else 0.0) - p[2] * y
+
+    return integrate.solve_ivp(slope, (0, 2), [0.3], method, t_eval=[0.5, 2.0], rtol=1e-9, atol=1e-11).y.sum()
+
+
+def pulsed(p):
+    def slope(y, t):
+        rate = 1.0 if t % p[0] < 0.2 else 0.0
+        for dose in np.arange(40) * 0.9:
+            rate += p[1] if t >= dose + p[2] else 0.0
+        return rate - (y if y[0] < p[1] else 0.5 * y)
+
+    return integrate.odeint(slope, [0.3], [0, 2.0], rtol=1e-10, atol=1e-11, hmax=0.05)[-1, 0]
+
+
+@pytest.mark.parametrize("function", [lambda p: infused(p, "RK45"), pulsed])
+def test_the_time_of_a_switch_has_a_derivative(function):
+    assert_gradient(function, [0.83, 1.3, 0.7], rtol=1e-3, step=1e-3)
+
+
+def test_the_place_of_a_jump_in_an_integrand_has_two_derivatives():
+    def area(k):
+        return integrate.quad(lambda x: x * x if x < k else np.sin(x), 0, 2)[0]
+
+    assert numhlo.grad(area)(0.8) == pytest.approx(0.8**2 - np.sin(0.8))
+    assert numhlo.hessian(area)(0.8) == pytest.approx(1.6 - np.cos(0.8))
+
+
 def test_a_very_stiff_gradient():
     def kinetics(p):
         def slope(t, y):

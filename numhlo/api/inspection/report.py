@@ -24,7 +24,7 @@ class Report(str):
     output_bytes: int
     temporary_bytes: int | None  # None where XLA does not say
     updated: list[str]  # `Array`s that are written in their own buffers
-    copied_back: list[str]  # ndarrays that are written by way of a copy
+    copied_back: list[str]  # ndarrays that are written, which takes a copy unless they are `in_place`
     in_place: list[str]  # ndarrays that are written where they lie
     engine: str  # "XLA" or "a native kernel"
     copies_in_loops: list[Location]  # where a kernel copies a whole array on each trip
@@ -43,9 +43,7 @@ class Report(str):
             "output_bytes": sum(result.type.nbytes for result in graph.results),
             "temporary_bytes": program.backend.temporary_bytes(),
             "updated": [name for name, x in inputs if x.result is not None and x.place],
-            "copied_back": [
-                name for name, x in inputs if x.result is not None and not x.place and name not in placement.in_place
-            ],
+            "copied_back": [name for name, x in inputs if x.result is not None and not x.place],
             "in_place": list(placement.in_place),
             "engine": placement.engine,
             "copies_in_loops": list(placement.copies_in_loops),
@@ -86,8 +84,8 @@ class Report(str):
             yield "  `donate=` reuses no buffer here: it takes only `Array`s, which `to_device` makes."
         if self.updated or self.in_place:
             yield f"  updated in place: {listed([*self.updated, *self.in_place], _SHOWN)}"
-        if self.copied_back:
-            yield f"  copied in and back on each call, which `to_device` avoids: {listed(self.copied_back, _SHOWN)}"
+        if copied := [name for name in self.copied_back if name not in self.in_place]:
+            yield f"  copied in and back on each call, which `to_device` avoids: {listed(copied, _SHOWN)}"
 
     def _loops(self) -> Iterator[str]:
         yield f"Loops: {len(self.loops) or 'none'}"
