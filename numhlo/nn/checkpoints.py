@@ -169,6 +169,8 @@ def _require_match(manifest: dict[str, Any], contents: SavedContents, part: str)
     ]
     if differences:
         more = f"; and {len(differences) - 3} more differences" * (len(differences) > 3)
+        if all("optimiser_state." in each and "absent" in each for each in differences):
+            more += ". If some parameters had never been trained, make the TrainState while just those are frozen"
         raise CheckpointError(f"it is for another model or optimiser: {'; '.join(differences[:3])}{more}")
     for name, array in contents.arrays.items():
         if not array.flags.writeable:

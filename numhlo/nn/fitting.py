@@ -14,7 +14,7 @@ import numpy as np
 import numhlo
 from numhlo import trees
 from numhlo.data import Loader
-from numhlo.nn.evaluation import evaluate
+from numhlo.nn.evaluation import evaluate, require_metrics
 from numhlo.nn.training import TrainState
 
 RUN_SECONDS = 0.1  # between two looks at the progress, and two chances for Ctrl-C
@@ -56,6 +56,7 @@ def fit(
         raise ValueError(f"patience must be 1 or more, not {patience}")
     if epochs > 1 and any(isinstance(each, Iterator) and iter(each) is each for each in (batches, validation)):
         raise ValueError("An iterator gives its batches only once; for several epochs, pass a list or a Loader")
+    require_metrics(metrics)
     train: Any = _compiled_runs if type(batches) is Loader and batches.on_device else _single_steps
     losses, scores = [np.zeros(0)], []
     with tqdm(total=operator.length_hint(batches) * epochs or None, unit="step", disable=not progress) as bar:

@@ -33,6 +33,7 @@ def _reduced(losses: Any, reduction: str, total: Any = None) -> Any:
 def _weighed(losses: Any, weight: Any, reduction: str, divides_by_weights: bool = False) -> Any:
     if weight is None:
         return _reduced(losses, reduction)
+    losses = losses.astype(float) if losses.dtype.kind in "biu" else losses
     weight = _matched(losses, _as_array(weight), "weight").astype(losses.dtype)
     total = np.broadcast_to(weight, losses.shape).sum() if divides_by_weights else None
     return _reduced(losses * weight, reduction, total)
@@ -112,6 +113,9 @@ def _one_hot(logits: Any, labels: Any, ignore: int | None) -> Any:
 
 
 def accuracy(logits: Any, labels: Any) -> Any:
-    """The share of the labels whose logit is the largest."""
-    predicted = logits.argmax(-1)
+    """The share of the labels whose logit is the largest. A single logit stands for class 1 if it is positive."""
+    if logits.shape == np.shape(labels) and (logits.ndim == 1 or logits.shape[-1] == 1):
+        predicted = logits > 0
+    else:
+        predicted = logits[..., 0] > 0 if logits.shape[-1] == 1 else logits.argmax(-1)
     return np.mean(predicted == _matched(predicted, labels))

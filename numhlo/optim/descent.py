@@ -69,12 +69,12 @@ class Adam(Rule):
         self.eps = number("eps", eps)
 
     def init(self, parameters: Arrays) -> Any:
-        return {"count": new_count(), "mean": zeros_for(parameters), "square": zeros_for(parameters)}
+        return {"count": new_count(), "mean": zeros_for(parameters), "square": zeros_for(parameters), "missed": {}}
 
     def extend(self, state: Any, parameters: Arrays) -> None:
         super().extend(state, parameters)
         for name in parameters:
-            state[f"first update of {name}"] = int(state["count"])
+            state["missed"][name] = int(state["count"])
 
     def _corrected(self, rate: Any, updates: Any) -> tuple[float, float]:
         """Both means start at zero. The corrections for that are folded into the rate and `eps`."""
@@ -85,9 +85,12 @@ class Adam(Rule):
         count, beta1, beta2 = advance(state["count"]), self.beta1, self.beta2
         rate, rest1, rest2 = rate_at(self.rate, count), 1 - beta1, 1 - beta2
         usual, means, squares, steps = self._corrected(rate, count + 1), state["mean"], state["square"], {}
+        missed = state.setdefault("missed", {})  # how many of the updates so far each parameter was left out of
+        for name in means:
+            if name not in gradients:
+                missed[name] = missed.get(name, 0) + 1
         for name, gradient in gradients.items():
-            first = state.get(f"first update of {name}")
-            scale, eps = usual if first is None else self._corrected(rate, count + 1 - first)
+            scale, eps = self._corrected(rate, np.maximum(count + 1 - missed[name], 1)) if name in missed else usual
             mean, square = means[name], squares[name]
             mean[...] = beta1 * mean + rest1 * gradient
             square[...] = beta2 * square + rest2 * squared(gradient)
