@@ -3,6 +3,7 @@
 import itertools
 import linecache
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -106,8 +107,18 @@ class TraceError(NumhloError):
         return [location for location in lines if not is_own_file(location.file)] or lines
 
     def __str__(self) -> str:
-        lines = [self.cause, *(location.excerpt() for location in self.users_lines()[-4:]), self.remedy]
-        return "\n".join(lines)
+        lines, cause, remedy = self.users_lines(), self.cause, self.remedy
+        package = _installed_package(lines[-1].file) if lines else None
+        if package and (outside := [line for line in lines if _installed_package(line.file) != package]):
+            cause = f"This use of {package} cannot be compiled. Inside it: {cause}"
+            remedy = f"Use {package} outside the compiled function, and pass in the arrays that its objects hold."
+            lines = [*outside[-3:], lines[-1]]
+        return "\n".join([cause, *(location.excerpt() for location in lines[-4:]), remedy])
+
+
+def _installed_package(file: str) -> str | None:
+    found = re.search(r"(?:site|dist)-packages[/\\](\w+)", file)
+    return found[1] if found else None
 
 
 class DonatedArrayError(NumhloError):

@@ -11,10 +11,12 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.optimize
 
 import numhlo
 from numhlo import DonatedArrayError, TraceError, grad, to_device, vmap
+from numhlo.errors import Location
 from numhlo.program.tracing import trace_call
 from numhlo.tracer.state import Experience
 
@@ -33,6 +35,31 @@ def mistake(kind, cause, remedy=""):
 @mistake(TraceError, "`time.time` cannot be compiled", "pass its result in")
 def reading_the_clock():
     strict(lambda x: x * time.time())(X)  # here
+
+
+@mistake(TraceError, "`os.environ.get` cannot be compiled", "pass its result in")
+def reading_the_environment():
+    strict(lambda x: x * float(os.environ.get("SCALE", "1")))(X)  # here
+
+
+@mistake(TraceError, "it depends on the data", "from shapes")
+def drawing_a_size():
+    strict(lambda run: np.hanning(np.random.randint(3, 9)))(X)  # here
+
+
+@mistake(TraceError, "A key that changes with the data must be", "not a text")
+def keying_by_text():
+    def label(x):
+        found = {}
+        for value in x:
+            found[f"at {value}"] = 1  # here
+
+    strict(label)(X)
+
+
+@mistake(TraceError, "`scipy.integrate.solve_ivp` cannot be compiled with `dense_output`", "Leave out `dense_output`")
+def asking_for_a_curve():
+    strict(lambda x: scipy.integrate.solve_ivp(lambda t, y: y, (0, 1), x, rtol=0.1, dense_output=True))(X)  # here
 
 
 @mistake(TraceError, "`scipy.optimize.bisect` cannot be compiled", "host_call")
@@ -267,3 +294,15 @@ def test_every_use_of_an_escaped_tracer_says_where_it_came_from(use):
     for tracer, origin in ((made, "return np.cos"), (argument, "stood for `x`"), (number, "stood for `scale`")):
         with pytest.raises(TraceError, match=origin):
             use(tracer)
+
+
+def test_a_refusal_inside_a_library_shows_the_users_line():
+    inner = [Location(f"/env/site-packages/tables/part_{k}.py", 1, "f") for k in range(6)]
+    message = str(TraceError("No.", "", (Location("model.py", 7, "fit"), *inner)))
+    assert message.startswith("This use of tables cannot be compiled")
+    assert '"model.py", line 7' in message and "part_5" in message and "part_4" not in message
+
+
+def test_a_negative_power_gives_no_warning():
+    with warnings.catch_warnings(action="error"):
+        assert strict(lambda x: x**-1)(np.array([1.0, 2.0])).tolist() == [1, 0.5]

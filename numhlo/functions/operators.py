@@ -47,7 +47,7 @@ IN_PLACE = {
 def _power(base: Any, exponent: Any, out: Any = None) -> Any:
     """Scalars use C's `pow`, and an array has shortcuts for some Python numbers."""
     if isinstance(base, TracedArray) and type(exponent) is int and out is None:
-        dtype = (np.zeros(1, base.dtype) ** min(exponent, 3)).dtype  # a boolean's square is an int8
+        dtype = (np.ones(1, base.dtype) ** min(exponent, 3)).dtype  # a boolean's square is an int8
         return apply(np.power, base, exponent, dtype=dtype)
     if isinstance(base, TracedArray) and base.dtype.kind in "fc" and python_type(exponent) is float:
         return call_ufunc(np.power, power_or_root, base, exponent, out=out)

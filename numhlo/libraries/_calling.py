@@ -54,6 +54,9 @@ def replaces(*functions: Any) -> Callable[[F], F]:
                 return NotImplemented
             return run(replacement, *args, **kwargs)
 
+        parameters = inspect.signature(replacement).parameters
+        if all(x.kind is not x.VAR_KEYWORD for x in parameters.values()):
+            vars(attempt)["keywords_served"] = tuple(parameters)
         INTERCEPTORS.update(dict.fromkeys(functions, attempt))
         return replacement
 

@@ -177,8 +177,10 @@ def _launches(region: Region) -> float:
 def is_worth_a_gpu(graph: Region) -> bool:
     """For a program whose arguments and results are on the host."""
     on_cpu, moved = min(times(graph)), sum(x.type.nbytes for x in (*graph.params, *graph.results))
+    open_loops = (node.regions for node in graph.walk() if node.op is p.while_ and not node.params["max_trips"])
     return (
         not arena.is_used_by(graph)
+        and all(GPU_LAUNCH * (4 + _launches(body)) < min(times(body)) for _, body in open_loops)  # It may run long.
         and 2 * (GPU_CALL + GPU_LAUNCH * _launches(graph) + GPU_BYTE * moved + on_cpu / GPU_SPEED_UP) < on_cpu
     )
 

@@ -60,7 +60,7 @@ class Staging(Trace):
 
     def launch_id(self) -> Value:
         if self.run_id is None:
-            self.run_id = self.graph.add_param(Type((), INT64), "run")
+            self.run_id = self.graph.add_param(Type((), INT64), "<run>")
         return self.run_id
 
     def arena(self) -> Value:
@@ -68,7 +68,7 @@ class Staging(Trace):
         if self.derivative_order:  # The reverse of a loop gets what was read from a log.
             self.launch_id()
         if self.containers.arena is None:
-            self.containers.arena = self.graph.add_param(Type((), INT64), "arena")
+            self.containers.arena = self.graph.add_param(Type((), INT64), "<arena>")
         return self.containers.arena
 
     def is_small(self) -> bool:

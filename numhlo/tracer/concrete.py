@@ -1,8 +1,11 @@
 """Gets the actual contents of a graph value while tracing, where a shape or a Python container needs them."""
 
+import linecache
+import re
+
 import numpy as np
 
-from numhlo.errors import TraceError
+from numhlo.errors import TraceError, is_own_file
 from numhlo.ir import Builder, Node, Value, ops
 from numhlo.passes import tune
 from numhlo.passes.dead_code import LiveCopier, find_live
@@ -14,11 +17,15 @@ class NeedsConcrete(TraceError):
     """A value depends on `sources`. If they belong to a rolled loop, unrolling it may help."""
 
     def __init__(self, purpose: str, sources: set[Value]) -> None:
-        names = ", ".join(sorted({f"`{source.name}`" for source in sources if source.name}))
+        stack = current_trace().call_stack()
+        # Inputs that numhlo adds, or that a library's defaults give, mean nothing to the user.
+        files = {location.file for location in stack if not is_own_file(location.file)}
+        words = {word for file in files for word in re.findall(r"\w+", "".join(linecache.getlines(file)))}
+        names = ", ".join(sorted({f"`{x.name}`" for x in sources if re.split(r"\W", x.name)[0] in words}))
         super().__init__(
             f"{purpose} must be known when compiling, but it depends on {names or 'the data'}.",
             "Compute it from shapes or Python integers, or outside the compiled function.",
-            current_trace().call_stack(),
+            stack,
         )
         self.sources = sources
 

@@ -425,7 +425,9 @@ def merged(a: Any, b: Any) -> Any:
 def _sum_of_members(members: Any, start: Any = 0) -> Any:
     total = start
     for member in in_any_order(members):
-        leave_to_python(type(member) is not int, "a set of other numbers than ints is summed")
+        leave_to_python(
+            type(member) is not int, "a set of floats is summed, where `sum(sorted(...))` would fix the order"
+        )
         total += member
     return total
 

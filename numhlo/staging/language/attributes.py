@@ -47,7 +47,7 @@ from numhlo.staging.values.structure import Staged
 from numhlo.tracer import table
 from numhlo.tracer.quiet import without_warnings
 from numhlo.tracer.state import DEAD, refusal
-from numhlo.tracer.values import TracedArray, TracedScalar, Tracer, concrete
+from numhlo.tracer.values import TracedArray, TracedScalar, Tracer
 
 _HEAP_TYPE = 1 << 9
 
@@ -348,7 +348,7 @@ def delete_attribute(target: Staged, name: str) -> None:
 
 def _name(name: Any) -> str:
     if isinstance(name, Text):
-        return name.tag(*concrete(name.parts, "An attribute's name"))
+        return str(name.known("An attribute's name"))
     if not isinstance(name, str):
         raise refusal("The name of this attribute is not a constant string.")
     return name

@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import inspect
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ def unsupported(value: Staged, doing: str) -> TraceError:
     if type(value) is Choice:
         return refusal(f"{doing} a value whose type or identity depends on the data cannot be compiled.")
     remedy = "Use the arrays and numbers that it holds, or do this outside the compiled function."
+    if type_of(value) is str or callable(value):
+        remedy = "Do this outside the compiled function, and pass the result in."
     return refusal(f"{doing} an object of type `{type_of(value).__name__}` cannot be compiled.", remedy)
 
 
@@ -98,7 +101,7 @@ def _call_known(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Stage
     for attempt in LAST_RESORTS:
         if (result := attempt(function, args, kwargs)) is not NotImplemented:
             return result
-    raise _unknown(function)
+    raise _unknown(function, [*kwargs])
 
 
 def _is_the_users_choice(function: types.FunctionType) -> bool:
@@ -109,13 +112,16 @@ def _is_the_users_choice(function: types.FunctionType) -> bool:
     return package == staging.chosen_package
 
 
-def _unknown(function: Staged) -> TraceError:
+def _unknown(function: Staged, keywords: Sequence[str] = ()) -> TraceError:
     name, how = table.display_name(function), ""
     remedy = "Call it outside the compiled function and pass its result in, or call it through `numhlo.host_call`."
     if name in ("breakpoint", "pdb.set_trace"):
         remedy = "To step through the function, call it under `with numhlo.debug.plain():`."
     elif function in INTERCEPTORS:
-        how, remedy = " with these arguments", "Leave out its rarer options, or call it outside the compiled function."
+        known = getattr(INTERCEPTORS[function], "keywords_served", keywords)
+        others = ", ".join(f"`{keyword}`" for keyword in keywords if keyword not in known)
+        how = f" with {others or 'these arguments'}"
+        remedy = f"Leave out {others or 'its rarer options'}, or call it outside the compiled function."
     elif isinstance(function, type):
         remedy = "Use it outside the compiled function, and keep the data inside in arrays, lists or your own classes."
     refused = refusal(f"`{name}` cannot be compiled{how}.", remedy)

@@ -6,10 +6,12 @@ import ast
 import builtins as python_builtins
 import itertools
 import operator
+import re
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from numhlo.errors import TraceError
 from numhlo.staging.arena import methods, protocol, sequences
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import branch, split, substitute
@@ -53,6 +55,8 @@ OPERATORS: dict[type, str] = {
 _MADE: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _ADDERS: dict[type, str] = {list: "append", set: "add", dict: "__setitem__"}
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+_INHERITED_NAME = re.compile(r"^`(collections\.abc\.[\w.]+|[\w.]+\.__call__)`")  # which the user never wrote
 
 
 def apply_operator(op: ast.AST, *operands: Staged, in_place: bool = False) -> Staged:
@@ -206,7 +210,12 @@ def _call(frame: Frame, node: ast.Call) -> Staged:
     if function is super and not args:
         args = read_name(frame, "__class__"), frame.receiver
     statements.locate(frame, node)
-    return protocol.call(function, args, kwargs)
+    try:
+        return protocol.call(function, args, kwargs)
+    except TraceError as error:
+        if error.stack[-1:] and error.stack[-1].line == node.lineno:
+            error.cause = _INHERITED_NAME.sub(lambda _: f"`{ast.unparse(node.func)}`", error.cause)
+        raise
 
 
 def _compare(frame: Frame, left: Staged, ops: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Staged:

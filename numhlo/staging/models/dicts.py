@@ -77,11 +77,14 @@ def of_attributes(owner: ObjectValue) -> DictValue:
 
 
 def as_key(key: Any) -> Any:
-    if isinstance(key, Text):
-        return key.tag(*concrete(key.parts, "A dictionary's key"))
     if isinstance(key, TracedArray):
         raise raised(TypeError, "unhashable type: 'numpy.ndarray'")
-    key = tuple(map(as_key, key)) if type(key) is tuple else concrete(key, "A dictionary's key")
+    try:
+        known = Text.known if isinstance(key, Text) else concrete
+        key = tuple(map(as_key, key)) if type(key) is tuple else known(key, "This dictionary's key")
+    except NeedsConcrete as error:
+        error.remedy = "Use a plain `dict` of numbers, tuples or arrays, and key it by numbers or tuples of them."
+        raise
     if not direct.is_constant(key):
         raise calls.unsupported(key, "A dictionary keyed by")
     run_now(hash, key)

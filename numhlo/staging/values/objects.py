@@ -14,7 +14,7 @@ from numhlo.staging.values.structure import Composite, Realiser, Staged
 from numhlo.tracer.state import OUTSIDE, Marker, Pending, Slot, current_trace, now, refusal
 from numhlo.tracer.table import display_name
 from numhlo.tracer.terms import Term
-from numhlo.tracer.values import TracedArray, TracedScalar
+from numhlo.tracer.values import TracedArray, TracedScalar, concrete
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,6 +110,9 @@ class Text(Deferred):
     """A string with run-time values in it."""
 
     stands_for = str
+
+    def known(self, purpose: str) -> Any:
+        return self.tag(*(x.known(purpose) if isinstance(x, Text) else concrete(x, purpose) for x in self.parts))
 
 
 class Reason(NamedTuple):
