@@ -43,9 +43,10 @@ def to_integer(x: Value) -> Value:
             overflow_if(x > INT64_RANGE[1])
         return ops.convert(x, INT64)
     x = ops.convert(x, FLOAT64)
-    check(ops.is_nan(x), ValueError, "cannot convert float NaN to integer")
-    check(arithmetic.isinf(x), OverflowError, "cannot convert float infinity to integer")
-    overflow_if((x >= 2.0**63) | (x < -(2.0**63)))
+    is_unfit = ~(ops.abs_(x) < 2.0**63)  # A kernel tests only this, until it holds.
+    check(is_unfit & ops.is_nan(x), ValueError, "cannot convert float NaN to integer")
+    check(is_unfit & arithmetic.isinf(x), OverflowError, "cannot convert float infinity to integer")
+    overflow_if(is_unfit & ops.ne(x, -(2.0**63)))
     return ops.convert(x, INT64)
 
 

@@ -15,7 +15,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT32
 from numhlo.native.arrays import filled
 from numhlo.native.code import MOSTLY
-from numhlo.native.indices import FALSE, Word, integer
+from numhlo.native.indices import FALSE, TRUE, Word, integer
 
 if TYPE_CHECKING:
     from numhlo.native.emitter import Emitter
@@ -36,6 +36,8 @@ def _expectations(node: Node) -> dict[Value, Word]:
     known = [None if value.known is None or value.shape else value.known.item() for value in node.inputs]
     if node.op is p.eq and _is_code(node.inputs[0]) and known[1] == 0:
         return {node.inputs[0]: integer(0, "i32")}
+    if node.op is p.lt and node.inputs[0].made_by(p.abs_) and not node.output.shape and (known[1] or 0) >= 2**31:
+        return {node.output: TRUE}  # A float fits the integer that it becomes.
     if node.op is p.select and _is_code(node.output) and known[1] and not known[2]:
         return {node.inputs[0]: FALSE} | ({node.inputs[2]: integer(0, "i32")} if known[2] is None else {})
     if node.op is p.select and not node.output.shape and (test := node.inputs[0].made_by(p.lt)):

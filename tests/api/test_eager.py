@@ -19,7 +19,7 @@ import pytest
 from oracle import assert_close, outcome
 
 import numhlo
-from numhlo import Array, FallbackWarning, to_device, to_numpy
+from numhlo import Array, FallbackWarning, thresholds, to_device, to_numpy
 from numhlo.api.eager import host
 from numhlo.runtime.executables import Executable
 
@@ -160,7 +160,9 @@ def test_an_ndarray_is_updated_in_place():
     assert np.arange(5)[to_device(np.array([3, 1]))].tolist() == [3, 1]
 
 
-def test_integers_and_positions_do_not_compile_per_value(compilations):
+def test_integers_and_positions_do_not_compile_per_value(compilations, monkeypatch):
+    monkeypatch.setattr(thresholds, "EAGER_SECONDS_IN_NUMPY", 0)
+
     def sweep(x, positions):
         for i in positions:
             x[i] = x[i + 1] * i

@@ -20,6 +20,13 @@ def test_a_gpu_that_fails_to_start_is_not_passed_over_in_silence(monkeypatch):
         assert devices.resolve_device(None).platform == "cpu"
 
 
+def product_then_search(a):
+    x = (np.tanh(a @ a) @ a).sum()
+    while x < 1e9:
+        x += 1
+    return x
+
+
 def scalar_loop(x):
     for i in range(1, len(x)):
         x[i] += np.sin(x[i - 1])
@@ -29,6 +36,7 @@ def scalar_loop(x):
     ("function", "shape", "is_sent"),
     [
         (scalar_loop, (100_000,), False),
+        (product_then_search, (2000, 2000), False),
         (lambda a: a @ a, (8, 8), False),
         (lambda a: a + 1, (2000, 2000), False),
         (lambda a: np.tanh(a @ a) @ a, (2000, 2000), True),

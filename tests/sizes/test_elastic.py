@@ -8,6 +8,7 @@ from oracle import assert_close, assert_matches
 
 import numhlo
 from numhlo import thresholds
+from numhlo.api.sizing import Sizing
 
 RNG = np.random.default_rng(0)
 SIZES = [70, 71, 72, 100, 127, 65, 128, 90]
@@ -112,6 +113,7 @@ def test_a_size_that_keeps_recurring_earns_its_own_program(monkeypatch):
 
 def test_a_function_that_always_compiles_goes_back_to_python(monkeypatch):
     monkeypatch.setattr(thresholds, "LIKELY_SPEED_UP", 0)
+    monkeypatch.setattr(Sizing, "timed", lambda self, function, *args: function(*args))
     compiled = numhlo.compile(lambda x: sum(x.tolist()))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

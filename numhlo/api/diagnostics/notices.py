@@ -26,8 +26,12 @@ class LongCompilation:
         self._timer.daemon = True
 
     def __enter__(self) -> LongCompilation:
-        with contextlib.suppress(RuntimeError):  # no thread can start, as when Python is shutting down
-            self._timer.start()
+        try:
+            with contextlib.suppress(RuntimeError):  # no thread can start, as when Python is shutting down
+                self._timer.start()
+        except BaseException:  # Ctrl-C
+            self._timer.cancel()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
