@@ -37,7 +37,7 @@ def svm(checkout):
     """The demo's linear machine, on 200 samples, for 5 sweeps."""
     model = checkout.module("mla.svm.svm").SVM(C=0.6, max_iter=5)
     x, y = datasets.make_classification(200, 10, n_informative=5, class_sep=1.75, random_state=0)
-    return Call(type(model).fit, (model, x, 2 * y - 1))
+    return Call(type(model).fit, (model, x, 2 * y - 1), unsteady=("sv_idx",))  # It counts weights of 1e-19.
 
 
 @program("ddbourgin/numpy-ml")

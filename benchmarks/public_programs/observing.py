@@ -39,7 +39,7 @@ def difference(want, got, call):
     want, got = dict(trees.leaves(want)), dict(trees.leaves(got))
     if unmatched := want.keys() ^ got.keys():
         return f"only one run has {min(unmatched)}"
-    paths = [path for path in want if not path.endswith(call.clocks)]
+    paths = [path for path in want if not path.endswith(call.unsteady)]
     found = (_leaf_difference(path, want[path], got[path], call.precision) for path in paths)
     return next(filter(None, found), None)
 

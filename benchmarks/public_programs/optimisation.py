@@ -20,7 +20,7 @@ def grey_wolf(checkout):
     """20 wolves on the library's sphere in 10 dimensions, for 20 steps."""
     checkout.skip_init("EvoloPy", "EvoloPy.optimizers")
     optimise, sphere = checkout.module("EvoloPy.optimizers.GWO").GWO, checkout.module("EvoloPy.benchmarks").F1
-    return Call(optimise, (sphere, -100, 100, 10, 20, 20), clocks=("startTime", "endTime", "executionTime"))
+    return Call(optimise, (sphere, -100, 100, 10, 20, 20), unsteady=("startTime", "endTime", "executionTime"))
 
 
 @program("CyberAgentAILab/cmaes")

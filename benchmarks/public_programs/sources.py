@@ -52,7 +52,7 @@ class Call:
     function: Callable
     args: tuple
     kwargs: dict = field(default_factory=dict)
-    clocks: tuple[str, ...] = ()  # attributes that hold the time, and so differ from run to run
+    unsteady: tuple[str, ...] = ()  # attributes that hold the time, or hang on the last bit of a sum
     precision: type = float  # the narrowest that the results have passed through, if narrower than their own
     prepare: Callable = lambda *args: None  # runs, untimed, on each copy of the arguments
 

@@ -45,6 +45,7 @@ from numhlo.errors import (
     users_frames,
     warn_at_call,
 )
+from numhlo.ir.builder import keeping_builder
 from numhlo.program.backends.interface import Options
 from numhlo.program.donation import Donation
 from numhlo.program.launcher import ProgramError
@@ -211,6 +212,7 @@ class Compiled(Reloadable, Generic[P, R]):
             del outcome, failure
 
     @collector.deep
+    @keeping_builder
     def _build(
         self, args: tuple[object, ...], kwargs: dict[str, object], experience: Experience | None = None
     ) -> tuple[Traced, Program | TraceError]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from numhlo.ir import primitives as p
 from numhlo.ir.graph import IRError, Node, Primitive, Region, Type, Value
 from numhlo.ir.intervals import infer_bounds, merged_bounds
 
+P = ParamSpec("P")
+R = TypeVar("R")
 FOLDING, SHARING = "constant_folding", "common_subexpressions"
 _KEPT_WHEN_CONSTANT = (p.broadcast, p.iota)  # cheaper to compute than to load
 _COMMUTATIVE = frozenset((p.add, p.mul, p.and_, p.or_, p.xor, p.eq, p.ne))
@@ -43,6 +46,20 @@ def current_builder() -> Builder:
     if _active.builder is None:
         raise IRError("no graph is being built")
     return _active.builder
+
+
+def keeping_builder(function: Callable[P, R]) -> Callable[P, R]:
+    """Ctrl-C can strike as a builder's block is entered or left, which would leave that builder active."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        outer = _active.builder
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _active.builder = outer
+
+    return run
 
 
 class Builder:

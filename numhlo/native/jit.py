@@ -12,6 +12,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 from numhlo.native import arena_library, pool
 from numhlo.native.kernel import ENTRY, Kernel
@@ -60,7 +61,10 @@ def optimized(text: str) -> Any:
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.loop_interleaving = True
         builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
+        manager = builder.getModulePassManager()
+        manager.run(module, builder)
+        NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which leaks 80 KB for each kernel.
+        manager.detach()
         return module
 
 

@@ -76,11 +76,12 @@ def test_flat_over_many_calls(calls, tmp_path):
 
 
 @linux
-@pytest.mark.parametrize("functions", [40, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("functions", [150, pytest.param(2000, marks=pytest.mark.slow)])
 def test_flat_over_many_functions(functions, tmp_path):
     printed = run_script(tmp_path / "functions.py", MEASURE + FUNCTIONS, functions)
     resident, blocks, mappings = map(int, printed.split())
-    assert (resident < 8 << 20, blocks < 5000, mappings < 30) == (True,) * 3, printed
+    kept_by_llvm = functions * (10 << 10)  # llvmlite cannot remove a kernel's emptied library.
+    assert (resident < (6 << 20) + kept_by_llvm, blocks < 5000, mappings < 30) == (True,) * 3, printed
 
 
 @pytest.mark.parametrize("size", [3, 1000, 100_000])
