@@ -99,6 +99,9 @@ class Code:
             (a_low, a_high), (b_low, b_high), gap = self.range(a), self.range(b), int(relation == "slt")
             if a_high + gap <= b_low or a_low + gap > b_high:
                 return TRUE if a_high + gap <= b_low else FALSE
+            room = self.index(b) - self.index(a) - gap
+            if self.facts and ((holds := self.proves(room)) or self.proves(-1 - room)):
+                return TRUE if holds else FALSE
         if relation == "eq" and a.type == "i1" and b.is_literal:
             return a if b == TRUE else self.negation(a)
         if relation in ("eq", "ne") and a.type != "ptr" and a.is_literal and b.is_literal:

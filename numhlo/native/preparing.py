@@ -16,6 +16,7 @@ from numhlo.ir.graph import PRIMITIVES
 from numhlo.ir.marks import is_sorted_by_counting
 from numhlo.native import algebra, costs, scalars
 from numhlo.native.demand import demands
+from numhlo.native.overflows import flagged_overflows
 from numhlo.native.primitives import routine, selection, strided_update, true_positions
 from numhlo.passes.dead_code import remove_dead_code
 from numhlo.passes.rewriting import rewrite, rule
@@ -295,6 +296,7 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         Stage("small_algebra", algebra.RULES, required=True),
         Stage("writes", [write_past_the_end, write_with_steps, write_in_a_window, write_to_a_part], required=True),
         Stage("masks", [positions_in_one_pass, selections, counts_of_selections], required=True),
+        Stage("overflows", [flagged_overflows], required=True),
         Stage("as_in_numpy", [casts.floats_to_integers, moduli, complex_quotients, random_bits], required=True),
         Stage("routines", [sorts, large_products, left_to_xla], required=True),
     ]

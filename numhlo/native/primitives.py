@@ -1,7 +1,7 @@
 """The primitives that only kernels know. They are made after every transform."""
 
 from numhlo.ir import Primitive, Type
-from numhlo.ir.dtypes import INT64
+from numhlo.ir.dtypes import BOOL, INT64
 
 # The operands are an array, an update, the corner of a `window` of the array, and a shift for each axis, which is held
 # below `rooms`. Element `i` of the update goes to `shift + i * steps` in the window, unless that lies outside it.
@@ -19,3 +19,9 @@ selection = Primitive("selection", lambda x, at, count: Type(at.shape + x.shape[
 
 # Its operand, as what the caller's array of this `parameter` holds from here on.
 version = Primitive("version", lambda x, *, parameter: x, effectful=True, late=True)
+
+# Whether the sum, difference or product of two int64 scalars leaves their range. The processor has a flag for it.
+OVERFLOWS = {
+    name: Primitive(f"{name}_overflows", lambda a, b: Type((), BOOL), elementwise=True, late=True)
+    for name in ("add", "sub", "mul")
+}

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from numhlo.ir import Node, Value, arena
 from numhlo.ir import primitives as p
-from numhlo.ir.dtypes import INT32
+from numhlo.ir.dtypes import INT32, INT64
+from numhlo.ir.intervals import constant_difference
 from numhlo.native.arrays import filled
 from numhlo.native.code import MOSTLY
 from numhlo.native.indices import FALSE, TRUE, Word, integer
@@ -40,17 +41,41 @@ def _expectations(node: Node) -> dict[Value, Word]:
         return {node.output: TRUE}  # A float fits the integer that it becomes.
     if node.op is p.select and _is_code(node.output) and known[1] and not known[2]:
         return {node.inputs[0]: FALSE} | ({node.inputs[2]: integer(0, "i32")} if known[2] is None else {})
-    if node.op is p.select and not node.output.shape and (test := node.inputs[0].made_by(p.lt)):
-        wraps = test.inputs[0] is node.inputs[2] and node.inputs[1].made_by(p.add) and test.inputs[1].known == 0
-        return {test.output: FALSE} if wraps and node.output.dtype.kind == "i" else {}
-    return {}
+    return {node.inputs[0]: FALSE} if _wraps(node) else {}
+
+
+def _wraps(node: Node) -> bool:
+    """Whether it adds an axis's length to an index that is negative."""
+    test = node.inputs[0].made_by(p.lt) if node.op is p.select and node.output.type == ((), INT64) else None
+    return bool(
+        test and test.inputs[0] is node.inputs[2] and node.inputs[1].made_by(p.add) and test.inputs[1].known == 0
+    )
+
+
+def _indices(nodes: Sequence[Node]) -> dict[Value, Value | int]:
+    """Each with the length of its axis, within which it nearly always lies."""
+    found: dict[Value, Value | int] = {}
+    for node in nodes:
+        if _wraps(node):
+            _, wrapped, index = node.inputs
+            terms = wrapped.node.inputs if wrapped.node else ()
+            if length := constant_difference(wrapped, index):
+                found[index] = length
+            elif index in terms:
+                found[index] = terms[terms[0] is index]
+        elif node.op in (p.dynamic_slice, p.update_slice) and (shape := node.inputs[0].shape):
+            for index, length in zip(node.inputs[-len(shape) :], shape, strict=True):
+                if index.dtype == INT64 and index.known is None and not (index.node and _wraps(index.node)):
+                    found.setdefault(index, length)
+    return found
 
 
 def emit_stretch(emitter: Emitter, nodes: Sequence[Node]) -> None:
     code, frame = emitter.code, emitter.frame
     expected = {value: word for node in nodes for value, word in _expectations(node).items()}
     expected |= {x: frame.usual[x] for node in nodes for x in node.inputs if x in frame.usual}
-    doubled, unsure = [], set(expected)
+    indices = _indices(nodes) if expected else {}
+    doubled, unsure = [], {*expected, *indices}
     for node in nodes:
         if is_scalar(node) and unsure.isdisjoint(node.inputs):
             emitter.define(node)
@@ -66,20 +91,34 @@ def emit_stretch(emitter: Emitter, nodes: Sequence[Node]) -> None:
     slots: dict[Value, list[tuple[str, Word]]] = {}
     ends: dict[Word, list[int]] = {}
 
-    def assume(value: Value) -> None:
-        going_on = code.label()
-        code.branch(code.compare("eq", emitter.element(value)[0], expected[value]), going_on, general, MOSTLY)
+    def go_on_if(condition: Word) -> None:
+        code.branch(condition, going_on := code.label(), general, MOSTLY)
         code.start(going_on)
-        frame.values[value] = (expected[value],)
+
+    def assume(value: Value) -> None:
+        length = indices.get(value)
+        if isinstance(length, int) or length in frame.values:
+            # One unsigned comparison answers the check of the index, its wrapping and the clamp.
+            (word,), (limit,) = (
+                emitter.element(value),
+                (integer(length),) if isinstance(length, int) else emitter.element(length),
+            )
+            facts = [code.index(word), code.index(limit) - 1 - code.index(word)]
+            if not all(map(code.proves, facts)):
+                go_on_if(code.compare("ult", word, code.extremum("max", limit, integer(0))))
+                code.facts += facts
+        if value in expected:
+            go_on_if(code.compare("eq", emitter.element(value)[0], expected[value]))
+            frame.values[value] = (expected[value],)
 
     for is_quick in (True, False):
         frame.values = dict(before)
         with code.scope():
-            for value in (x for x in expected if x in before and is_quick):
+            for value in (x for x in expected | indices if x in before and is_quick):
                 assume(value)
             for node in doubled:
                 emitter.define(node)
-                if is_quick and node.output in expected:
+                if is_quick:
                     assume(node.output)
             for value in leaving:
                 words = emitter.array(value).at(code, (code.index(integer(0)),) * value.ndim)

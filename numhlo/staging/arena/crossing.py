@@ -286,7 +286,7 @@ class Arena:
             return self._read_alike(field, next(iter(kinds)), rows)
         tags = _words(rows, field.start)
         columns = [iter(self._read_alike(field, kind, rows[tags == tag])) for tag, kind in enumerate(kinds)]
-        return [next(columns[tag]) for tag in tags.tolist()]
+        return list(map(next, map(columns.__getitem__, tags.tolist())))
 
     def _read_alike(self, field: Field, kind: Kind, rows: np.ndarray) -> list[Any]:
         if isinstance(kind, OfNumber):

@@ -128,6 +128,11 @@ Key = Position | Case | CarriedCell | Holds  # Each leaf has one.
 Claims = list[tuple[Any, Value]]  # Where an array or a cell has been met, and under which condition.
 
 
+def _leaf_key(number: Case) -> Case:
+    """Both kinds of double share a leaf, so that `best = np.inf` does not make a loop compute everything twice."""
+    return Case(number.position, Number(float)) if number.kind == Number(np.float64) else number
+
+
 def narrow(value: Staged) -> Any:
     """Drop the options of a choice that the enclosing branches rule out."""
     if type(value) is not Choice:
@@ -198,10 +203,10 @@ class Flattened:
             self._leaf(self._case(position, BARE, active), value, value.type, active)
         elif isinstance(value, TracedScalar):
             leaf = value.for_any_region() if value.host else value.value
-            self._leaf(self._case(position, Number(value.type), active), leaf, Type((), value.dtype), active)
+            self._leaf(_leaf_key(self._case(position, Number(value.type), active)), leaf, Type((), value.dtype), active)
         elif is_plain_number(value):
             dtype = PYTHON_DTYPES.get(type(value)) or as_dtype(type(value))
-            self._leaf(self._case(position, Number(type(value)), active), value, Type((), dtype), active)
+            self._leaf(_leaf_key(self._case(position, Number(type(value)), active)), value, Type((), dtype), active)
         elif isinstance(value, TracedArray):
             self._array(position, value, active)
         else:
@@ -401,8 +406,11 @@ class Unpacker:
 
     def _build(self, case: Case) -> Staged:
         match case.kind:
-            case Number(cls) if isinstance(self.leaves[case], Value):
-                return TracedScalar(self.leaves[case], cls if cls in PYTHON_DTYPES else None).folded()
+            case Number(cls):
+                leaf = self.leaves[_leaf_key(case)]
+                if isinstance(leaf, Value):
+                    return TracedScalar(leaf, cls if cls in PYTHON_DTYPES else None).folded()
+                return cls(leaf) if is_plain_number(leaf) else leaf
             case Structure() as structure:
                 made = structure.put_together([self._value(case.at(index)) for index in range(structure.size)])
                 if isinstance(made, Mutable):  # No expression of the user's has made it.
