@@ -4,6 +4,7 @@ Each gets its options, an ndarray for each operand, and then the results to fill
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from numhlo.ir import Value, current_builder, marks, ops
 from numhlo.tracer.values import TracedArray
 
 _SEPARATE_SELECTIONS = 8  # For more positions, one sort is quicker.
+_SORTED_ROW, _SAMPLE = 1024, 2048
 
 
 def alternative(
@@ -82,12 +84,12 @@ def argpartition(x: np.ndarray, length: np.ndarray, kth: np.ndarray, result: np.
 
 def select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
     """The elements that a sort of the last axis would put at `positions`."""
-    _select(rows.copy(), positions, result)
+    _select(rows, positions, result)
 
 
 def select_leading(row: np.ndarray, length: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
     if (kept := _real(row, length, 0)).size:
-        _select(kept.copy(), positions, result)
+        _select(kept, positions, result)
 
 
 def select_among(row: np.ndarray, counted: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
@@ -96,14 +98,32 @@ def select_among(row: np.ndarray, counted: np.ndarray, positions: np.ndarray, re
 
 
 def _select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
-    wanted, start = sorted(set(positions.ravel().tolist())), 0
-    if len(wanted) > _SEPARATE_SELECTIONS or rows.shape[-1] <= 1024:
-        rows.sort()
+    wanted = sorted(set(positions.ravel().tolist()))
+    if len(wanted) > _SEPARATE_SELECTIONS or rows.shape[-1] <= _SORTED_ROW:
+        rows = np.sort(rows)
+    elif rows.ndim == 1 and rows.size >= 8 * _SAMPLE and rows.dtype.kind in "iuf":
+        found: dict[int, Any] = {}
+        sample = np.sort(rows[:: rows.size // _SAMPLE | 1])
+        for position in wanted:
+            if position not in found:
+                found |= _select_near(rows, sample, position)
+        result[...] = [found[position] for position in positions.tolist()]
+        return
     else:
-        for position in wanted:  # NumPy uses vector instructions only for a single position.
-            rows[..., start:].partition(position - start)
-            start = position + 1
+        rows = np.partition(rows, wanted)
     result[...] = rows[positions] if rows.ndim == 1 else np.take_along_axis(rows, positions, -1)
+
+
+def _select_near(row: np.ndarray, sample: np.ndarray, position: int) -> dict[int, Any]:
+    """The elements at `position` and the next. A sample rules out most others, as in Floyd and Rivest's method."""
+    middle, margin = position * len(sample) // len(row), 2 * math.isqrt(len(sample))
+    is_below = row < sample[middle - margin] if middle > margin else np.zeros(len(row), bool)
+    is_near = ~is_below & (row <= sample[middle + margin]) if middle + margin < len(sample) else ~is_below
+    below, kept, pair = int(np.count_nonzero(is_below)), row[is_near], [position, min(position + 1, len(row) - 1)]
+    if not (below <= position and pair[1] < below + len(kept)):  # The sample misled.
+        below, kept = 0, row
+    places = [each - below for each in pair]
+    return dict(zip(pair, np.partition(kept, places)[places], strict=True))
 
 
 def unique(x: np.ndarray, length: np.ndarray, count: np.ndarray, *results: np.ndarray, **options: Any) -> None:

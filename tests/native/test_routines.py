@@ -75,3 +75,21 @@ def test_tanh_in_single_precision():
     got = np.concatenate([tanh(part) for part in np.split(x, 14)])
     np.testing.assert_allclose(got, np.tanh(x), 6e-7)
     assert np.nanmax(abs(got)) == 1 and np.signbit(got[401])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: x,
+        np.sort,
+        lambda x: (x * 3).astype(np.int16),
+        lambda x: np.where(x > 0.3, np.nan, x),
+        lambda x: np.where(np.arange(len(x)) % 9 == 0, x + 50, x),
+    ],
+)
+def test_quantiles_of_a_long_row_are_exact_whatever_its_sample_shows(spoil):
+    def quantiles(x):
+        return np.nanmedian(x), np.nanquantile(x, [0, 0.01, 0.7, 1], method="lower"), np.median(x)
+
+    x = spoil(np.random.default_rng(0).normal(size=18_000))
+    np.testing.assert_equal(numhlo.compile(quantiles, strict=True)(x), quantiles(x))
