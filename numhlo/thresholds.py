@@ -126,6 +126,7 @@ NATIVE_UNROLLED = 4  # elements that are stored without a loop
 NATIVE_STACK_ARRAY = 1024  # bytes
 NATIVE_STACK = 1 << 16  # bytes of all arrays on the stack
 NATIVE_REPEATED_COST = 4  # additions per element that are rather made again than stored
+NATIVE_BLOCKS = 2000  # LLVM's time grows with their square, so a kernel with more gets fewer passes.
 NATIVE_FUSED_COST = 150  # additions per element in one formula
 NATIVE_PRODUCT = 1 << 14  # multiplications, from which BLAS multiplies two matrices faster, call and all
 NATIVE_MATRIX = 16  # rows of a matrix that is factored or solved without LAPACK

@@ -14,6 +14,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from numhlo import thresholds
 from numhlo.native import arena_library, pool
 from numhlo.native.kernel import ENTRY, Kernel
 from numhlo.native.recipes import distributions
@@ -58,7 +59,8 @@ def optimized(text: str) -> Any:
         heading = f'target triple = "{llvm.get_process_triple()}"\ntarget datalayout = "{machine.target_data}"\n'
         module = llvm.parse_assembly(heading + text, llvm.create_context())
         module.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        is_long = text.count("\nb") > thresholds.NATIVE_BLOCKS
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
         tuning.loop_vectorization = tuning.loop_interleaving = True
         # Threading joins each quick track to the next, where the usual limit on copied code is too low for that.
         first, builders = (
@@ -66,7 +68,8 @@ def optimized(text: str) -> Any:
             [llvm.create_pass_builder(machine, tuning) for _ in range(2)],
         )
         first.add_sroa_pass()
-        first.add_jump_threading_pass(30)
+        if not is_long:
+            first.add_jump_threading_pass(30)
         for manager, builder in zip((first, builders[1].getModulePassManager()), builders, strict=True):
             manager.run(module, builder)
             NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which leaks 80 KB for each kernel.

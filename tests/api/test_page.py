@@ -44,6 +44,7 @@ seen.afterEscape = chosen();
 seen.lefts = [...document.querySelectorAll("main section")].map((each) => each.getBoundingClientRect().left);
 seen.removed = texts("#passes .old");
 seen.requests = performance.getEntriesByType("resource").length;
+seen.kernel = texts("#kernel")[0];
 document.body.dataset.seen = JSON.stringify(seen);
 </script>"""
 NAME = 'l\'été & "co" <b>.py' if os.name == "posix" else "l'été & co.py"
@@ -69,6 +70,7 @@ def rendered(page, folder):
     return done.stdout.decode()
 
 
+@pytest.mark.engine("native")
 def test_in_a_browser(lowered, tmp_path):
     """The page's policy admits the probe by its hash, and so still decides whether the page's own script runs."""
     digest = base64.b64encode(
@@ -88,6 +90,7 @@ def test_in_a_browser(lowered, tmp_path):
     assert seen["afterEscape"] == [[], [], []]
     assert seen["lefts"] == sorted(set(seen["lefts"]))
     assert any("cos" in line for line in seen["removed"])
+    assert "define" in seen["kernel"] and "@tanh" in seen["kernel"]
 
 
 def test_a_notebook_gets_the_same_page_in_a_sandbox(lowered):

@@ -270,7 +270,8 @@ def one_by_one(source: Source, may_stop_early: bool = False) -> Iterator[Any]:
     return map(source.item, range(length))
 
 
-def items_of(value: Staged) -> tuple[Staged, ...]:
+def items_of(value: Staged, look: Callable[[int, Staged], object] = lambda position, item: None) -> tuple[Staged, ...]:
+    """`look` sees each item that is made on the way, and may refuse before the others are."""
     if isinstance(value, tuple):
         return tuple(value)
     if isinstance(value, Handle) and value.tag.cls in SEQUENCES:
@@ -279,10 +280,13 @@ def items_of(value: Staged) -> tuple[Staged, ...]:
         collected = ListValue(())
         value.feed(Slot(NORMAL, now()), lambda item: lists.extend(collected, (item,)))
         return lists.fixed_items(collected)
-    items = tuple(itertools.islice(one_by_one(source_of(value)), thresholds.UNROLLED_TRIPS + 1))
+    items = []
+    for position, item in enumerate(itertools.islice(one_by_one(source_of(value)), thresholds.UNROLLED_TRIPS + 1)):
+        look(position, item)
+        items.append(item)
     if len(items) > thresholds.UNROLLED_TRIPS:
         raise refusal(f"This takes more than {thresholds.UNROLLED_TRIPS} items one by one.", "Use an array operation.")
-    return items
+    return tuple(items)
 
 
 def mapped(iterable: Staged, function: Callable[[Any], Staged]) -> IteratorValue:

@@ -16,6 +16,7 @@ import numpy as np
 from numhlo import thresholds
 from numhlo.staging import source
 from numhlo.staging.arena import protocol
+from numhlo.staging.context import current_staging
 from numhlo.staging.control import loops
 from numhlo.staging.control.branches import branch, holds, split
 from numhlo.staging.language import attributes, calls, iteration, operations
@@ -241,7 +242,14 @@ _extremum(min, operator.lt)
 
 @models(sorted)
 def _sorted(iterable: Staged, *, key: Any = None, reverse: bool = False) -> ListValue:
-    items, reverse = iteration.items_of(iterable), concrete(operations.truth(reverse), "The direction of a sort")
+    def look(position: int, item: Staged) -> None:
+        """So many numbers from the data are sorted in the arena, and tracing the rest would be wasted."""
+        if position == 4 * thresholds.SORTED_ITEMS and not current_staging().derivative_order:
+            parts = item if isinstance(item, tuple) else (item,)
+            if all(isinstance(part, TracedScalar) for part in parts):
+                concrete(parts, "The order of these items")
+
+    items, reverse = iteration.items_of(iterable, look), concrete(operations.truth(reverse), "The direction of a sort")
     keys = tuple(item if key is None else calls.call(key, item) for item in items)
     if _vary_with_the_data(keys) and len(items) <= thresholds.SORTED_ITEMS:
         return ListValue(lists.item_at(items, position) for position in _order(as_array(keys), reverse))
