@@ -9,6 +9,7 @@ from numhlo.ir import primitives as p
 from numhlo.ir.dtypes import INT64
 from numhlo.ir.intervals import constant_difference, interval_of
 from numhlo.ir.ops import Index
+from numhlo.tracer.guards import INT64_RANGE
 from numhlo.tracer.state import check, current_trace
 from numhlo.tracer.values import Tracer, concrete, host_result
 
@@ -51,9 +52,9 @@ def checked_position(index: Index, length: Index, axis: int, inside: Value | Non
 def _first_where(mask: Value, values: Value) -> Value:
     if not values.shape or ops.uniform(mask) is not None or not values.size:
         return values if not values.shape else ops.as_index(0)
-    flat = ops.reshape(values, (values.size,))
-    first = ops.reduce(ops.select(ops.reshape(mask, flat.shape), ops.iota(flat.shape), 2**63 - 1), "min")
-    return ops.reshape(ops.dynamic_slice(flat, [first], (1,)), ())
+    places = ops.reshape(ops.iota((values.size,)), values.shape)  # The mask keeps its axes, which show its padding.
+    first = ops.reduce(ops.select(mask, places, INT64_RANGE[1]), "min")
+    return ops.reshape(ops.dynamic_slice(ops.reshape(values, (values.size,)), [first], (1,)), ())
 
 
 def _from_start(index: Value, length: Index) -> Value:
