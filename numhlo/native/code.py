@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -89,6 +90,11 @@ class Code:
         self.do(f"store {word}, {pointer}")
 
     def beyond(self, pointer: Word, offset: Index | int) -> Word:
+        if isinstance(offset, Index) and any(factor < 0 for factor in offset.terms.values()):
+            # LLVM 22 prices a product with -8 in two ways, and aborts if they choose different vectors.
+            unit = math.gcd(offset.constant, *offset.terms.values())
+            count = Index(offset.constant // unit, {word: factor // unit for word, factor in offset.terms.items()})
+            return self.pure("ptr", f"getelementptr inbounds [{unit} x i8], {pointer}, {self.word(count)}")
         word = integer(offset) if isinstance(offset, int) else self.word(offset)
         return pointer if word.text == "0" else self.pure("ptr", f"getelementptr inbounds i8, {pointer}, {word}")
 
