@@ -66,3 +66,7 @@ def test_a_fused_product_is_caught(monkeypatch):
 def test_a_run_outlives_a_worker():
     tasks = [(0, "arrays", ()), (1, "no such mode", ()), (2, "arrays", ())]
     assert [kind for _, (kind, _) in verdicts(tasks, jobs=1)] == ["same", "crashed", "same"]
+
+
+def test_reversed_columns_do_not_abort_llvms_vectoriser():
+    assert verdict(722520, "sizes", ["all"], engines=["native"]) == ("same", "")

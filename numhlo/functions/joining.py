@@ -79,13 +79,15 @@ def join(parts: Sequence[TracedArray], axis: int) -> TracedArray:
     values = [resize(part.padded, [*room[:axis], part.bounds[axis], *room[axis + 1 :]]) for part in parts]
     if capacity:
         return _grown(parts, values, axis, sizes, capacity)
-    value, offset, padded_offset = ops.concatenate(values, axis), ops.as_index(0), 0
-    for part, update in zip(parts, values, strict=True):
+    # The total comes first, so that a kernel knows how much to copy.
+    *offsets, total = itertools.accumulate((part.length(axis) for part in parts), initial=ops.as_index(0))
+    value, padded_offset = ops.concatenate(values, axis), 0
+    for offset, update in zip(offsets, values, strict=True):
         if constant_difference(offset, padded_offset) != 0:  # each part covers the padding of the one before it
             value = ops.update_slice(value, update, [offset if each == axis else 0 for each in range(len(sizes))])
-        offset, padded_offset = offset + part.length(axis), padded_offset + part.bounds[axis]
-    fixed = constant_difference(offset, 0)
-    sizes[axis] = offset if fixed is None else fixed
+        padded_offset += update.shape[axis]
+    fixed = constant_difference(total, 0)
+    sizes[axis] = total if fixed is None else fixed
     room[axis] = min(value.shape[axis], interval_of(sizes[axis])[1])
     room = [limit if isinstance(size, Value) else size for size, limit in zip(sizes, room, strict=True)]
     return new_array(resize(value, room), lengths_of(sizes))

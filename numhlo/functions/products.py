@@ -1,5 +1,6 @@
 """Matrix and tensor products."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from numhlo.ir.dtypes import BOOL, FLOAT32, INT64
 from numhlo.ir.primitives import free_axes
 from numhlo.tracer import strides as layouts
 from numhlo.tracer.broadcasting import require_same_length, resize
+from numhlo.tracer.sizes import without_idle_room
 from numhlo.tracer.table import apply, implements
 from numhlo.tracer.values import TracedArray, as_array, as_shape, new_array
 
@@ -26,15 +28,18 @@ def contract(a: TracedArray, b: TracedArray, summed: Pairs, batch: Pairs = (), d
     for left, right in (*summed, *batch):
         require_same_length(a.length(left), b.length(right), ValueError, "shapes are not aligned for a product")
         bounds[0][left] = bounds[1][right] = min(a.bounds[left], b.bounds[right])
+    sums, batches = ((tuple(p[0] for p in pairs), tuple(p[1] for p in pairs)) for pairs in (summed, batch))
+    free = [(side, axis) for side, x in enumerate((a, b)) for axis in free_axes(x.ndim, sums[side], batches[side])]
+    sizes = [a.length(axis) for axis in batches[0]] + [(a, b)[side].length(axis) for side, axis in free]
+    lengths, largest = tuple(size if isinstance(size, Value) else None for size in sizes), max(map(math.prod, bounds))
+    room = without_idle_room(tuple(bounds[side][axis] for side, axis in free), lengths[len(batch) :], largest)
+    for (side, axis), size in zip(free, room, strict=True):
+        bounds[side][axis] = size
     working = INT64 if dtype == BOOL else FLOAT32 if dtype == np.float16 else dtype
     values = [
         ops.convert(resize(as_array(x, dtype).filled(0), n), working) for x, n in zip((a, b), bounds, strict=True)
     ]
-    sums, batches = ((tuple(p[0] for p in pairs), tuple(p[1] for p in pairs)) for pairs in (summed, batch))
-    product = ops.convert(ops.dot(values[0], values[1], sums, batches), dtype)
-    sizes = [a.length(axis) for axis in (*batches[0], *free_axes(a.ndim, sums[0], batches[0]))]
-    sizes += [b.length(axis) for axis in free_axes(b.ndim, sums[1], batches[1])]
-    return new_array(product, tuple(size if isinstance(size, Value) else None for size in sizes))
+    return new_array(ops.convert(ops.dot(values[0], values[1], sums, batches), dtype), lengths)
 
 
 @implements(np.matmul, padded=True)

@@ -68,11 +68,13 @@ class Ranking:
         )
         if marks.is_sorted_by_counting(self.rows.shape, self.axis):
             return found
+        x, axes = self.reduction.array, self.reduction.axes
+        padded = tuple(axis for axis, length in enumerate(x.lengths) if length is not None)
+        if len(axes) == 1 and padded == axes and counted is real_elements(x.bounds, x.lengths):
+            operands = self.rows, ops.as_index(x.length(*axes)), inside
+            return routines.alternative([found], routines.select_leading, *operands, limited=self.axis)[0]
         if counted is None or self.axis:
             return routines.alternative([found], routines.select, self._masked, inside)[0]
-        if (x := self.reduction.array).ndim == 1 and counted is real_elements(x.bounds, x.lengths):
-            length = ops.as_index(x.length(0))
-            return routines.alternative([found], routines.select_leading, self.rows, length, inside, limited=0)[0]
         return routines.alternative([found], routines.select_among, self.rows, self.reduction.rows(counted), inside)[0]
 
     def at_both(self, first: Value, second: Value) -> list[Value]:

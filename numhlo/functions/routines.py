@@ -62,6 +62,10 @@ def sort(x: np.ndarray, length: np.ndarray, result: np.ndarray, *, axis: int, is
     target.sort(axis, "stable" if x.dtype.kind == "c" or (is_stable and _has_negative_zero(target)) else None)
 
 
+def argsort(x: np.ndarray, length: np.ndarray, result: np.ndarray, *, axis: int) -> None:
+    _real(result, length, axis)[...] = _real(x, length, axis).argsort(axis, "stable")
+
+
 def _has_negative_zero(x: np.ndarray) -> bool:
     return x.dtype.kind == "f" and bool(x.size) and x.view(f"i{x.itemsize}").min() == -(1 << 8 * x.itemsize - 1)
 
@@ -87,8 +91,8 @@ def select(rows: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
     _select(rows, positions, result)
 
 
-def select_leading(row: np.ndarray, length: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
-    if (kept := _real(row, length, 0)).size:
+def select_leading(rows: np.ndarray, length: np.ndarray, positions: np.ndarray, result: np.ndarray) -> None:
+    if (kept := _real(rows, length, rows.ndim - 1)).size:
         _select(kept, positions, result)
 
 

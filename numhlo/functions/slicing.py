@@ -45,15 +45,22 @@ def checked_position(index: Index, length: Index, axis: int, inside: Value | Non
         outside = (index < -length) | (index >= length)
         outside = outside if inside is None else outside & inside
         size = "" if isinstance(length, Value) else f" with size {length}"
-        check(outside, IndexError, f"index {{}} is out of bounds for axis {axis}{size}", _first_where(outside, index))
+        check(
+            outside,
+            IndexError,
+            f"index {{}} is out of bounds for axis {axis}{size}",
+            _first_where(outside, index, inside is not None),
+        )
     return ops.static_index(_from_start(index, length)) if not index.shape else _from_start(index, length)
 
 
-def _first_where(mask: Value, values: Value) -> Value:
+def _first_where(mask: Value, values: Value, is_padded: bool = False) -> Value:
     if not values.shape or ops.uniform(mask) is not None or not values.size:
         return values if not values.shape else ops.as_index(0)
     places = ops.reshape(ops.iota((values.size,)), values.shape)  # The mask keeps its axes, which show its padding.
     first = ops.reduce(ops.select(mask, places, INT64_RANGE[1]), "min")
+    if is_padded:  # To pick from any position, a kernel would compute the padding too.
+        return ops.reduce(ops.select(mask & ops.eq(places, first), values, 0), "add")
     return ops.reshape(ops.dynamic_slice(ops.reshape(values, (values.size,)), [first], (1,)), ())
 
 

@@ -80,7 +80,10 @@ def _sort_in_place(a: TracedArray, axis: int = -1, *options: Any, **named: Any) 
 @implements(np.argsort, np.ndarray.argsort, padded=True)
 def argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> TracedArray:
     x, axis = shapes.with_axis(shapes.atleast_1d(a), axis)
-    return new_array(order_of(x, axis, _keys_for(x, kind, order, options)), x.lengths)
+    result = order_of(x, axis, _keys_for(x, kind, order, options))
+    if isinstance(x.length(axis), Value) and not options.get("descending"):
+        result = routines.along(result, routines.argsort, x, axis)
+    return new_array(result, x.lengths)
 
 
 @implements(np.sort_complex, padded=True)

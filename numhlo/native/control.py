@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 
 from numhlo import thresholds
@@ -9,6 +10,7 @@ from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
 from numhlo.native import costs, independent
 from numhlo.native.arrays import Buffer, View, reads_of
+from numhlo.native.demand import Limits, of_results
 from numhlo.native.emitter import Emitter, Held, emits
 from numhlo.native.host import FUEL
 from numhlo.native.indices import WHOLE_RANGE, Range, Word, integer
@@ -73,19 +75,28 @@ def _place_of_result(emitter: Emitter, node: Node, output: Value) -> Place:
     return emitter.allocate(output.type)
 
 
+def _wanted(emitter: Emitter, node: Node) -> tuple[list[Limits], dict[Value, Held]]:
+    """How much of each result is needed, and those of the limits that are at hand."""
+    frame = emitter.frame
+    wanted = of_results(node, frame.usage.demands)
+    return wanted, {x: frame.values[x] for limits in wanted for x in limits.values() if x in frame.values}
+
+
 @emits(p.cond)
 def _cond(emitter: Emitter, node: Node) -> list[Held]:
     code, frame = emitter.code, emitter.frame
     places = [_place_of_result(emitter, node, output) for output in node.outputs]
     pinned, reserved = _pinned(emitter), _reserved(emitter, places)
+    wanted, limits = _wanted(emitter, node)
     *labels, after = code.label(), code.label(), code.label()
     code.branch(emitter.element(node.inputs[0])[0], *labels)
     for label, region in zip(labels, node.regions, strict=True):
         code.start(label)
         _send_home(emitter, region, places)
         with code.scope():
-            values = {value: frame.values[value] for value in region.captures()}
-            emitter.run(region, values, lambda region=region: _write(emitter, region.results, places), pinned, reserved)  # type: ignore[misc]
+            values = limits | {value: frame.values[value] for value in region.captures()}
+            finish = functools.partial(_write, emitter, region.results, places)
+            emitter.run(region, values, finish, pinned, reserved, wanted)
         code.jump(after)
     code.start(after)
     return [_read(emitter, output, place) for output, place in zip(node.outputs, places, strict=True)]
@@ -131,7 +142,8 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
     is_watched, was_watched = whole_work > thresholds.UNWATCHED_WORK, emitter.is_watched
     places, ranges = carried_places(emitter, node, captured), counter_ranges(emitter, node)
     pinned, reserved = _pinned(emitter, captured), _reserved(emitter, places)
-    outer = {value: frame.values[value] for value in captured}
+    wanted, outer = _wanted(emitter, node)
+    outer |= {value: frame.values[value] for value in captured}
 
     def entering(region: Region, places: Sequence[Place]) -> dict[Value, Held]:
         return outer | {x: _read(emitter, x, place) for x, place in zip(region.params, places, strict=True)}
@@ -143,7 +155,7 @@ def _while(emitter: Emitter, node: Node) -> list[Held]:
         code.ranges |= {values[param][0]: limits for param, limits in ranges.items()}  # type: ignore[index]
         _send_home(emitter, body, places)
         others = frame.reserved - reads_of(place for place in places if isinstance(place, View))
-        emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved)
+        emitter.run(body, values, lambda: _write(emitter, body.results, places), pinned | others, reserved, wanted)
 
     emitter.loop_depth, emitter.is_watched = emitter.loop_depth + 1, is_watched
     independent.share_out(emitter, node, places, ranges, emit_trip)

@@ -11,6 +11,7 @@ from numhlo.ir import Node, Region, arena, dtypes, effects, linalg, marks, windo
 from numhlo.ir import primitives as p
 from numhlo.ir.threefry import threefry
 from numhlo.native import scalars
+from numhlo.native.demand import demands, hides_padding
 from numhlo.native.pool import cores
 from numhlo.native.primitives import routine, selection, strided_update, true_positions, version
 from numhlo.native.recipes import recipe_for
@@ -120,7 +121,7 @@ def _times_of(node: Node) -> Times:
         return Times(0, 0)
     if op is p.while_:
         trips = min(node.params["max_trips"] or LIKELY_TRIPS, LIKELY_TRIPS**2)
-        return STEP.plus(TRIP.plus(times(node.regions[0])).plus(times(node.regions[1])), trips)
+        return STEP.plus(TRIP.plus(times(node.regions[0])).plus(times(node.regions[1], is_body=True)), trips)
     if op is p.cond:
         return TRIP.plus(times(node.regions[0]), 0.5).plus(times(node.regions[1]), 0.5)
     if op is effects.callback:
@@ -153,10 +154,14 @@ def _delegated_work(node: Node) -> float:
     return sum(x.size for x in node.inputs)
 
 
-def times(region: Region) -> Times:
-    total = Times(0, 0)
+def times(region: Region, is_body: bool = False) -> Times:
+    """Where a length changes from trip to trip, most of its array is likely to be padding, which a kernel skips."""
+    total, limits = Times(0, 0), demands(region.nodes, region.results) if is_body else {}
+    varying = {value for value, found in limits.items() if any(x.region is region for x in found.values())}
     for node in region.nodes:
-        total = total.plus(_times_of(node))
+        is_padded = node.op in (p.dot, p.reduce) and is_body and any(map(hides_padding, node.inputs))
+        own, is_short = _times_of(node), is_padded or (node.op.elementwise and node.output in varying)
+        total = total.plus(own._replace(native=own.native / 8) if is_short else own)
     return total
 
 

@@ -70,7 +70,9 @@ def _of_input(node: Node, position: int, own: Limits) -> Limits:
     if node.op is p.gather and position:
         return {axis: limit for axis, limit in own.items() if axis < node.inputs[1].ndim}
     if node.op is routine:
-        return {node.params["axis"]: node.inputs[1]} if not position and node.params.get("axis") is not None else {}
+        return {axis: node.inputs[at] for whose, axis, at in node.params["limits"] if whose == position}
+    if node.op in (p.concatenate, p.update_slice):  # No element of a part moves to an earlier position.
+        return own
     if node.op is selection:
         return {0: node.inputs[2]} if position == 1 else limits_of_mask(node.inputs[1].node.inputs[0])  # type: ignore[union-attr]
     if node.op is p.scatter and position:
@@ -88,15 +90,52 @@ def _of_input(node: Node, position: int, own: Limits) -> Limits:
     return {axis: own[at] for at, axis in _kept_axes(node).items() if at in own}
 
 
-def demands(nodes: Sequence[Node], results: Sequence[Value]) -> dict[Value, Limits]:
-    found: dict[Value, Limits] = {result: {} for result in results}
-    for node in reversed(nodes):
-        if node.op is p.slice_ and max(node.params["stops"]) <= 1:
-            continue
+def _shared(a: Limits, b: Limits) -> Limits:
+    return {axis: limit for axis, limit in a.items() if b.get(axis) is limit}
+
+
+def of_results(node: Node, found: Mapping[Value, Limits]) -> list[Limits]:
+    """How much the regions of a branch or loop must yield of each value. A loop must need no more of it itself."""
+    limited = {x.shape: found[x] for x in node.outputs if found.get(x)}
+    wanted = [found.get(x, limited.get(x.shape, {})) for x in node.outputs]
+    while node.op is p.while_ and any(wanted):
+        before, (test, body) = wanted, node.regions
+        for region, inner in (
+            (test, demands(test.nodes, test.results)),
+            (body, demands(body.nodes, body.results, before)),
+        ):
+            wanted = [_shared(own, inner.get(x, own)) for own, x in zip(wanted, region.params, strict=True)]
+        if all(len(old) == len(new) for old, new in zip(before, wanted, strict=True)):
+            break
+    return wanted
+
+
+def _of_operands(node: Node, found: Mapping[Value, Limits]) -> list[tuple[Value, Limits]]:
+    if not node.regions:
         own = found.get(node.output, {}) if node.outputs else {}
-        for position, value in enumerate(node.operands() if node.regions else node.inputs):
-            if value.shape:
-                new = {} if node.regions else _of_input(node, position, own)
-                old = found.get(value, new)
-                found[value] = {axis: limit for axis, limit in new.items() if old.get(axis) is limit}
+        return [(x, _of_input(node, position, own)) for position, x in enumerate(node.inputs) if x.shape]
+    if node.op not in (p.cond, p.while_) or not any(wanted := of_results(node, found)):
+        return [(x, {}) for x in node.operands() if x.shape]
+    needs = list(zip(node.inputs, wanted, strict=True)) if node.op is p.while_ else []
+    for at, region in enumerate(node.regions):
+        inner = demands(region.nodes, region.results, wanted if at or node.op is p.cond else ())
+        needs += [(x, inner[x]) for x in region.captures() if x in inner]
+    # A limit that is made inside means nothing out here.
+    return [(x, {axis: n for axis, n in limits.items() if not _is_within(n, node)}) for x, limits in needs]
+
+
+def _is_within(value: Value, node: Node) -> bool:
+    inside = (each for region in node.regions for inner in region.walk() for each in inner.regions)
+    return value.region in node.regions or value.region in inside
+
+
+def demands(nodes: Sequence[Node], results: Sequence[Value], wanted: Sequence[Limits] = ()) -> dict[Value, Limits]:
+    """`wanted` has the limits of the results."""
+    found: dict[Value, Limits] = {}
+    needs = list(zip(results, wanted or [{}] * len(results), strict=True))
+    for node in (None, *reversed(nodes)):
+        if node and node.op is p.slice_ and max(node.params["stops"]) <= 1:
+            continue
+        for value, new in _of_operands(node, found) if node else needs:
+            found[value] = _shared(new, found.get(value, new))
     return found

@@ -16,7 +16,7 @@ from numhlo.ir.graph import Shape, registrar
 from numhlo.native import nests, tracks
 from numhlo.native.arrays import Array, Buffer, Formula, View, filled, reads_of
 from numhlo.native.code import Code
-from numhlo.native.demand import hides_padding
+from numhlo.native.demand import Limits, hides_padding
 from numhlo.native.host import Host
 from numhlo.native.indices import Word, integer
 from numhlo.native.scalars import Element
@@ -84,10 +84,11 @@ class Emitter:
         finish: Callable[[], None],
         pinned: Collection[Buffer] = (),
         reserved: Collection[Buffer] = (),
+        wanted: Sequence[Limits] = (),
     ) -> None:
         """`finish` takes the results, while they still hold their memory."""
         outer = getattr(self, "frame", None)
-        frame = self.frame = Frame(Usage(region), dict(values), frozenset(pinned), frozenset(reserved))
+        frame = self.frame = Frame(Usage(region, wanted), dict(values), frozenset(pinned), frozenset(reserved))
         nodes, start = frame.usage.nodes, 0
         while start < len(nodes):
             step = nodes[start : self._end_of_stretch(start)]
@@ -192,10 +193,10 @@ class Emitter:
             self.undo.remember(target, nest)
             nests.assign(self.code, target, source, self.allocate, nest)
 
-    def copied(self, source: Array) -> View:
+    def copied(self, source: Array, nest: nests.Nest | None = None) -> View:
         target = self.allocate(Type(source.shape, source.dtype))
         self._note_copy(source)
-        self.assign(target, source)
+        self.assign(target, source, nest)
         return target
 
     def _note_copy(self, source: Array) -> None:
@@ -281,7 +282,7 @@ class Emitter:
                 self._note_copy(array)
                 self.assign(home, array)
                 return home
-        return self.copied(array)
+        return self.copied(array, None if spent is None else self.needed_part(spent))
 
     def _readers(self, buffer: Buffer, also_needed: Collection[Value]) -> list[Value]:
         needed = (x for x in self.frame.arrays().items() if self.frame.is_needed_later(x[0]) or x[0] in also_needed)
@@ -299,7 +300,7 @@ class Emitter:
             read = frozenset().union(*in_the_way.values())
             if target := next((x for x in pending if x.buffer not in read), None):
                 self._note_copy(pending[target])
-                self.assign(target, pending.pop(target))
+                self.assign(target, pending.pop(target), self.needed_part(dict(moves)[target]))
             else:
                 target = next(x for x in pending if any(other.buffer in in_the_way[x] for other in pending))
                 pending[target] = self.copied(pending[target])

@@ -219,7 +219,8 @@ def _concatenate(emitter: Emitter, node: Node) -> Held:
     target, axis, start = emitter.allocate(node.output.type), node.params["axis"], 0
     for part in node.inputs:
         corner = tuple(map(Index, along(part.ndim, axis, start)))
-        emitter.assign(target.window(emitter.code, corner, part.shape), emitter.array(part))
+        nest = emitter.needed_part(node.output, part.shape, range(part.ndim))
+        emitter.assign(target.window(emitter.code, corner, part.shape), emitter.array(part), nest)
         start += part.shape[axis]
     return target
 
@@ -245,7 +246,8 @@ def _gather(emitter: Emitter, node: Node) -> Held:
 def _update_slice(emitter: Emitter, node: Node) -> Held:
     x, update, *starts = node.inputs
     target, corner = emitter.take(x, node.output), _corner(emitter, starts, _rooms(x.shape, update.shape))
-    emitter.assign(target.window(emitter.code, corner, update.shape), emitter.array(update))
+    nest = emitter.needed_part(node.output, update.shape, range(update.ndim)) if update.size > 1 else None
+    emitter.assign(target.window(emitter.code, corner, update.shape), emitter.array(update), nest)
     return target
 
 

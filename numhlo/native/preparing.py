@@ -15,11 +15,11 @@ from numhlo.ir.dtypes import FLOAT32, INT64
 from numhlo.ir.graph import PRIMITIVES
 from numhlo.ir.marks import is_sorted_by_counting
 from numhlo.native import algebra, costs, scalars
-from numhlo.native.demand import demands
+from numhlo.native.demand import Limits, demands, limits_of_mask
 from numhlo.native.overflows import flagged_overflows
 from numhlo.native.primitives import routine, selection, strided_update, true_positions
 from numhlo.passes.dead_code import remove_dead_code
-from numhlo.passes.rewriting import rewrite, rule
+from numhlo.passes.rewriting import copy_of, rewrite, rule
 from numhlo.passes.rules.slices import READS, Box
 from numhlo.passes.stages import Observer, Stage, run
 from numhlo.passes.workarounds import casts, complex_numbers
@@ -183,8 +183,8 @@ def complex_quotients(node: Node) -> Any:
 def _as_routine(
     node: Node, operands: Sequence[Value], function: Callable[..., object], name: str, axis: int | None = None
 ) -> Sequence[Value]:
-    results = tuple(output.type for output in node.outputs)
-    return current_builder().emit(routine, operands, function=function, results=results, name=name, axis=axis)
+    results, limits = tuple(output.type for output in node.outputs), () if axis is None else ((0, axis, 1),)
+    return current_builder().emit(routine, operands, function=function, results=results, name=name, limits=limits)
 
 
 def _filling(function: Callable[..., Sequence[np.ndarray]], count: int, *arrays: np.ndarray) -> None:
@@ -248,26 +248,45 @@ def _quietly(ufunc: Any, *arrays: np.ndarray) -> None:
         ufunc(*arrays)
 
 
-@rule(p.dot)
-def large_products(node: Node) -> Value | None:
-    if not costs.is_for_blas(node):
-        return None
-    factors = []
+def _product(a: np.ndarray, b: np.ndarray, *rest: np.ndarray) -> None:
+    rows, columns, terms = (max(int(x), 1) for x in rest[:3])
+    _quietly(np.matmul, a[:, :rows, :terms], b[:, :terms, :columns], rest[3][:, :rows, :columns])
+
+
+def _zero_from(factor: Value, axes: Sequence[int]) -> Value | None:
+    choice = factor.made_by(p.select)
+    is_padded = choice and len(axes) == 1 and ops.uniform(choice.inputs[2]) == 0
+    return limits_of_mask(choice.inputs[0]).get(axes[0]) if choice and is_padded else None
+
+
+def _large_product(node: Node, needed: Limits) -> Value:
+    """BLAS gets only the rows and columns that are needed, and the terms that are not padding."""
+    factors, sizes, first = [], [], len(node.params["batch"][0])
     for side, x in enumerate(node.inputs):
         batch, contract = node.params["batch"][side], node.params["contract"][side]
         free = p.free_axes(x.ndim, batch, contract)
         groups = (batch, contract, free) if side else (batch, free, contract)
         shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
         factors.append(ops.reshape(ops.transpose(x, sum(groups, ())), shape))
+        limit = needed.get(first) if len(free) == 1 else None
+        is_made = limit is not None and copy_of(limit) is not limit
+        sizes.append(ops.as_index(copy_of(limit) if limit is not None and is_made else shape[1 + side]))
+        first += len(free)
+    terms, others = map(_zero_from, node.inputs, node.params["contract"])
+    sizes.append(ops.as_index(terms if terms is not None and terms is others else factors[0].shape[2]))
     result = node.output.type._replace(shape=(*factors[0].shape[:2], factors[1].shape[2]))
-    (product,) = current_builder().emit(
-        routine, factors, function=functools.partial(_quietly, np.matmul), results=(result,), name=costs.BLAS
-    )
-    return ops.reshape(product, node.output.shape)
+    limits = tuple(x for x in ((0, 1, 2), (1, 2, 3), (0, 2, 4), (1, 1, 4)) if sizes[x[2] - 2].known is None)
+    params = {"function": _product, "results": (result,), "name": costs.BLAS, "limits": limits}
+    return ops.reshape(current_builder().emit(routine, [*factors, *sizes], **params)[0], node.output.shape)
 
 
 def with_alternatives(graph: Region) -> Region:
     return remove_dead_code(rewrite(graph, [alternatives]))
+
+
+def _demands_within(graph: Region) -> dict[Value, Limits]:
+    regions = [graph, *(region for node in graph.walk() for region in node.regions)]
+    return {x: limits for region in regions for x, limits in demands(region.nodes, region.results).items() if limits}
 
 
 def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None) -> Region:
@@ -282,8 +301,15 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         function = functools.partial(_filling, delegate(builder.graph), len(params))
         return _as_routine(node, node.inputs, function, f"XLA for `{node.op.name}`")
 
-    regions = [graph, *(region for node in graph.walk() for region in node.regions)]
-    padded = {x for region in regions for x, limits in demands(region.nodes, region.results).items() if limits}
+    padded = _demands_within(graph)
+
+    @rule(p.dot)
+    def large_products(node: Node) -> Value | None:
+        return _large_product(node, padded.get(node.output, {})) if costs.is_for_blas(node) else None
+
+    def routines(graph: Region) -> Region:
+        padded.update(_demands_within(graph))
+        return remove_dead_code(rewrite(graph, [sorts, large_products, left_to_xla]))
 
     @rule(*scalars.IN_C_LIBRARY)
     def vectorised_in_numpy(node: Node) -> Sequence[Value] | None:
@@ -298,6 +324,6 @@ def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None)
         Stage("masks", [positions_in_one_pass, selections, counts_of_selections], required=True),
         Stage("overflows", [flagged_overflows], required=True),
         Stage("as_in_numpy", [casts.floats_to_integers, moduli, complex_quotients, random_bits], required=True),
-        Stage("routines", [sorts, large_products, left_to_xla], required=True),
+        Stage("routines", routines, required=True),
     ]
     return run(stages, graph, observer)

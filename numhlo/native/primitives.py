@@ -7,9 +7,9 @@ from numhlo.ir.dtypes import BOOL, INT64
 # below `rooms`. Element `i` of the update goes to `shift + i * steps` in the window, unless that lies outside it.
 strided_update = Primitive("strided_update", lambda x, *rest, window, rooms, steps: x, late=True)
 
-# A call of `function` with an ndarray for each operand and then for each result, which it must fill. With an
-# `axis`, the second operand says how much of the first is needed along it.
-routine = Primitive("routine", lambda *operands, function, results, name, axis=None: list(results), late=True)
+# A call of `function` with an ndarray for each operand and then for each result, which it must fill. Each of the
+# `limits` is an operand, one of its axes, and the operand that says how much is needed along that.
+routine = Primitive("routine", lambda *operands, function, results, name, limits: list(results), late=True)
 
 # The positions of a vector's true elements, padded with zeros, and their number.
 true_positions = Primitive("true_positions", lambda mask: [Type(mask.shape, INT64), Type((), INT64)], late=True)

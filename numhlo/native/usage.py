@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from numhlo.ir import Node, Region, Value
 from numhlo.ir import primitives as p
-from numhlo.native.demand import demands, hides_padding
+from numhlo.native.demand import Limits, demands, hides_padding
 from numhlo.native.primitives import strided_update, version
 from numhlo.native.scalars import COPIES
 
@@ -54,12 +54,15 @@ def _is_inside(region: Region, node: Node) -> bool:
 
 
 class Usage:
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, wanted: Sequence[Limits] = ()) -> None:
         self.operands = {node: list(dict.fromkeys(node.operands())) for node in region.nodes}
         self.nodes = self._reads_first(region.nodes)
         self.last_use: dict[Value, float] = {x: at for at, node in enumerate(self.nodes) for x in self.operands[node]}
         self.last_use |= dict.fromkeys(region.results, math.inf)
-        self.demands = demands(self.nodes, region.results)
+        self.demands = demands(self.nodes, region.results, wanted)
+        for value, limits in self.demands.items():  # A limit must be at hand wherever its array may be stored.
+            for limit in limits.values():
+                self.last_use[limit] = max(self.last_use.get(limit, -1), self.last_use.get(value, -1))
         self._sinks: dict[Value, set[object]] = {}
         for position, result in enumerate(region.results):
             self._sinks.setdefault(result, set()).add(position)

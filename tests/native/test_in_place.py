@@ -1,7 +1,9 @@
 """Kernels work on the caller's memory, touch only what the plain code touches, and copy nothing in a loop."""
 
 import ctypes
+import itertools
 import mmap
+import operator
 import tracemalloc
 
 import numpy as np
@@ -153,3 +155,37 @@ def test_an_abandoned_run_leaves_no_write_behind(size, trips, dtype):
 
     with pytest.warns(numhlo.FallbackWarning):
         assert_matches(tally, (np.zeros(size * 8, dtype), RNG.integers(0, size, trips)), strict=False)
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.sub, operator.mul])
+def test_python_ints_overflow_exactly_where_64_bits_end(operation):
+    def last(pairs):
+        found = 0
+        for k in range(len(pairs)):
+            found ^= operation(int(pairs[k, 0]), int(pairs[k, 1]))
+        return found
+
+    compiled, edges = (
+        numhlo.compile(last, strict=True),
+        [-(2**63), -(2**62), -(2**32), -1, 0, 2, 2**31, 2**62, 2**63 - 1],
+    )
+    for a, b in itertools.product(edges, edges):
+        pairs = np.array([[a, b]] * 41)
+        if -(2**63) <= operation(a, b) < 2**63:
+            assert compiled(pairs) == operation(a, b)
+        else:
+            with pytest.raises(OverflowError):
+                compiled(pairs)
+    assert "with.overflow" in compiled.lower(pairs).llvm_ir
+
+
+def test_a_float_that_becomes_numpys_is_carried_once():
+    def lowest(x):
+        best = np.inf
+        for value in x:
+            if value < best:
+                best = value
+        return best
+
+    compiled = assert_matches(lowest, (RNG.random(99),), (np.full(99, np.nan),))
+    assert str(compiled.lower(np.ones(99)).graph).count(" = lt ") == 2  # The other tests the counter.

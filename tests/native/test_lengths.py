@@ -71,3 +71,47 @@ def test_sparse_rows_need_no_memory():
     args = starts, columns, RNG.normal(size=1000), RNG.normal(size=7)
     compiled = assert_matches(f, args, (starts, np.where(np.arange(1000) == 500, 9, columns), *args[2:]))
     assert compiled.lower(*args).report().temporary_bytes <= 2 * args[2].nbytes
+
+
+def relaxed(rows, weights):
+    now, before = rows[:, 0], rows[:, 1]
+    while np.abs(now - before).sum() > 1e-3:
+        now, before = np.cos(now), now
+    return now.sum()
+
+
+@pytest.mark.parametrize(
+    "of_group",
+    [
+        lambda rows, weights: np.tanh(rows @ weights).sum(0),
+        lambda rows, weights: (rows.T @ rows)[3],
+        lambda rows, weights: (rows @ rows.T).max(1, initial=0).sum(),
+        lambda rows, weights: np.concatenate([rows[::2], weights[:2], -rows]).cumsum(0).max(0),
+        lambda rows, weights: np.column_stack([rows[:, 0], np.maximum.accumulate(rows[:, 1])]).sum(),
+        lambda rows, weights: np.argsort(rows[:, 0].round(), kind="stable") @ rows[:, 1],
+        lambda rows, weights: np.median(np.append(rows, weights[:1], 0), 0),
+        lambda rows, weights: np.searchsorted(np.linspace(-2, 2, 500), rows[:, 0]).sum(),
+        lambda rows, weights: (rows if weights[len(rows) % 64, 0] > 0 else np.sin(rows)).sum(0),
+        relaxed,
+        lambda rows, weights: weights[np.ix_(*(rows[:, :2].T * 9).astype(int))].sum(),
+        lambda rows, weights: weights[np.ix_(*(rows[:, :2].T * 30).astype(int))].sum(),
+    ],
+)
+def test_groups_of_rows_of_a_long_table(of_group):
+    def f(table, weights, starts):
+        found = np.zeros((len(starts) - 1, 64))
+        for k in range(len(found)):
+            found[k] = of_group(table[starts[k] : starts[k + 1]], weights)
+        return found
+
+    starts = np.cumsum([0, *[3, 0, 1, 90, 7] * 8])
+    assert_matches(f, (RNG.normal(size=(3000, 64)), RNG.normal(size=(64, 64)), starts), slack=1000)
+
+
+def test_the_products_of_a_group_need_no_room_for_the_whole_table():
+    def f(table, ends):
+        rows = table[ends[0] : ends[1]]
+        return (rows @ rows.T).max()
+
+    args = RNG.normal(size=(20_000, 3)), np.array([50, 60])
+    assert assert_matches(f, args).lower(*args).report().temporary_bytes < 50e6
