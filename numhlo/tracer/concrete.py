@@ -21,7 +21,7 @@ class NeedsConcrete(TraceError):
         # Inputs that numhlo adds, or that a library's defaults give, mean nothing to the user.
         files = {location.file for location in stack if not is_own_file(location.file)}
         words = {word for file in files for word in re.findall(r"\w+", "".join(linecache.getlines(file)))}
-        names = ", ".join(sorted({f"`{x.name}`" for x in sources if re.split(r"\W", x.name)[0] in words}))
+        names = ", ".join(sorted({f"`{x.name}`" for x in sources if re.split(r"\W", x.name)[0] in words or not files}))
         super().__init__(
             f"{purpose} must be known when compiling, but it depends on {names or 'the data'}.",
             "Compute it from shapes or Python integers, or outside the compiled function.",

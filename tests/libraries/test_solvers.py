@@ -173,7 +173,7 @@ def pulsed(p):
             rate += p[1] if t >= dose + p[2] else 0.0
         return rate - (y if y[0] < p[1] else 0.5 * y)
 
-    return integrate.odeint(slope, [0.3], [0, 2.0], rtol=1e-10, atol=1e-11, hmax=0.05)[-1, 0]
+    return integrate.odeint(slope, [0.3], [0, 2.0], rtol=1e-10, atol=1e-11, hmax=0.05, mxstep=10**5)[-1, 0]
 
 
 @pytest.mark.parametrize("function", [lambda p: infused(p, "RK45"), pulsed])
