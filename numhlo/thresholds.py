@@ -52,6 +52,7 @@ LIKELY_SPEED_UP = 100  # over Python, of a program that is not known to be any f
 
 # Functions
 SEARCHED_BY_COUNTING = 32  # up to this many elements, comparing with each is quicker than a binary search
+SWITCHING_EDGES = 1024  # of a search whose jumps get derivatives inside a solver
 ISIN_BY_PAIRS = 16  # with up to this many on either side, `isin` compares every pair and does not sort
 UNROLLED_FILTER_TAPS = 64
 COMPARED_FILTER_WIDTH = 32  # up to this width, an extremum filter compares all of a window at once

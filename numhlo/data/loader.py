@@ -26,7 +26,7 @@ def _is_few_tables(data: list[Any]) -> bool:
 def _gives_examples(data: Any) -> bool:
     """Whether an index gives one example, and not one of several arrays."""
     if isinstance(data, list):
-        return bool(data) and _fields(data[0]) is not None and not _is_few_tables(data)
+        return bool(data) and (isinstance(data[0], list) or _fields(data[0]) is not None) and not _is_few_tables(data)
     is_tree = isinstance(data, (np.ndarray, numhlo.Array, dict, tuple, str))
     return not is_tree and hasattr(type(data), "__len__") and hasattr(type(data), "__getitem__")
 

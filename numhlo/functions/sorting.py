@@ -153,6 +153,11 @@ def count_leading(holds: Callable[[Value], Value], size: int, length: Value | in
 
 def insertion_points(haystack: Value, length: Value | int, needles: Value, right: bool = False) -> Value:
     """For each needle, how many of the first `length` elements of a sorted vector come before it."""
+    if haystack.dtype.kind == "f" and 0 < haystack.size * needles.size <= thresholds.SWITCHING_EDGES:
+        # Only an adaptive solver uses this: it shows where the result jumps, which the integer keys hide.
+        pairs = (*needles.shape, haystack.size)
+        compare = ops.le if right else ops.lt
+        compare(ops.broadcast_to(haystack, pairs), ops.broadcast(needles, pairs, range(needles.ndim)))
     (size,), wanted = haystack.shape, sort_keys(needles)
     if size <= thresholds.SEARCHED_BY_COUNTING:
         shape = (size, *needles.shape)

@@ -1,6 +1,6 @@
 """Derivatives of an integral by the time at which its slope jumps, as `1.0 if t < k else 0.0` does.
 
-A switch is a comparison or a rounding of real numbers. Its level is the number whose crossing changes its outcome.
+A switch is a comparison, a rounding or a sign of real numbers. Its outcome changes as its level passes a mark.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from numhlo.api.transforming.equations import derivative_order
 from numhlo.ir import Node, Region, Value, ops
 from numhlo.ir import primitives as p
 from numhlo.ir.copying import Copier
+from numhlo.ir.dataflow import derived
 from numhlo.libraries._calling import frozen
 from numhlo.staging.context import current_staging
 from numhlo.staging.control.branches import Side
@@ -36,10 +37,21 @@ class Reading(NamedTuple):
 
 
 def _is_switch(node: Node) -> bool:
-    is_rounding = node.op in (p.floor, p.ceil, p.rint, p.rem) or (
-        node.op is p.convert and node.output.dtype.kind in "iu"
+    if not node.inputs or node.inputs[0].dtype.kind != "f":
+        return False
+    if node.op in (p.convert, p.bitcast):
+        return node.output.dtype.kind in "iu" and node.output.shape == node.inputs[0].shape
+    return node.op in (p.floor, p.ceil, p.rint, p.rem, p.lt, p.le, p.eq)
+
+
+def _may_switch(region: Region) -> bool:
+    """A test for one particular number, as of a divisor for zero, holds for no length of time."""
+    changing = derived(region.nodes, region.params)
+    outer = [node for node in region.nodes if not changing.isdisjoint(node.operands())]
+    nodes = (each for node in outer for each in (node, *(x for inner in node.regions for x in inner.walk())))
+    return any(
+        _is_switch(node) and (node.op is not p.eq or all(ops.uniform(x) is None for x in node.inputs)) for node in nodes
     )
-    return (is_rounding or node.op in (p.lt, p.le)) and node.inputs[0].dtype.kind == "f"
 
 
 class _Reader(Copier):
@@ -63,6 +75,8 @@ class _Reader(Copier):
 
     def _note(self, node: Node, inputs: list[Value], outcome: Value) -> None:
         level = inputs[0] / inputs[1] if node.op is p.rem else inputs[0] - inputs[1] if inputs[1:] else inputs[0]
+        if node.op is p.bitcast:  # Only the sign makes a jump.
+            outcome = ops.bitcast(inputs[0], np.dtype(np.int64)) < 0
         outcome = ops.reshape(ops.convert(level if node.op is p.rem else outcome, np.int64), [outcome.size])
         count, digest, chosen_level = self.tally
         numbers = count + ops.iota(outcome.shape)
@@ -107,7 +121,7 @@ def reader_of(slope: Any, y: Any) -> Any:
     sites = len(staging.sites)
     side = Side(lambda: as_array(calls.call(slope, TracedScalar(time), new_array(state, y.lengths))).padded, region)
     del staging.sites[sites:]
-    if side.result is DEAD or any(x.effectful for x in region.nodes) or not any(map(_is_switch, region.walk())):
+    if side.result is DEAD or any(x.effectful for x in region.nodes) or not _may_switch(region):
         return None
     made: Any = side.result
     region.results = [made]
@@ -129,13 +143,18 @@ def _flowed(read: Callable[..., Reading], t: Any, y: Any, h: Any) -> Any:
 
 def _delayed(read: Callable[..., Reading], before: Any, after: Any, chosen: Any, span: Any) -> Any:
     """What the state gains if it follows the earlier slope until the switch, however far that has moved."""
-    (t, y), gap, delay = before, 1e-7 * span, np.float64(0)
-    now = read(t, y, chosen)
-    rate = frozen((now.level - read(t - gap, y - gap * now.slope, chosen).level) / gap)
+    (t, y), gap, delay = before, -1e-7 * span, np.float64(0)
+    slope, (near_t, near_y), rate = frozen(read(t, y, 0).slope), before, np.float64(0)
+    for is_later in range(2):  # The level of a tie is zero until the switch, so it is then read after it.
+        if rate == 0:
+            (near_t, near_y), gap = (after, -gap) if is_later else (before, gap)
+            rate = frozen(
+                (read(near_t + gap, near_y + gap * slope, chosen).level - read(near_t, near_y, chosen).level) / gap
+            )
     if not (np.isfinite(rate) and rate != 0):
         return np.zeros_like(y)
     for order in tuple(range(derivative_order())):
-        level = read(t + delay, y + _flowed(read, t, y, delay), chosen).level if order else now.level
+        level = read(near_t + delay, near_y + _flowed(read, t, y, delay) if order else near_y, chosen).level
         delay = delay - (level - frozen(level)) / rate
     gained = _flowed(read, t, y, delay)
     gained = gained + _flowed(read, after[0] + delay, after[1] + gained, -delay)

@@ -286,7 +286,9 @@ def with_alternatives(graph: Region) -> Region:
 
 def _demands_within(graph: Region) -> dict[Value, Limits]:
     regions = [graph, *(region for node in graph.walk() for region in node.regions)]
-    return {x: limits for region in regions for x, limits in demands(region.nodes, region.results).items() if limits}
+    found = ((region, demands(region.nodes, region.results)) for region in regions)
+    # A region knows only its own uses of a value that it captures.
+    return {x: limits for region, own in found for x, limits in own.items() if limits and x.region is region}
 
 
 def prepare(graph: Region, delegate: Delegate, observer: Observer | None = None) -> Region:

@@ -75,11 +75,15 @@ class _Pool:
     def __init__(self) -> None:
         self.parts: list[Any] = []
         self.form: object = None
+        self.latest: list[Any] = []
         self.rows = self.bytes = 0
 
     def add(self, rows: int, part: Any, scores: list[_Score]) -> None:
         leaves = list(trees.leaves(part))
         has_rows = all(isinstance(x, (np.ndarray, numhlo.Array)) and x.shape[:1] == (rows,) for _, x in leaves)
+        # An array that comes with each batch, as class weights may, has no row for each example.
+        has_rows &= not any(x is earlier for (_, x), earlier in zip(leaves, self.latest, strict=False))
+        self.latest = [x for _, x in leaves]
         form = [(path, x.shape[1:]) for path, x in leaves] if has_rows else object()
         size = sum(x.nbytes for _, x in leaves) if has_rows else 0
         if form != self.form or self.bytes + size > POOLED_BYTES:

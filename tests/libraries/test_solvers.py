@@ -189,6 +189,19 @@ def test_the_place_of_a_jump_in_an_integrand_has_two_derivatives():
     assert numhlo.hessian(area)(0.8) == pytest.approx(1.6 - np.cos(0.8))
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda t, k: np.heaviside(t - k, 0.5),
+        lambda t, k: np.searchsorted(np.array([k, 9.0]), t),
+        lambda t, k: np.copysign(0.5, t - k),
+        lambda t, k: np.argmax(np.array([k, t])),
+    ],
+)
+def test_other_ways_to_write_a_step(step):
+    assert numhlo.grad(lambda k: integrate.quad(step, 0, 1, (k,))[0])(0.3) == pytest.approx(-1)
+
+
 def test_a_very_stiff_gradient():
     def kinetics(p):
         def slope(t, y):

@@ -115,3 +115,17 @@ def test_the_products_of_a_group_need_no_room_for_the_whole_table():
 
     args = RNG.normal(size=(20_000, 3)), np.array([50, 60])
     assert assert_matches(f, args).lower(*args).report().temporary_bytes < 50e6
+
+
+def test_a_branch_that_reads_part_of_a_product_leaves_it_whole():
+    def f(a, b, counts):
+        total = 0.0
+        for n in counts:
+            total += a[:n].sum()
+            y = (a + n) @ b
+            if n % 2:
+                total += y[:n].sum()
+            total += y.sum()
+        return total
+
+    assert_matches(f, (RNG.random((200, 100)), RNG.random((100, 150)), RNG.integers(1, 200, 50)), slack=100)

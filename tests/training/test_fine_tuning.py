@@ -85,6 +85,13 @@ def test_batches_of_other_shapes_are_scored_apart():
     assert found == {"loss": 1.25}
 
 
+def test_an_array_that_every_batch_shares_is_not_joined():
+    weight = np.array([1.0, 2.0])
+    batches = [(X[k : k + 2], Y[k : k + 2], weight) for k in range(0, 24, 2)]
+    found = nn.evaluate(lambda x: x, lambda p, t, w: ((p - t) ** 2 * w).mean(), batches)
+    assert found["loss"] == pytest.approx(((X - Y) ** 2 * weight).mean())
+
+
 def test_integers_and_single_logits():
     assert nn.mae_loss(np.array([1, 2]), np.array([0, 0]), weight=np.array([0.5, 0.5])) == 1.5
     logits, labels = np.array([3.0, -3, 3, 3]), np.array([1, 0, 1, 0])
@@ -181,5 +188,6 @@ def test_tables_stay_trees(tmp_path):
     with np.load(tmp_path / "table.npz") as table:
         np.testing.assert_array_equal(next(iter(data.Loader(table, 5)))["y"], Y[:5])
     np.testing.assert_array_equal(next(iter(data.Loader([(X, X), (X, Y)], 5)))[1][1], Y[:5])
+    assert next(iter(data.Loader([[1, 2], [3, 4], [5, 6]], 2))).tolist() == [[1, 2], [3, 4]]
     with pytest.raises(ValueError, match="must be alike"):
         list(data.Loader([{"x": 1}, {"x": 2, "y": 3}], 2))
