@@ -62,18 +62,11 @@ def optimized(text: str) -> Any:
         is_long = text.count("\nb") > thresholds.NATIVE_BLOCKS
         tuning = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
         tuning.loop_vectorization = tuning.loop_interleaving = True
-        # Threading joins each quick track to the next, where the usual limit on copied code is too low for that.
-        first, builders = (
-            llvm.create_new_module_pass_manager(),
-            [llvm.create_pass_builder(machine, tuning) for _ in range(2)],
-        )
-        first.add_sroa_pass()
-        if not is_long:
-            first.add_jump_threading_pass(30)
-        for manager, builder in zip((first, builders[1].getModulePassManager()), builders, strict=True):
-            manager.run(module, builder)
-            NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which leaks 80 KB for each kernel.
-            manager.detach()
+        builder = llvm.create_pass_builder(machine, tuning)
+        manager = builder.getModulePassManager()
+        manager.run(module, builder)
+        NewPassManager._dispose(manager)  # llvmlite's own `close` frees nothing, which leaks 80 KB for each kernel.
+        manager.detach()
         return module
 
 
