@@ -39,6 +39,8 @@ IN_NUMPY = Times(4_000, 100)
 MULTIPLICATION, LARGE_MULTIPLICATION = Times(0.2, 0.2), Times(0.05, 0.05)  # in a product; a large one is for BLAS
 SORTED_ELEMENT = Times(30, 100)
 ROUTINE_ELEMENT = 10
+REDUCED_ELEMENT = Times(0.24, 0.7)
+REDUCED_ROW = Times(0, 4)  # XLA starts a vector loop for each, however short it is.
 LIBRARY_FUNCTION = Times(50, 12)  # in additions; XLA has vectorised forms of the common ones
 IRREGULAR = {p.scatter: Times(1, 3), p.cumulative: Times(1, 3), p.gather: Times(0.5, 1)}  # for each element
 # A kernel must promise to take less than this share of XLA's time. It has the benefit of the doubt only in a loop.
@@ -139,7 +141,11 @@ def _times_of(node: Node) -> Times:
         copied = sum(x.type.nbytes for x in (*node.inputs, *node.outputs))
         return DELEGATED.plus(Times(2 * COPIED_BYTE, 0), copied).plus(Times(1, 1), _delegated_work(node))
     if op in SMALL_ALGEBRA:
-        return Times(0, 1000).plus(Times(1, 1), count * node.inputs[0].shape[-1])
+        stack = Times(0, 1000 + 300 * math.prod(node.inputs[0].shape[:-2]))  # XLA calls LAPACK for each matrix.
+        return stack.plus(Times(1, 1), count * node.inputs[0].shape[-1])
+    if op is p.reduce and count > 1:
+        rows = node.output.size * (node.inputs[0].ndim - 1 in node.params["axes"])
+        return STEP.plus(REDUCED_ELEMENT, share * count).plus(REDUCED_ROW, rows)
     if not op.elementwise:
         each = IRREGULAR.get(op) or Times(2 * ADDITION * share, 2 * ADDITION * share)
         return (STEP if count > 1 else SCALAR).plus(each, count)
