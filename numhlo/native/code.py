@@ -12,6 +12,7 @@ from numhlo.native.indices import FALSE, TRUE, WHOLE_RANGE, Index, Range, Word, 
 
 T = TypeVar("T")
 RARELY, MOSTLY = ', !prof !{!"branch_weights", i32 1, i32 4000}', ', !prof !{!"branch_weights", i32 4000, i32 1}'
+LOOP_START, LOOP_END = "  ; the most trips: ", "  ; the end of a loop"
 _LONGEST_SUM = 6  # terms; a longer one is an accumulation, and no address
 
 
@@ -275,6 +276,7 @@ class Code:
 
     @contextmanager
     def loop(self, counter: Word, start: Word, stop: Word, step: int = 1) -> Iterator[None]:
+        self.lines.append(f"{LOOP_START}{min(self.range(counter)[1], self.range(stop)[1] - 1) // step + 1}")
         slot, head, body, after = self.slot("i64", start), self.label(), self.label(), self.label()
         self.jump(head)
         self.start(head)
@@ -286,6 +288,7 @@ class Code:
         self.set(slot, self.fresh("i64", f"add nsw {counter}, {step}"))
         self.jump(head)
         self.start(after)
+        self.lines.append(LOOP_END)
 
     def function(self, head: str, lines: Sequence[str]) -> str:
         return "\n".join([f"define {head} {{", *lines, "}"])

@@ -59,7 +59,7 @@ def optimized(text: str) -> Any:
         heading = f'target triple = "{llvm.get_process_triple()}"\ntarget datalayout = "{machine.target_data}"\n'
         module = llvm.parse_assembly(heading + text, llvm.create_context())
         module.verify()
-        is_long = text.count("\nb") > thresholds.NATIVE_BLOCKS
+        is_long = max(function.count("\nb") for function in text.split("\n}")) > thresholds.NATIVE_BLOCKS
         tuning = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
         tuning.loop_vectorization = tuning.loop_interleaving = True
         builder = llvm.create_pass_builder(machine, tuning)

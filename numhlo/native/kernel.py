@@ -19,6 +19,7 @@ from numhlo.native.code import Code
 from numhlo.native.emitter import Emitter, Held
 from numhlo.native.host import FUEL, STRIDES, Host
 from numhlo.native.indices import NULL, Word, integer
+from numhlo.native.outlining import outlined
 from numhlo.native.recipes import recipe_for
 
 ENTRY = "kernel"
@@ -185,7 +186,7 @@ def write(
             code.do(f"{log.entries.text} = getelementptr i8, {host.data_of(writer.argument())}, i64 0")
             code.do(f"{log.close.text} = getelementptr i8, {writer.argument()}, i64 0")
     head = f"ptr @{ENTRY}(ptr %objects, ptr %arguments, i64 %count)"
-    function = code.function(head, [*code.slots.values(), *host.opening, *code.lines, *body])
+    function = code.function(head, outlined(code, [*code.slots.values(), *host.opening, *code.lines, *body]))
     text = "\n".join([function, *filter(None, code.globals.values())])
     return Kernel(
         text,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from numhlo.native import pool
 from numhlo.native.code import Code
 from numhlo.native.indices import Word, integer
+from numhlo.native.outlining import outlined
 
 _REGISTER = re.compile(r"%v\d+")
 MOST_CHUNKS = 256
@@ -55,6 +56,6 @@ def shared_out(
         opening.append(f"  %field{position} = getelementptr i64, ptr %context, i64 {position}")
         opening.append(f"  {word.text} = load {word.type}, ptr %field{position}")
     code.globals[name] = code.function(
-        f"internal void @{name}(ptr %context, {number}, {is_on_caller})", opening + lines
+        f"internal void @{name}(ptr %context, {number}, {is_on_caller})", outlined(code, opening + lines)
     )
     code.call("void", pool.ENTRY, Word("ptr", f"@{name}"), context, count)
