@@ -7,6 +7,7 @@ import argparse
 import cProfile
 import gc
 import linecache
+import os
 import pstats
 import statistics
 import time
@@ -66,6 +67,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
     options = parser.parse_args()
+    os.environ["NUMHLO_DISABLE_PASSES"] = "native"  # Or only the short function might take a kernel's passes.
     short, kinds = (2, ["arithmetic"]) if options.quick else (options.lines, list(LINES))
     seconds("calls", 2, True)  # loads what is imported on first use
     print(f"| Function | {short} lines, ms | {10 * short} lines, ms | Time | Calls |\n|---|--:|--:|--:|--:|")

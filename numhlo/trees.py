@@ -6,8 +6,10 @@ import operator
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
+_PLAIN_LEAVES = {type(None), bool, int, float, str}
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # a class that is written in C has the first, or lacks the second
 _OPAQUE_PACKAGES = {"numpy", "scipy", "jax", "jaxlib", "torch", *sys.stdlib_module_names}
 
@@ -60,6 +62,18 @@ def leaves(tree: Any, path: str = "", seen: set[int] | None = None) -> Iterator[
         for key, child in children.items():
             step = f"[{key!r}]" if isinstance(tree, (tuple, list, dict)) else f".{key}"
             yield from leaves(child, path + step, seen)
+
+
+def leaves_of_type(tree: Any, cls: type[T]) -> list[T]:
+    """Several times quicker than `leaves`, as it spells no path."""
+    found, seen, pending = [], set(), [tree]
+    for node in pending:
+        if isinstance(node, cls):
+            found.append(node)
+        elif type(node) not in _PLAIN_LEAVES and id(node) not in seen:
+            seen.add(id(node))
+            pending += node if isinstance(node, (tuple, list)) else (children_of(node) or {}).values()
+    return found
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -55,12 +55,19 @@ def to_numpy(tree: object) -> Any:
 
 def wait(tree: T) -> T:
     """Return `tree` once all its arrays are computed. Only a GPU runs ahead of Python."""
+    for array in trees.leaves_of_type(tree, Array):
+        storage, device = array.storage, array.form.device
+        if not hasattr(storage, "buffer"):
+            storage.live_buffer(next(f"`{path}`" for path, leaf in trees.leaves(tree, "tree") if leaf is array))
+        elif (device.platform != "cpu" or device.mesh is not None or sharing.USES) and not storage.is_private():
+            sharing.reading(storage, _wait_for)
+    return tree
+
+
+def _wait_for(buffer: object) -> None:
     from numhlo.runtime.jaxlib_adapter import wait_for
 
-    for path, leaf in trees.leaves(tree, "tree"):
-        if isinstance(leaf, Array) and not leaf.storage.is_private():
-            sharing.reading(leaf.storage, wait_for, f"`{path}`")
-    return tree
+    wait_for(buffer)
 
 
 def _unpickle(contents: np.ndarray, device_name: str, is_scalar: bool) -> Array:

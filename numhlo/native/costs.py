@@ -26,7 +26,7 @@ class Times(NamedTuple):
 
 
 LAUNCH = Times(1_000, 15_000)
-ARRAY = Times(8_000, 500)  # for each `Array` that goes in or comes out
+ARRAY_IN, ARRAY_OUT = Times(2_000, 500), Times(6_000, 500)  # for each `Array`
 COPIED_BYTE = 0.1
 ADDITION = 0.12  # of one element in a vectorised loop
 SCALAR = Times(0.4, 1)

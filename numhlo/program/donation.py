@@ -116,7 +116,7 @@ class Donation:
 
 
 def _storages_in(tree: object) -> set[Storage]:
-    return {leaf.storage for _, leaf in trees.leaves(tree) if isinstance(leaf, Array)}
+    return {leaf.storage for leaf in trees.leaves_of_type(tree, Array)}
 
 
 def _surroundings(function: object) -> object:

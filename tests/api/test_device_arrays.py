@@ -250,3 +250,14 @@ def test_threads_share_programs_and_read_one_array():
     visits = np.bincount(np.arange(100) % 8)
     assert_close([np.arange(8.0) * (100 * scale - visits) for scale in (1, 2, 3, 4)], found)
     assert accumulate.cache_info().compilations == 1
+
+
+def test_wait_names_a_donated_array_in_a_cyclic_tree():
+    gone = to_device(np.ones(3))
+    numhlo.compile(lambda x: x + 1, donate=[0])(gone)
+    tree = {"kept": (to_device(np.ones(2)), None, 3), "gone": [gone]}
+    tree["self"] = tree
+    with pytest.raises(numhlo.DonatedArrayError, match=r"tree\['gone'\]\[0\]"):
+        numhlo.wait(tree)
+    del tree["gone"]
+    assert numhlo.wait(tree) is tree

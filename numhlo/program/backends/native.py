@@ -53,11 +53,12 @@ def _crossings(task: Task) -> costs.Times:
     for param, source in zip(task.graph.params, task.inputs, strict=True):
         copy = param.type.nbytes * costs.COPIED_BYTE
         if source.place:
-            total = total.plus(costs.ARRAY).plus(costs.Times(2 * copy, 0), source.result is not None)
+            stored = costs.ARRAY_OUT.plus(costs.Times(2 * copy, 0))
+            total = total.plus(costs.ARRAY_IN).plus(stored, source.result is not None)
         elif source.source is Source.NDARRAY:
             total = total.plus(costs.Times(0, copy), 3 if source.result is not None else not source.contiguous)
     for output in (each for each in task.outputs if each.delivery is Delivery.BUFFER):
-        total = total.plus(costs.ARRAY).plus(costs.Times(costs.COPIED_BYTE, 0), output.value.type.nbytes)
+        total = total.plus(costs.ARRAY_OUT).plus(costs.Times(costs.COPIED_BYTE, 0), output.value.type.nbytes)
     return total
 
 
@@ -77,10 +78,10 @@ def _in_xla(task: Task, graph: Region) -> Callable[..., Sequence[np.ndarray]]:
     return lambda *arrays: launcher()(None, arrays, None)
 
 
-def _read(buffer: object) -> np.ndarray:
+def _reader() -> Callable[[object], np.ndarray]:
     from numhlo.runtime.jaxlib_adapter import read_buffer
 
-    return read_buffer(buffer)
+    return read_buffer
 
 
 def _workplace(array: np.ndarray, snapshot: np.ndarray) -> np.ndarray:
@@ -181,8 +182,10 @@ class Native(Backend):
             stored = [call(write_back.store, contents, f"s{at}", name)]
             crossing.write_back += stored
             crossing.if_stopped += stored
+        elif source.place == task.device and not is_written:
+            name = call(np.frombuffer, contents, task.script.constant(param.dtype))  # A kernel needs no shape.
         elif not _is_direct(source):
-            contents = call(_read, contents) if source.place else contents
+            contents = call(_reader(), contents) if source.place else contents
             made = call(
                 np.array if is_written else np.asarray, contents, task.script.constant(param.dtype), "order='C'"
             )
