@@ -72,7 +72,7 @@ def leaves_of_type(tree: Any, cls: type[T]) -> list[T]:
             found.append(node)
         elif type(node) not in _PLAIN_LEAVES and id(node) not in seen:
             seen.add(id(node))
-            pending += node if isinstance(node, (tuple, list)) else (children_of(node) or {}).values()
+            pending.extend(node if isinstance(node, (tuple, list)) else (children_of(node) or {}).values())
     return found
 
 

@@ -261,3 +261,14 @@ def test_wait_names_a_donated_array_in_a_cyclic_tree():
         numhlo.wait(tree)
     del tree["gone"]
     assert numhlo.wait(tree) is tree
+
+
+def test_wait_and_donation_call_no_operator_of_a_named_tuple():
+    class Pair(collections.namedtuple("Pair", "x y")):
+        def __radd__(self, other):
+            raise AssertionError
+
+    pair = Pair(*to_device([np.ones(3), np.ones(3)]))
+    assert numhlo.wait(pair) is pair
+    result = numhlo.compile(lambda p: Pair(p.x + 1, p.y * 3), donate=[0])(pair)
+    assert_close(to_numpy(tuple(result)), (np.full(3, 2.0), np.full(3, 3.0)))
