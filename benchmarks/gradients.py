@@ -143,7 +143,7 @@ def main():
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    print("| Kernel | Forward, ms | Gradient, ms | Ratio | `jax.grad`, ms |\n|---|---|---|---|---|")
+    print("| Kernel | Forward, ms | Gradient, ms | Ratio | `jax.grad`, ms |\n|---|--:|--:|--:|--:|")
     costs, speeds = zip(*(compare_kernel(options.suite, name) for name in options.only), compare_mlp(), strict=True)
     print(f"\nThe median gradient costs {statistics.median(costs):.1f} forward runs.")
     print(f"In geometric mean numhlo is {statistics.geometric_mean(speeds):.2f} times as fast as `jax.grad`.")

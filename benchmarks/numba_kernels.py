@@ -153,9 +153,9 @@ def compare(name, theirs):
         for (_, a), (_, b) in zip(numhlo.trees.leaves(want), numhlo.trees.leaves(got), strict=True)
     )
     is_whole = not compiled.cache_info().fallbacks
-    notes = " ".join(["WRONG"] * (not is_right) + ["falls back"] * (not is_whole))
+    notes = " WRONG" * (not is_right) + " falls back" * (not is_whole)
     figures = " | ".join(f"{seconds * 1e3:.3g}" for seconds in (slow, theirs, ours))
-    print(f"| {name.partition('.')[0]} `{name.rpartition('.')[2]}` {notes} | {figures} | {first:.1f} |", flush=True)
+    print(f"| {name.partition('.')[0]} `{name.rpartition('.')[2]}`{notes} | {figures} | {first:.1f} |", flush=True)
     return is_right, is_whole, ours / theirs
 
 
