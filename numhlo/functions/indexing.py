@@ -1,5 +1,6 @@
 """Reading and writing by index: basic indices make views, integer arrays gather and scatter, masks select."""
 
+import functools
 import math
 import operator
 from dataclasses import dataclass
@@ -84,8 +85,9 @@ class Selection:
         _require_mask_fits(mask, self.view, 0)
         return resize(mask.filled(False), self.view.bounds[: mask.ndim])
 
-    def indices(self) -> tuple[list[Value], Lengths]:
-        """One checked index per leading axis of the view, all of one shape, and their run-time lengths."""
+    @functools.cached_property
+    def unchecked(self) -> tuple[list[tuple[TracedArray, int]], Shape, Lengths]:
+        """One integer array per leading axis of the view, and the bounds and lengths that they broadcast to."""
         arrays: list[tuple[TracedArray, int]] = []
         for array, axis in self.arrays:
             if _is_mask(array):
@@ -97,6 +99,11 @@ class Selection:
             shape, lengths = common_extent([array for array, _ in arrays], IndexError)
         except ValueError:
             raise IndexError("shape mismatch: indexing arrays could not be broadcast together") from None
+        return arrays, shape, lengths
+
+    def indices(self) -> tuple[list[Value], Lengths]:
+        """One checked index per leading axis of the view, all of one shape, and their run-time lengths."""
+        arrays, shape, lengths = self.unchecked
         inside = real_elements(shape, lengths)
         indices = [
             checked_position(ops.as_index(stretch(array, shape, lengths)), self.view.length(own), axis, inside)
@@ -238,9 +245,12 @@ def _write_under_mask(selection: Selection, value: TracedArray) -> bool:
 
 def scatter_into(selection: Selection, value: TracedArray, combine: str) -> None:
     view = selection.view
-    indices, index_lengths = selection.indices()
-    order, shape, lengths = selection.extent(indices[0].shape, index_lengths, len(indices))
+    arrays, bounds, index_lengths = selection.unchecked
+    order, shape, lengths = selection.extent(bounds, index_lengths or (None,) * len(bounds), len(arrays))
+    # An assignment complains of a wrong shape before a wrong index, and `ufunc.at` the other way round.
+    checked = None if combine == "set" else selection.indices()
     updates = ops.untranspose(stretch_to(value, shape, lengths), order)
+    indices, index_lengths = checked or selection.indices()
     # An index past the end is dropped, which cancels the write without a pass over the whole array.
     for wanted in (real_elements(indices[0].shape, index_lengths), current_trace().ok()):
         if wanted is not None:
