@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import operator
 import os
 import random
 
@@ -187,3 +188,33 @@ def test_other_kinds_of_array_are_not_taken_for_plain_ones(make):
             numhlo.compile(function, strict=True)(make())
         with pytest.warns(numhlo.FallbackWarning):
             assert repr(numhlo.compile(function)(make())) == repr(function(copy.copy(make())))
+
+
+@pytest.mark.parametrize("is_length_known", [True, False])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda m, k, value: operator.setitem(m, [k], value),
+        lambda m, k, value: operator.setitem(m, ([k], [0]), value),
+        lambda m, k, value: operator.setitem(m, (slice(None), [k]), value),
+        lambda m, k, value: operator.setitem(m, (k, [0]), value),
+        lambda m, k, value: np.add.at(m, [k], value),
+    ],
+)
+def test_a_wrong_index_and_a_wrong_shape_at_once_raise_numpys_exception(store, is_length_known):
+    def f(m, k, w, n):
+        store(m, k, w[: 5 if is_length_known else n])
+
+    assert_matches(f, *((np.ones((3, 3)), np.int64(k), np.arange(8.0), np.int64(5)) for k in (7, 1)))
+
+
+@pytest.mark.parametrize("kind", [int, np.int64])
+@pytest.mark.parametrize("order", [(7, 1, 8), (1, 7, 0)])
+def test_an_exception_for_one_index_is_not_kept_for_the_next(kind, order):
+    def f(m, k, w):
+        try:
+            m[k] = w
+        except (IndexError, ValueError) as error:
+            return isinstance(error, IndexError)
+
+    assert_matches(f, *((np.ones((3, 3)), kind(k), np.arange(8.0)) for k in order))

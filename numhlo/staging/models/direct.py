@@ -1,11 +1,11 @@
-"""The border between the interpreter's values and code that runs run_now: the table, and pure functions."""
+"""The border between the interpreter's values and code that runs now: the table, and pure functions."""
 
 from __future__ import annotations
 
 import cmath
 import enum
+import functools
 import math
-import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -179,32 +179,47 @@ def _apply(function: Any, args: tuple[Staged, ...], kwargs: dict[str, Staged]) -
     return adopted(result)
 
 
-def _stand_in(value: Staged) -> Any:
+def _stand_in(value: Staged, from_host: Callable[[Any], object]) -> Any:
+    """`from_host` gives a value to each scalar that Python passes in."""
     if isinstance(value, TracedScalar):
-        return value.host.example if value.host else value.type(value.dtype.kind not in "iu")
+        return from_host(value) if value.host else value.type(value.dtype.kind not in "iu")
     if isinstance(value, TracedArray):
         known = value.padded.known
         array = np.zeros(value.bounds, value.dtype) if known is None else known.copy()
         array.flags.writeable = value.writeable
         return array
-    return list(map(_stand_in, value)) if type(value) is list else map_parts(_stand_in, value)
+    each = functools.partial(_stand_in, from_host=from_host)
+    return list(map(each, value)) if type(value) is list else map_parts(each, value)
+
+
+def _numpys_error(
+    function: Any, args: Any, kwargs: dict[str, Any], from_host: Callable[[Any], object]
+) -> Exception | None:
+    given, keywords = _stand_in((args, [*kwargs.values()]), from_host)
+    if isinstance(function, types.GetSetDescriptorType):
+        function = function.__get__
+    elif isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], (TracedArray, np.ufunc)):
+        function, given = getattr(given[0], function.__name__), given[1:]
+    try:
+        with without_warnings(), np.errstate(all="ignore"):
+            function(*given, **dict(zip(kwargs, keywords, strict=True)))
+    except Exception as error:
+        return error
+    return None
 
 
 def _confirmed(function: Any, args: Any, kwargs: dict[str, Any], ours: Exception) -> Exception:
     """Ask NumPy about a call that we could not trace. If it raises too, so does the program, in NumPy's words."""
-    if isinstance(function, types.GetSetDescriptorType):
-        function = function.__get__
-    elif isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], (TracedArray, np.ufunc)):
-        function, args = operator.call, (getattr(_stand_in(args[0]), function.__name__), *args[1:])
-    try:
-        with without_warnings(), np.errstate(all="ignore"):
-            function(*_stand_in(args), **{name: _stand_in(value) for name, value in kwargs.items()})
-    except Exception as theirs:
+    ask = functools.partial(_numpys_error, function, args, kwargs)
+    if (theirs := ask(lambda x: x.host.example)) is not None:
         related = isinstance(theirs, type(ours)) or isinstance(ours, type(theirs))
         if related or (
             not isinstance(theirs, (np.linalg.LinAlgError, ArithmeticError, MemoryError))
             and not isinstance(ours, TypeError)
         ):
+            if {repr(ask(lambda x: x.type(0))), repr(ask(lambda x: x.type(1)))} != {repr(theirs)}:
+                # The exception depends on this call's numbers, so the program must not serve a call with others.
+                _stand_in((args, [*kwargs.values()]), lambda x: concrete(x, "This number"))
             return raised(type(theirs), *theirs.args)
     detail = f"{ours}" if isinstance(ours, (IRError, TypeError)) else f"{type(ours).__name__}: {ours}"
     error = refusal(f"This use of `{table.display_name(function)}` is not supported ({detail}).")
